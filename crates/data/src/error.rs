@@ -5,17 +5,56 @@ use std::{fmt, io, path::Path};
 /// The result of reading or writing users' files.
 pub type Result<T> = std::result::Result<T, InputError>;
 
+/// What kind of thing went wrong, for a caller to match on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file, a folder or a split does not exist.
+    NotFound,
+    /// A file is damaged, malformed, or does not fit the others.
+    BadInput,
+    /// A flag, a recipe's key or a field of the options has a value that cannot be used.
+    BadSettings,
+    /// The model, or one example, does not fit the device's memory.
+    OutOfMemory,
+    /// The run was asked to stop. It has been saved, and can be resumed.
+    Interrupted,
+    /// A loss, a gradient or a weight is no longer finite.
+    Diverged,
+    /// The system refused something: a full disk, a permission, a lock, a lost rank.
+    Io,
+    /// A GPU is unusable, or an operation on tensors failed.
+    Device,
+}
+
 /// What is wrong and where, and what to do about it.
 #[derive(Debug, Clone)]
 pub struct InputError {
+    kind: ErrorKind,
     message: String,
     help: String,
 }
 
 impl InputError {
-    /// `message` names the place and the cause; `help` says what to do.
+    /// Bad input. `message` names the place and the cause; `help` says what to do.
     pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { message: message.into(), help: help.into() }
+        Self { kind: ErrorKind::BadInput, message: message.into(), help: help.into() }
+    }
+
+    /// The same for bad settings.
+    pub fn settings(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self::new(message, help).with_kind(ErrorKind::BadSettings)
+    }
+
+    /// The same error, of another kind.
+    #[must_use]
+    pub fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// What kind of error it is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
     }
 
     /// A failure of the operating system to `action` (a verb) the file at `path`.
@@ -34,7 +73,13 @@ impl InputError {
             }
             _ => "check the path and the disk, then run the command again",
         };
-        Self::new(format!("cannot {action} {}: {cause}", path.display()), help)
+        let kind = match cause.kind() {
+            NotFound => ErrorKind::NotFound,
+            IsADirectory | InvalidData | InvalidInput | UnexpectedEof => ErrorKind::BadInput,
+            OutOfMemory => ErrorKind::OutOfMemory,
+            _ => ErrorKind::Io,
+        };
+        Self::new(format!("cannot {action} {}: {cause}", path.display()), help).with_kind(kind)
     }
 
     /// Puts the name of the file, or whatever else was being read, before the message.
