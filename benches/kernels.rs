@@ -1,6 +1,6 @@
 //! Each CPU kernel beside its floor, on the shapes of the models that `cpu.py` trains.
 //!
-//! In the group `arithmetic` an element is a FLOP, and the floor is one large product. In the
+//! In the group `arithmetic` an element is a FLOP, and the floor is one large GEMM. In the
 //! group `memory` the bytes are the least that a kernel must read and write, and the floor is a copy.
 
 use candle_core::{DType, Device, Tensor};
@@ -11,7 +11,7 @@ use rayon::prelude::*;
 
 const TOKENS: usize = 3584;
 const VOCABULARY: usize = 9712;
-const NOISE: Noise = Noise { seed: 1, update: 1 };
+const SEED: DropoutSeed = DropoutSeed { seed: 1, update: 1 };
 
 struct Group<'a> {
     group: BenchmarkGroup<'a, WallTime>,
@@ -57,8 +57,9 @@ fn copy(tensor: &Tensor) -> Tensor {
     tensor.copy().unwrap()
 }
 
-fn products(group: &mut Group<'_>) {
-    let (square, weight) = (values(&[2048, 2048]), Parameter::frozen(values(&[2048, 2048]), None));
+fn gemms(group: &mut Group<'_>) {
+    let (square, weight) =
+        (values(&[2048, 2048]), Parameter::for_inference(values(&[2048, 2048]), None));
     group.time("floor", 2 << 33, || (), |()| linear(&square, &weight, None));
 
     for [inputs, outputs] in [[128, 128], [128, 384], [256, 128], [512, 2048], [2048, 512]] {
@@ -81,7 +82,7 @@ fn products(group: &mut Group<'_>) {
 fn attention(group: &mut Group<'_>) {
     for [count, length, width, heads] in [[256, 14, 128, 4], [2, 1002, 512, 8]] {
         let rows = &sentences(count, length);
-        let dropout = Dropout::new(0.1, NOISE, 0, rows).filter(|_| length > 1000);
+        let dropout = Dropout::new(0.1, SEED, 0, rows).filter(|_| length > 1000);
         let attention = Attention { queries: rows, keys: rows, heads, causal: false, dropout };
         let inputs = Projections::Joined(values(&[count * length, 3 * width]));
         let (gradient, flops) =
@@ -106,7 +107,7 @@ fn layers(group: &mut Group<'_>) {
     group.time("floor", 2 * bytes, || (), plain_copy);
 
     let (rows, bias, fresh) = (sentences(256, 14), parameter(&[WIDTH]), || copy(&matrix));
-    let mask = Dropout::new(0.3, NOISE, 0, &rows);
+    let mask = Dropout::new(0.3, SEED, 0, &rows);
     group.time("dropout", 2 * bytes, fresh, |values| dropout(values, mask));
     let sums = values(&[WIDTH]);
     group.time("column sums", bytes, || (), |()| add_column_sums(&matrix, &sums));
@@ -186,6 +187,6 @@ fn main() {
         parts.iter().for_each(|part| part(&mut group));
         group.group.finish();
     };
-    run("arithmetic", Throughput::Elements, &[products, attention]);
+    run("arithmetic", Throughput::Elements, &[gemms, attention]);
     run("memory", Throughput::Bytes, &[layers, optimizer, decoding]);
 }

@@ -1,4 +1,4 @@
-// Bias, activation and dropout.
+// Fused bias, activation and dropout: element-wise, eight elements to a thread.
 #pragma once
 #include "dropout.cuh"
 #include "sums.cuh"

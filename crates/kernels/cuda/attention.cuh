@@ -1,4 +1,6 @@
-// Attention for any head size and any card, tiled through shared memory.
+// FlashAttention-2 without tensor cores, for any head dimension and any card: tiles in shared
+// memory, an online softmax, and weights recomputed from the logsumexp. Unlike the paper's, the
+// backward pass runs once for the queries and once for the keys, so it needs no atomics.
 //
 // A block owns 16 rows of one head of one sentence, four to a warp, and walks over the other
 // side's rows 32 at a time, one to a lane. It owns queries, except in the pass for the keys'
@@ -15,15 +17,15 @@ constexpr unsigned OWN_ROWS = 16, ROWS_OF_WARP = 4, PART_COLUMNS = 2 * WARP;
 #define ATTEND_PARAMETERS \
   const Real* all_queries, unsigned query_stride, const Real* all_keys, \
   const Real* all_values, unsigned key_stride, const unsigned* query_spans, \
-  const unsigned* key_spans, Real* output, float* log_sums, unsigned heads, \
-  unsigned size, unsigned causal, float scale, Mask mask
+  const unsigned* key_spans, Real* output, float* logsumexp, unsigned heads, \
+  unsigned head_dim, unsigned causal, float scale, Mask mask
 #define ATTEND_BACKWARD_PARAMETERS \
   const Real* all_queries, unsigned query_stride, const Real* all_keys, \
   const Real* all_values, unsigned key_stride, const unsigned* query_spans, \
-  const unsigned* key_spans, const Real* all_outputs, const float* log_sums, \
-  const Real* all_gradients, float* means, Real* query_gradient, \
+  const unsigned* key_spans, const Real* all_outputs, const float* logsumexp, \
+  const Real* all_gradients, float* deltas, Real* query_gradient, \
   Real* key_gradient, Real* value_gradient, unsigned for_keys, \
-  unsigned heads, unsigned size, unsigned causal, float scale, Mask mask
+  unsigned heads, unsigned head_dim, unsigned causal, float scale, Mask mask
 #define FOR_OWN(i) _Pragma("unroll") for (unsigned i = 0; i < ROWS_OF_WARP; ++i)
 
 // The odd pitch puts each lane's row in a bank of its own.
@@ -37,32 +39,32 @@ struct Tiles {
 // One head's columns of a sentence's rows, or of the rest of them.
 template <class T> struct HeadRows {
   T* start;
-  unsigned stride, count, size;
+  unsigned stride, count, head_dim;
 
-  __device__ HeadRows from(unsigned row) const { return {start + size_t(row) * stride, stride, count - row, size}; }
+  __device__ HeadRows from(unsigned row) const { return {start + size_t(row) * stride, stride, count - row, head_dim}; }
   __device__ T& at(unsigned row, unsigned column) const { return start[size_t(row) * stride + column]; }
 };
 using Input = HeadRows<const Real>;
 
 // For each of a warp's rows, this lane's two columns of the result.
-using Result = float[ROWS_OF_WARP][2];
+using Accumulator = float[ROWS_OF_WARP][2];
 
 struct Block {
   unsigned first_query, queries, first_key, keys;
-  unsigned first_own, head, heads, size, first_column;
+  unsigned first_own, head, heads, head_dim, first_column;
 
-  __device__ Block(const unsigned* query_spans, const unsigned* key_spans, unsigned heads, unsigned size,
+  __device__ Block(const unsigned* query_spans, const unsigned* key_spans, unsigned heads, unsigned head_dim,
                    unsigned own_rows = OWN_ROWS)
       : first_query(query_spans[2 * blockIdx.x]), queries(query_spans[2 * blockIdx.x + 1]),
         first_key(key_spans[2 * blockIdx.x]), keys(key_spans[2 * blockIdx.x + 1]),
-        first_own(blockIdx.y * own_rows), head(blockIdx.z % heads), heads(heads), size(size),
+        first_own(blockIdx.y * own_rows), head(blockIdx.z % heads), heads(heads), head_dim(head_dim),
         first_column(blockIdx.z / heads * PART_COLUMNS) {}
 
   template <class T> __device__ HeadRows<T> query_rows(T* matrix, unsigned stride) const {
-    return {matrix + size_t(first_query) * stride + head * size, stride, queries, size};
+    return {matrix + size_t(first_query) * stride + head * head_dim, stride, queries, head_dim};
   }
   template <class T> __device__ HeadRows<T> key_rows(T* matrix, unsigned stride) const {
-    return {matrix + size_t(first_key) * stride + head * size, stride, keys, size};
+    return {matrix + size_t(first_key) * stride + head * head_dim, stride, keys, head_dim};
   }
   // The position in its sentence of this warp's ith row.
   __device__ unsigned own(unsigned i) const { return first_own + warp() * ROWS_OF_WARP + i; }
@@ -74,12 +76,12 @@ struct Block {
   // No query of this block sees a key from here on.
   __device__ unsigned key_limit(bool causal) const { return causal ? min(keys, first_own + OWN_ROWS) : keys; }
 
-  __device__ void write(const HeadRows<Real>& rows, const Result& result) const {
+  __device__ void write(const HeadRows<Real>& rows, const Accumulator& result) const {
     FOR_OWN(i) {
 #pragma unroll
       for (unsigned half = 0; half < 2; ++half) {
         const unsigned column = first_column + half * WARP + lane();
-        if (own(i) < rows.count && column < size) rows.at(own(i), column) = static_cast<Real>(result[i][half]);
+        if (own(i) < rows.count && column < head_dim) rows.at(own(i), column) = static_cast<Real>(result[i][half]);
       }
     }
   }
@@ -91,20 +93,20 @@ DEVICE void fill(TileRow* tile, unsigned tile_rows, const Input& rows, unsigned 
     const unsigned row = index / (PART_COLUMNS / GROUP), offset = index % (PART_COLUMNS / GROUP) * GROUP;
     const unsigned column = first_column + offset;
     Group group = {};
-    if (row < rows.count && column < rows.size) group = load(&rows.at(row, column), rows.size - column);
+    if (row < rows.count && column < rows.head_dim) group = load(&rows.at(row, column), rows.head_dim - column);
     FOR_GROUP(i) tile[row][offset + i] = group[i];
   }
 }
 
-// The products of each of the warp's rows of `own` with this lane's row of `other`.
+// The dot products of each of the warp's rows of `own` with this lane's row of `other`.
 DEVICE void dots(Tiles& tiles, const Input& own, const Input& other, float (&products)[ROWS_OF_WARP]) {
   FOR_OWN(i) products[i] = 0;
-  for (unsigned first_column = 0; first_column < own.size; first_column += PART_COLUMNS) {
+  for (unsigned first_column = 0; first_column < own.head_dim; first_column += PART_COLUMNS) {
     __syncthreads();
     fill(tiles.own, OWN_ROWS, own, first_column);
     fill(tiles.other, WARP, other, first_column);
     __syncthreads();
-    for (unsigned column = 0; column < min(PART_COLUMNS, own.size - first_column); ++column) {
+    for (unsigned column = 0; column < min(PART_COLUMNS, own.head_dim - first_column); ++column) {
       const float value = tiles.other[lane()][column];
       FOR_OWN(i) products[i] += tiles.own[warp() * ROWS_OF_WARP + i][column] * value;
     }
@@ -113,7 +115,7 @@ DEVICE void dots(Tiles& tiles, const Input& own, const Input& other, float (&pro
 
 // Adds the rows of `other` to `result`, each weighted by its lane's `weights`.
 DEVICE void mix(Tiles& tiles, const float (&weights)[ROWS_OF_WARP], const Input& other,
-                unsigned first_column, Result& result) {
+                unsigned first_column, Accumulator& result) {
   __syncthreads();
   FOR_OWN(i) tiles.weights[warp() * ROWS_OF_WARP + i][lane()] = weights[i];
   fill(tiles.other, WARP, other, first_column);
@@ -130,15 +132,15 @@ DEVICE void mix(Tiles& tiles, const float (&weights)[ROWS_OF_WARP], const Input&
 
 ATTENTION_KERNEL attend(ATTEND_PARAMETERS) {
   __shared__ Tiles tiles;
-  const Block block(query_spans, key_spans, heads, size);
+  const Block block(query_spans, key_spans, heads, head_dim);
   if (block.first_own >= block.queries) return;
   const Input queries = block.query_rows(all_queries, query_stride).from(block.first_own);
   const Input keys = block.key_rows(all_keys, key_stride), values = block.key_rows(all_values, key_stride);
 
-  // The softmax is kept relative to the largest score so far, and fades when a larger one comes.
+  // Online softmax: the sums are relative to the largest score so far, and rescaled when it grows.
   float largest[ROWS_OF_WARP], partition[ROWS_OF_WARP] = {}, weights[ROWS_OF_WARP];
   FOR_OWN(i) largest[i] = -3e38f;
-  Result result = {};
+  Accumulator result = {};
   for (unsigned first = 0; first < block.key_limit(causal); first += WARP) {
     dots(tiles, queries, keys.from(first), weights);
     FOR_OWN(i) {
@@ -146,11 +148,11 @@ ATTENTION_KERNEL attend(ATTEND_PARAMETERS) {
       const bool seen = block.sees(query, key, causal);
       const float score = seen ? weights[i] * scale : -INFINITY;
       const float new_largest = fmaxf(largest[i], warp_reduce(score, Max()));
-      const float fade = __expf(largest[i] - new_largest), power = __expf(score - new_largest);
+      const float rescale = __expf(largest[i] - new_largest), power = __expf(score - new_largest);
       largest[i] = new_largest;
-      partition[i] = partition[i] * fade + warp_reduce(power, Sum());
-      result[i][0] *= fade;
-      result[i][1] *= fade;
+      partition[i] = partition[i] * rescale + warp_reduce(power, Sum());
+      result[i][0] *= rescale;
+      result[i][1] *= rescale;
       weights[i] = seen ? power * mask.factor(block.first_query + query, key, block.head) : 0.f;
     }
     mix(tiles, weights, values.from(first), block.first_column, result);
@@ -159,31 +161,31 @@ ATTENTION_KERNEL attend(ATTEND_PARAMETERS) {
     if (block.own(i) >= block.queries) continue;
     result[i][0] /= partition[i];
     result[i][1] /= partition[i];
-    if (block.first_column == 0 && lane() == 0) log_sums[block.entry(block.own(i))] = largest[i] + logf(partition[i]);
+    if (block.first_column == 0 && lane() == 0) logsumexp[block.entry(block.own(i))] = largest[i] + logf(partition[i]);
   }
-  block.write(block.query_rows(output, heads * size), result);
+  block.write(block.query_rows(output, heads * head_dim), result);
 }
 
-// Runs twice. The pass for the queries also leaves `means`, each query's weighted mean of its
-// weights' gradients, which the pass `for_keys` reads.
+// Runs twice. The pass for the queries also leaves `deltas`, FlashAttention's D = dO . O for each
+// query, which the pass `for_keys` reads.
 ATTENTION_KERNEL attend_backward(ATTEND_BACKWARD_PARAMETERS) {
   __shared__ Tiles tiles;
-  const Block block(query_spans, key_spans, heads, size);
+  const Block block(query_spans, key_spans, heads, head_dim);
   if (block.first_own >= (for_keys ? block.keys : block.queries)) return;
   const Input queries = block.query_rows(all_queries, query_stride);
-  const Input gradients = block.query_rows(all_gradients, heads * size);
+  const Input gradients = block.query_rows(all_gradients, heads * head_dim);
   const Input keys = block.key_rows(all_keys, key_stride), values = block.key_rows(all_values, key_stride);
 
-  float own_means[ROWS_OF_WARP] = {};
+  float own_deltas[ROWS_OF_WARP] = {};
   if (!for_keys) {
-    const Input outputs = block.query_rows(all_outputs, heads * size);
+    const Input outputs = block.query_rows(all_outputs, heads * head_dim);
     FOR_OWN(i) {
       const unsigned query = block.own(i);
       if (query >= block.queries) continue;
-      for (unsigned column = lane(); column < size; column += WARP)
-        own_means[i] += static_cast<float>(gradients.at(query, column)) * static_cast<float>(outputs.at(query, column));
-      own_means[i] = warp_reduce(own_means[i], Sum());
-      if (block.first_column == 0 && lane() == 0) means[block.entry(query)] = own_means[i];
+      for (unsigned column = lane(); column < head_dim; column += WARP)
+        own_deltas[i] += static_cast<float>(gradients.at(query, column)) * static_cast<float>(outputs.at(query, column));
+      own_deltas[i] = warp_reduce(own_deltas[i], Sum());
+      if (block.first_column == 0 && lane() == 0) deltas[block.entry(query)] = own_deltas[i];
     }
   }
 
@@ -192,24 +194,24 @@ ATTENTION_KERNEL attend_backward(ATTEND_BACKWARD_PARAMETERS) {
   const Input other_scored = for_keys ? queries : keys, other_mixed = for_keys ? gradients : values;
   const unsigned start = for_keys && causal ? block.first_own : 0;
   const unsigned end = for_keys ? block.queries : block.key_limit(causal);
-  Result scored_result = {}, value_result = {};
+  Accumulator scored_result = {}, value_result = {};
   for (unsigned first = start; first < end; first += WARP) {
-    float weights[ROWS_OF_WARP], slopes[ROWS_OF_WARP];
+    float weights[ROWS_OF_WARP], d_scores[ROWS_OF_WARP];
     dots(tiles, own_scored, other_scored.from(first), weights);
-    dots(tiles, own_mixed, other_mixed.from(first), slopes);
+    dots(tiles, own_mixed, other_mixed.from(first), d_scores);
     FOR_OWN(i) {
       const unsigned query = for_keys ? first + lane() : block.own(i), key = for_keys ? block.own(i) : first + lane();
       if (block.sees(query, key, causal)) {
-        const float weight = __expf(weights[i] * scale - log_sums[block.entry(query)]);
+        const float weight = __expf(weights[i] * scale - logsumexp[block.entry(query)]);
         const float factor = mask.factor(block.first_query + query, key, block.head);
-        const float mean = for_keys ? means[block.entry(query)] : own_means[i];
-        slopes[i] = weight * (slopes[i] * factor - mean) * scale;
+        const float delta = for_keys ? deltas[block.entry(query)] : own_deltas[i];
+        d_scores[i] = weight * (d_scores[i] * factor - delta) * scale;
         weights[i] = weight * factor;
       } else {
-        slopes[i] = weights[i] = 0;
+        d_scores[i] = weights[i] = 0;
       }
     }
-    mix(tiles, slopes, other_scored.from(first), block.first_column, scored_result);
+    mix(tiles, d_scores, other_scored.from(first), block.first_column, scored_result);
     if (for_keys) mix(tiles, weights, other_mixed.from(first), block.first_column, value_result);
   }
   if (for_keys) {

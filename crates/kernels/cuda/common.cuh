@@ -59,7 +59,7 @@ template <class T> DEVICE void store(T* target, size_t left, const Group& group)
   }
 }
 
-// A group's place in a contiguous matrix.
+// A group's row and column in a contiguous matrix.
 struct Spot {
   size_t row;
   unsigned column, width;
@@ -68,7 +68,7 @@ struct Spot {
   template <class T> __device__ Group read_row(const T* matrix, size_t other_row) const {
     return load(matrix + other_row * width + column, width - column);
   }
-  // What stands for a matrix whose rows lie `stride` apart, in this spot's reads and writes.
+  // Shifts a matrix whose rows lie `stride` apart, so that `read` and `write` find this spot's row.
   template <class T> __device__ T* strided(T* matrix, unsigned stride) const { return matrix + row * (stride - width); }
   __device__ Group read_vector(const float* vector) const { return read_row(vector, 0); }
   template <class T> __device__ void write(T* matrix, const Group& group) const {

@@ -1,4 +1,4 @@
-// Dropout masks, the same as those of src/cpu/dropout.rs, and dropout by itself.
+// Inverted dropout, with masks drawn from Philox4x32-10. They equal those of src/cpu/dropout.rs.
 #pragma once
 #include "common.cuh"
 
@@ -17,12 +17,12 @@ DEVICE uint4 philox(uint4 counter, unsigned key0, unsigned key1) {
 // The twin of `MaskArgument` in src/gpu/signatures.rs.
 struct Mask {
   // Each row's position and its sentence's id; null for no dropout.
-  const unsigned* places;
+  const unsigned* positions;
   unsigned seed, update, site, threshold;
   float scale;
 
   __device__ uint4 draw(size_t row, unsigned column, unsigned head) const {
-    return philox({column / GROUP, places[2 * row], places[2 * row + 1], site | head << 16}, seed, update);
+    return philox({column / GROUP, positions[2 * row], positions[2 * row + 1], site | head << 16}, seed, update);
   }
 
   __device__ float factor_of(const uint4& draws, unsigned element) const {
@@ -31,7 +31,7 @@ struct Mask {
   }
 
   __device__ Group apply(const Spot& spot, Group group) const {
-    if (!places) return group;
+    if (!positions) return group;
     const uint4 draws = draw(spot.row, spot.column, 0);
     FOR_GROUP(i) group[i] *= factor_of(draws, i);
     return group;
@@ -39,7 +39,7 @@ struct Mask {
 
   // For one attention weight.
   __device__ float factor(size_t query_row, unsigned key, unsigned head) const {
-    return places ? factor_of(draw(query_row, key, head), key % GROUP) : 1.f;
+    return positions ? factor_of(draw(query_row, key, head), key % GROUP) : 1.f;
   }
 };
 

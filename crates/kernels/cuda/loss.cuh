@@ -1,4 +1,5 @@
-// Label-smoothed cross-entropy, a block for each row. The gradient replaces the logits.
+// Fused softmax and label-smoothed cross-entropy, a block for each row. The gradient overwrites
+// the logits.
 #pragma once
 #include "softmax.cuh"
 

@@ -1,4 +1,5 @@
-// Bias, dropout, residual and layer norm. A warp has a row, and a lane rereads only what it wrote.
+// Fused bias, dropout, residual and layer norm, with a two-pass mean and variance. A warp has a
+// row, and a lane rereads only what it wrote.
 #pragma once
 #include "dropout.cuh"
 #include "sums.cuh"

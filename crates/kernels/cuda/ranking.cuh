@@ -1,4 +1,4 @@
-// Log-probabilities, and the likeliest tokens among them. A block has a row.
+// Log-softmax, and top-k by k rounds of a block-wide argmax. A block has a row.
 #pragma once
 #include "softmax.cuh"
 
@@ -48,12 +48,12 @@ KERNEL rank(const float* scores, const unsigned* wanted, unsigned* found, unsign
   const float* row = scores + index * classes;
   found += index * (2 * count + wanted_count);
   Key own = best_below(row, classes, ~Key(0));
-  for (unsigned place = 0; place < count; ++place) {
+  for (unsigned i = 0; i < count; ++i) {
     const Key winner = block_reduce(own, LargerKey());
     if (threadIdx.x == 0) {
       const unsigned column = winner ? ~unsigned(winner) : 0;
-      found[2 * place] = __float_as_uint(winner ? row[column] : -INFINITY);
-      found[2 * place + 1] = column;
+      found[2 * i] = __float_as_uint(winner ? row[column] : -INFINITY);
+      found[2 * i + 1] = column;
     }
     if (winner && own == winner) own = best_below(row, classes, winner);
   }

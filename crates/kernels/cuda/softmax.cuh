@@ -1,4 +1,4 @@
-// A block's pass over its row of logits.
+// The statistics of a safe softmax, in two passes of a block over its row: the maximum, then the sums.
 #pragma once
 #include "common.cuh"
 

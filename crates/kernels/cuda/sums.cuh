@@ -1,5 +1,5 @@
-// Sums down columns without atomics: each strip of rows leaves a partial sum, and a second kernel
-// adds those up in order.
+// Two-stage column sums without atomics: each strip of rows leaves a partial sum, and a second
+// kernel adds those up in order.
 #pragma once
 #include "common.cuh"
 

@@ -1,4 +1,4 @@
-// A warp's 16-row matrices in the registers that tensor cores take, and tiles that feed them.
+// Fragments for mma.m16n8k16, and the shared-memory tiles that feed them by cp.async and ldmatrix.
 //
 // In a 16 by 16 square, a lane has the rows `lane / 4` and 8 below, and in each half of the columns
 // the two from `lane % 4 * 2` on.
@@ -14,13 +14,13 @@ constexpr unsigned SQUARE = 16, TILE_ROWS = 64, WIDEST_HEAD = 64;
 DEVICE unsigned row_in_square(unsigned below) { return lane() / 4 + 8 * below; }
 DEVICE unsigned column_in_square(unsigned half, unsigned next) { return 8 * half + lane() % 4 * 2 + next; }
 
-// Sums, by the half of the columns, the row and the column.
+// The f32 accumulator of a 16 by 16 square, indexed by half of the columns, row and column.
 struct Square {
   float at[2][2][2];
 };
 
-// A left factor: the same elements, as pairs of halves.
-struct Factor {
+// The A operand: the same elements, as pairs of halves.
+struct FragmentA {
   unsigned at[2][2];
 };
 
@@ -38,11 +38,11 @@ DEVICE float dot_of_pairs(unsigned left_bits, unsigned right_bits) {
   return float(left.x) * float(right.x) + float(left.y) * float(right.y);
 }
 
-DEVICE Factor to_factor(const Square& square) {
-  Factor factor;
+DEVICE FragmentA to_fragment(const Square& square) {
+  FragmentA fragment;
   UNROLLED(half, 2) UNROLLED(below, 2)
-    factor.at[half][below] = pack(square.at[half][below][0], square.at[half][below][1]);
-  return factor;
+    fragment.at[half][below] = pack(square.at[half][below][0], square.at[half][below][1]);
+  return fragment;
 }
 
 // Combines the values of the four lanes that share a row.
@@ -51,15 +51,15 @@ template <class Combine> DEVICE float row_reduce(float value, Combine combine) {
   return combine(value, __shfl_xor_sync(0xFFFFFFFF, value, 2));
 }
 
-// `right` has two registers for each half of the result's columns.
-DEVICE void multiply_add(Square& sums, const Factor& left, const uint4& right) {
+// `rhs` has two registers for each half of the result's columns.
+DEVICE void multiply_add(Square& sums, const FragmentA& lhs, const uint4& rhs) {
   UNROLLED(half, 2) {
     float(&sum)[2][2] = sums.at[half];
     asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." REAL_NAME "." REAL_NAME ".f32"
         " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(sum[0][0]), "+f"(sum[0][1]), "+f"(sum[1][0]), "+f"(sum[1][1])
-        : "r"(left.at[0][0]), "r"(left.at[0][1]), "r"(left.at[1][0]), "r"(left.at[1][1]),
-          "r"(half ? right.z : right.x), "r"(half ? right.w : right.y));
+        : "r"(lhs.at[0][0]), "r"(lhs.at[0][1]), "r"(lhs.at[1][0]), "r"(lhs.at[1][1]),
+          "r"(half ? rhs.z : rhs.x), "r"(half ? rhs.w : rhs.y));
   }
 }
 
@@ -70,8 +70,8 @@ struct alignas(16) Tile {
   Real rows[TILE_ROWS][WIDEST_HEAD + GROUP];
 
   // Starts copying from the row `first` on. The last square is filled up with zeros.
-  template <unsigned SIZE> __device__ void fetch(const Input& source, unsigned first) {
-    constexpr unsigned GROUPS = SIZE / GROUP;
+  template <unsigned HEAD_DIM> __device__ void fetch(const Input& source, unsigned first) {
+    constexpr unsigned GROUPS = HEAD_DIM / GROUP;
     UNROLLED(round, TILE_ROWS * GROUPS / ATTENTION_THREADS) {
       const unsigned index = round * ATTENTION_THREADS + threadIdx.x;
       const unsigned row = index / GROUPS, column = index % GROUPS * GROUP;
@@ -83,24 +83,24 @@ struct alignas(16) Tile {
     }
   }
 
-  // The square at this place as a right factor, transposed.
-  __device__ uint4 across(unsigned row, unsigned column) const {
-    uint4 right;
+  // The square that starts here, transposed, as the B operand.
+  __device__ uint4 load_b_transposed(unsigned row, unsigned column) const {
+    uint4 rhs;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(right.x), "=r"(right.y), "=r"(right.z), "=r"(right.w)
+                 : "=r"(rhs.x), "=r"(rhs.y), "=r"(rhs.z), "=r"(rhs.w)
                  : "r"(shared_address(&rows[row + lane() % 8 + lane() / 16 * 8][column + lane() / 8 % 2 * 8]))
                  : "memory");
-    return right;
+    return rhs;
   }
 
-  // The same as it lies.
-  __device__ uint4 down(unsigned row, unsigned column) const {
-    uint4 right;
+  // The same, not transposed.
+  __device__ uint4 load_b(unsigned row, unsigned column) const {
+    uint4 rhs;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(right.x), "=r"(right.y), "=r"(right.z), "=r"(right.w)
+                 : "=r"(rhs.x), "=r"(rhs.y), "=r"(rhs.z), "=r"(rhs.w)
                  : "r"(shared_address(&rows[row + lane() % 16][column + lane() / 16 * 8]))
                  : "memory");
-    return right;
+    return rhs;
   }
 };
 
@@ -110,41 +110,41 @@ DEVICE void await_tiles() {
   __syncthreads();
 }
 
-// A warp's 16 rows of a head, as a left factor. Those beyond the end are zeros.
-template <unsigned SIZE> struct WarpRows {
-  Factor squares[SIZE / SQUARE];
+// A warp's 16 rows of a head, as the A operand. Those beyond the end are zeros.
+template <unsigned HEAD_DIM> struct WarpRows {
+  FragmentA squares[HEAD_DIM / SQUARE];
 
   __device__ WarpRows(const Input& source, unsigned first) {
-    UNROLLED(part, SIZE / SQUARE) UNROLLED(half, 2) UNROLLED(below, 2) {
+    UNROLLED(part, HEAD_DIM / SQUARE) UNROLLED(half, 2) UNROLLED(below, 2) {
       const unsigned row = first + row_in_square(below), column = part * SQUARE + column_in_square(half, 0);
       squares[part].at[half][below] = row < source.count ? *reinterpret_cast<const unsigned*>(&source.at(row, column)) : 0;
     }
   }
 
-  // Their products with the tile's 16 rows from `row` on.
+  // Their dot products with the tile's 16 rows from `row` on.
   __device__ Square dots(const Tile& tile, unsigned row) const {
     Square sums = {};
-    UNROLLED(part, SIZE / SQUARE) multiply_add(sums, squares[part], tile.across(row, part * SQUARE));
+    UNROLLED(part, HEAD_DIM / SQUARE) multiply_add(sums, squares[part], tile.load_b_transposed(row, part * SQUARE));
     return sums;
   }
 };
 
 // A warp's 16 rows of a result.
-template <unsigned SIZE> struct WarpSums {
-  Square squares[SIZE / SQUARE] = {};
+template <unsigned HEAD_DIM> struct WarpSums {
+  Square squares[HEAD_DIM / SQUARE] = {};
 
   // Adds the tile's 16 rows from `row` on, weighted.
   __device__ void mix(const Square& weights, const Tile& tile, unsigned row) {
-    const Factor factor = to_factor(weights);
-    UNROLLED(part, SIZE / SQUARE) multiply_add(squares[part], factor, tile.down(row, part * SQUARE));
+    const FragmentA fragment = to_fragment(weights);
+    UNROLLED(part, HEAD_DIM / SQUARE) multiply_add(squares[part], fragment, tile.load_b(row, part * SQUARE));
   }
 
   __device__ void scale_row(unsigned below, float factor) {
-    UNROLLED(part, SIZE / SQUARE) UNROLLED(half, 2) UNROLLED(next, 2) squares[part].at[half][below][next] *= factor;
+    UNROLLED(part, HEAD_DIM / SQUARE) UNROLLED(half, 2) UNROLLED(next, 2) squares[part].at[half][below][next] *= factor;
   }
 
   __device__ void write(const HeadRows<Real>& target, unsigned first, float factor) const {
-    UNROLLED(part, SIZE / SQUARE) UNROLLED(half, 2) UNROLLED(below, 2) {
+    UNROLLED(part, HEAD_DIM / SQUARE) UNROLLED(half, 2) UNROLLED(below, 2) {
       const unsigned row = first + row_in_square(below), column = part * SQUARE + column_in_square(half, 0);
       const float(&pair)[2] = squares[part].at[half][below];
       if (row < target.count) *reinterpret_cast<unsigned*>(&target.at(row, column)) = pack(pair[0] * factor, pair[1] * factor);

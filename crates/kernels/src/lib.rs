@@ -12,7 +12,7 @@
 //! use candle_core::{Device, Tensor};
 //! use ferroseq_kernels::{Parameter, linear};
 //!
-//! let weight = Parameter::frozen(Tensor::new(&[[1f32, 2.], [0., 1.]], &Device::Cpu)?, None);
+//! let weight = Parameter::for_inference(Tensor::new(&[[1f32, 2.], [0., 1.]], &Device::Cpu)?, None);
 //! let input = Tensor::new(&[[3f32, 4.]], &Device::Cpu)?;
 //! assert_eq!(linear(&input, &weight, None)?.to_vec2::<f32>()?, [[11., 4.]]);
 //! # Ok::<(), candle_core::Error>(())
@@ -36,7 +36,7 @@ pub use memory::keep_freed_memory;
 pub use ops::activation::{Activated, Activation, activate, activate_backward};
 pub use ops::attention::{Attended, Attention, Projections};
 pub use ops::cached_attention::{KeyLists, attend_to_cache};
-pub use ops::dropout::{Dropout, Noise, dropout};
+pub use ops::dropout::{Dropout, DropoutSeed, dropout};
 pub use ops::embedding::{Lookup, embed, embed_backward, gather_rows, gather_rows_backward};
 pub use ops::linear::{linear, linear_backward, linear_into};
 pub use ops::loss::{LOSS_COLUMNS, OutputLoss};

@@ -5,27 +5,33 @@ use std::sync::{Arc, OnceLock};
 use candle_core::{DType, Result, Tensor, bail};
 
 use crate::access::expect;
-use crate::cpu::Panels;
+use crate::cpu::PackedB;
 
-/// An f32 weight with its f32 gradient and, for half-precision products, its half copy.
+/// An f32 weight with its f32 gradient and, for half-precision GEMMs, its half copy.
 #[derive(Debug)]
 pub struct Parameter {
     value: Tensor,
     half: Option<Tensor>,
     gradient: Option<Tensor>,
-    /// A frozen matrix is laid out for the CPU's products only once.
-    pub(crate) panels: OnceLock<Arc<Panels>>,
+    /// A weight made for inference is packed for the CPU's GEMM only once.
+    pub(crate) packed: OnceLock<Arc<PackedB>>,
 }
 
 impl Parameter {
     /// A weight that is being trained.
     pub fn trainable(value: Tensor, half: Option<Tensor>, gradient: Tensor) -> Self {
-        Self { gradient: Some(gradient), ..Self::frozen(value, half) }
+        Self { gradient: Some(gradient), ..Self::for_inference(value, half) }
     }
 
-    /// A weight that will not change after its first use.
+    /// A weight without a gradient. It must not change after its first use, which may cache a copy.
+    pub fn for_inference(value: Tensor, half: Option<Tensor>) -> Self {
+        Self { value, half, gradient: None, packed: OnceLock::new() }
+    }
+
+    /// The old name of [`for_inference`](Self::for_inference).
+    #[deprecated(note = "renamed to `for_inference`")]
     pub fn frozen(value: Tensor, half: Option<Tensor>) -> Self {
-        Self { value, half, gradient: None, panels: OnceLock::new() }
+        Self::for_inference(value, half)
     }
 
     /// The f32 weight.
@@ -33,19 +39,21 @@ impl Parameter {
         &self.value
     }
 
-    /// The f32 gradient. A frozen weight has none.
+    /// The f32 gradient. A weight made for inference has none.
     pub fn gradient(&self) -> Result<&Tensor> {
-        let Some(gradient) = &self.gradient else { bail!("a frozen parameter has no gradient") };
+        let Some(gradient) = &self.gradient else {
+            bail!("a parameter made for inference has no gradient")
+        };
         expect("a gradient", gradient, DType::F32, self.value.dims())?;
         Ok(gradient)
     }
 
-    pub(crate) fn is_frozen(&self) -> bool {
+    pub(crate) fn is_for_inference(&self) -> bool {
         self.gradient.is_none()
     }
 
-    /// The weight in the type that products take.
-    pub(crate) fn factor(&self) -> &Tensor {
+    /// The weight in the type that GEMMs take.
+    pub(crate) fn gemm_operand(&self) -> &Tensor {
         self.half.as_ref().unwrap_or(&self.value)
     }
 

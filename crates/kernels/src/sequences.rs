@@ -12,26 +12,26 @@ pub struct Sequences {
     /// The first row and the length of each sentence.
     spans: Vec<[u32; 2]>,
     /// For each row, its position in its sentence and the sentence's id.
-    places: Vec<[u32; 2]>,
+    row_positions: Vec<[u32; 2]>,
     span_table: Tensor,
-    place_table: Tensor,
+    position_table: Tensor,
 }
 
 impl Sequences {
     /// Takes the id and the length of each sentence. The id, usually its index in the dataset,
     /// picks the sentence's dropout masks, which are therefore the same in any batch.
     pub fn new(sentences: impl IntoIterator<Item = (u32, usize)>, device: &Device) -> Result<Self> {
-        let (mut spans, mut places) = (Vec::new(), Vec::new());
+        let (mut spans, mut row_positions) = (Vec::new(), Vec::new());
         for (id, length) in sentences {
-            if length == 0 || places.len() + length > i32::MAX as usize {
+            if length == 0 || row_positions.len() + length > i32::MAX as usize {
                 bail!("a batch cannot take a sentence of {length} tokens")
             }
-            spans.push([places.len() as u32, length as u32]);
-            places.extend((0..length as u32).map(|position| [position, id]));
+            spans.push([row_positions.len() as u32, length as u32]);
+            row_positions.extend((0..length as u32).map(|position| [position, id]));
         }
-        let [span_table, place_table] =
-            upload([spans.as_flattened(), places.as_flattened()], device)?;
-        Ok(Self { spans, places, span_table, place_table })
+        let [span_table, position_table] =
+            upload([spans.as_flattened(), row_positions.as_flattened()], device)?;
+        Ok(Self { spans, row_positions, span_table, position_table })
     }
 
     /// The same rows, of which only each sentence's first `lengths` count. As attention's keys, the
@@ -57,7 +57,7 @@ impl Sequences {
 
     /// The number of rows.
     pub fn tokens(&self) -> usize {
-        self.places.len()
+        self.row_positions.len()
     }
 
     /// The length of the longest sentence.
@@ -67,7 +67,7 @@ impl Sequences {
 
     /// The id of one sentence.
     pub fn id(&self, sentence: usize) -> u32 {
-        self.places[self.rows(sentence).start][1]
+        self.row_positions[self.rows(sentence).start][1]
     }
 
     /// The rows of one sentence.
@@ -78,24 +78,24 @@ impl Sequences {
 
     /// Each row's position in its sentence, from 0.
     pub fn positions(&self) -> impl Iterator<Item = u32> {
-        self.places.iter().map(|place| place[0])
+        self.row_positions.iter().map(|place| place[0])
     }
 
-    pub(crate) fn places(&self) -> &[[u32; 2]] {
-        &self.places
+    pub(crate) fn row_positions(&self) -> &[[u32; 2]] {
+        &self.row_positions
     }
 
     pub(crate) fn span_table(&self) -> &Tensor {
         &self.span_table
     }
 
-    pub(crate) fn place_table(&self) -> &Tensor {
-        &self.place_table
+    pub(crate) fn position_table(&self) -> &Tensor {
+        &self.position_table
     }
 }
 
 impl Tables for Sequences {
     fn tables(&mut self) -> Vec<Table<'_>> {
-        vec![Table(&mut self.span_table), Table(&mut self.place_table)]
+        vec![Table(&mut self.span_table), Table(&mut self.position_table)]
     }
 }

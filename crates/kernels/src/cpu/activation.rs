@@ -1,4 +1,4 @@
-//! Bias, activation and dropout.
+//! Fused bias, activation and dropout. GELU's error function is Abramowitz and Stegun's 7.1.26.
 
 use super::dropout::Mask;
 use super::rows::{add_partials, map_blocks};

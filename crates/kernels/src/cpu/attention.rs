@@ -1,4 +1,6 @@
-//! Attention, one head of one sentence to a task, a tile of queries at a time.
+//! Tiled attention, one head of one sentence to a task. The forward pass takes a tile of queries
+//! against all its keys, so its softmax is not online. The backward pass is FlashAttention-2's: it
+//! recomputes the weights from the saved logsumexp.
 //!
 //! When there are too few heads for the threads, each is cut into parts: of its queries in the
 //! forward pass, and of its keys in the backward pass. The results are the same, bit for bit.
@@ -8,11 +10,11 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::dropout::Mask;
+use super::gemm::{Beta, KC, gemm_block};
 use super::matrix::Scratch;
-use super::product::{Onto, STEP_DEPTH, multiply_block};
 use super::rows::for_each_block;
 use super::simd::*;
-use super::{Matrix, MatrixMut, Panels};
+use super::{Matrix, MatrixMut, PackedB};
 use crate::Attention;
 
 const TILE_QUERIES: usize = 48;
@@ -44,10 +46,10 @@ impl Head {
 /// What a thread reuses from one head to the next.
 #[derive(Default)]
 struct Workspace {
-    keys_across: Panels,
-    values: Panels,
-    keys_down: Panels,
-    tile: Panels,
+    keys_transposed: PackedB,
+    values: PackedB,
+    keys: PackedB,
+    tile: PackedB,
     scores: Scratch,
     score_gradients: Scratch,
     mask: Mask,
@@ -56,7 +58,7 @@ struct Workspace {
 /// Into how many parts to cut a head with that many rows.
 fn parts_of(attention: &Attention<'_>, longest: usize) -> usize {
     let is_enough = attention.queries.count() * attention.heads >= 2 * rayon::current_num_threads();
-    if is_enough { 1 } else { longest.div_ceil(STEP_DEPTH) }
+    if is_enough { 1 } else { longest.div_ceil(KC) }
 }
 
 /// Calls `task` with each head and the number of each of its `parts`.
@@ -66,7 +68,7 @@ fn for_each_head(
     parts: usize,
     task: impl Fn(&mut Workspace, Head, usize) + Sync,
 ) {
-    let size = width / attention.heads;
+    let head_dim = width / attention.heads;
     let tasks = (0..attention.queries.count() * attention.heads * parts).into_par_iter();
     tasks.for_each_init(Workspace::default, |workspace, number| {
         let (number, part) = (number / parts, number % parts);
@@ -75,7 +77,7 @@ fn for_each_head(
             index,
             queries: attention.queries.rows(sentence),
             keys: attention.keys.rows(sentence),
-            columns: index * size..(index + 1) * size,
+            columns: index * head_dim..(index + 1) * head_dim,
             causal: attention.causal,
             scale: attention.scale(width),
         };
@@ -83,21 +85,15 @@ fn for_each_head(
     });
 }
 
-/// `left` times the first `columns` of `right`, in rows of whole vectors.
+/// `lhs` times the first `columns` of `rhs`, in rows of whole vectors.
 fn score<'a>(
-    left: Matrix<'_>,
-    right: &Panels,
+    lhs: Matrix<'_>,
+    rhs: &PackedB,
     columns: usize,
     scratch: &'a mut Scratch,
 ) -> MatrixMut<'a> {
-    let mut scores = scratch.matrix(left.rows, right.padded(columns));
-    multiply_block(
-        left,
-        right,
-        [0, 0],
-        Onto::Nothing,
-        scores.block(0..left.rows, 0..scores.columns),
-    );
+    let mut scores = scratch.matrix(lhs.rows, rhs.padded(columns));
+    gemm_block(lhs, rhs, [0, 0], Beta::Zero, scores.block(0..lhs.rows, 0..scores.columns));
     scores
 }
 
@@ -119,23 +115,24 @@ pub(crate) fn forward(
     attention: &Attention<'_>,
     [queries, keys, values]: [Matrix<'_>; 3],
     output: MatrixMut<'_>,
-    log_sums: MatrixMut<'_>,
+    logsumexp: MatrixMut<'_>,
 ) {
     let parts = parts_of(attention, attention.queries.longest());
     for_each_head(attention, queries.columns, parts, |work, head, part| {
-        work.keys_across.refill(keys.block(head.keys.clone(), head.columns.clone()).transposed());
+        work.keys_transposed
+            .refill(keys.block(head.keys.clone(), head.columns.clone()).transposed());
         work.values.refill(values.block(head.keys.clone(), head.columns.clone()));
         for rows in head.tiles().skip(part).step_by(parts) {
             // SAFETY: sentences and parts share no rows and heads no columns, so the blocks are this task's.
-            let (output, mut log_sums) = unsafe {
+            let (output, mut logsumexp) = unsafe {
                 (
                     output.claim(rows.clone(), head.columns.clone()),
-                    log_sums.claim(rows.clone(), head.index..head.index + 1),
+                    logsumexp.claim(rows.clone(), head.index..head.index + 1),
                 )
             };
             let seen = head.visible(rows.end - 1);
             let tile = queries.block(rows.clone(), head.columns.clone());
-            let mut scores = score(tile, &work.keys_across, seen, &mut work.scores);
+            let mut scores = score(tile, &work.keys_transposed, seen, &mut work.scores);
             work.mask.redraw(
                 attention.dropout.as_ref(),
                 head.index,
@@ -155,43 +152,42 @@ pub(crate) fn forward(
                 each_vector!(simd, scores.len(), |at| {
                     at.store(scores, at.masked(at.load(scores) * (1.0 / sum), factors))
                 });
-                log_sums.row(local)[0] = largest * head.scale + sum.ln();
+                logsumexp.row(local)[0] = largest * head.scale + sum.ln();
             });
             let weights = scores.shared().block(0..rows.len(), 0..seen);
-            multiply_block(weights, &work.values, [0, 0], Onto::Nothing, output);
+            gemm_block(weights, &work.values, [0, 0], Beta::Zero, output);
         }
     });
 }
 
 pub(crate) fn backward(
     attention: &Attention<'_>,
-    [queries, keys, values, output, log_sums, gradient]: [Matrix<'_>; 6],
+    [queries, keys, values, output, logsumexp, gradient]: [Matrix<'_>; 6],
     [query_gradient, key_gradient, value_gradient]: [MatrixMut<'_>; 3],
 ) {
     let (query_rows, width) = (queries.rows, queries.columns);
     let parts = parts_of(attention, attention.keys.longest());
-    // A part is a step of the queries' gradient's sum. All but the first are kept here meanwhile.
+    // Split-K for the queries' gradient: each part but the first leaves its partial sum here.
     let mut later_steps = Scratch::zeroed((parts - 1) * query_rows * width);
     let later_steps = later_steps.matrix((parts - 1) * query_rows, width);
     for_each_head(attention, width, parts, |work, head, part| {
-        let first = part * STEP_DEPTH;
-        let end =
-            if parts == 1 { head.keys.len() } else { head.keys.len().min(first + STEP_DEPTH) };
+        let first = part * KC;
+        let end = if parts == 1 { head.keys.len() } else { head.keys.len().min(first + KC) };
         if first >= end {
             return;
         }
         let columns = || head.columns.clone();
         let key_rows = |count: usize| head.keys.start + first..head.keys.start + first + count;
         let [keys, values] = [keys, values].map(|all| all.block(key_rows(end - first), columns()));
-        work.keys_across.refill(keys.transposed());
-        work.keys_down.refill(keys);
+        work.keys_transposed.refill(keys.transposed());
+        work.keys.refill(keys);
         work.values.refill(values.transposed());
         let visible = |row: usize| head.visible(row).min(end).saturating_sub(first);
         let (sums, shift) = match part {
             0 => (&query_gradient, 0),
             _ => (&later_steps, (part - 1) * query_rows),
         };
-        let mut onto = Onto::Nothing;
+        let mut beta = Beta::Zero;
         for rows in head.tiles().filter(|rows| visible(rows.end - 1) > 0) {
             let seen = visible(rows.end - 1);
             // SAFETY: sentences and parts share no rows and heads no columns, so the blocks are this task's.
@@ -204,8 +200,8 @@ pub(crate) fn backward(
             };
             let [queries, output, gradient] =
                 [queries, output, gradient].map(|all| all.block(rows.clone(), columns()));
-            let mut weights = score(queries, &work.keys_across, seen, &mut work.scores);
-            let mut slopes = score(gradient, &work.values, seen, &mut work.score_gradients);
+            let mut weights = score(queries, &work.keys_transposed, seen, &mut work.scores);
+            let mut d_scores = score(gradient, &work.values, seen, &mut work.score_gradients);
             work.mask.redraw(
                 attention.dropout.as_ref(),
                 head.index,
@@ -213,25 +209,25 @@ pub(crate) fn backward(
                 first..first + weights.columns,
             );
             vectorized!(simd => for (local, row) in rows.clone().enumerate() {
-                let (weights, slopes, factors) = (weights.row(local), slopes.row(local), work.mask.row(local));
-                let (log_sum, visible) = (log_sums.row(row)[head.index], visible(row));
-                // The weighted mean of the weights' gradients, by a shorter way.
-                let mean = dot(simd, gradient.row(local), output.row(local));
+                let (weights, d_scores, factors) = (weights.row(local), d_scores.row(local), work.mask.row(local));
+                let (row_logsumexp, visible) = (logsumexp.row(row)[head.index], visible(row));
+                // FlashAttention's D: dO · O equals the sum of each weight times its gradient.
+                let delta = dot(simd, gradient.row(local), output.row(local));
                 each_vector!(simd, weights.len(), |at| {
                     let score = load_visible(at, weights, visible, f32::NEG_INFINITY);
-                    let weight = exp(simd, score.mul_add(head.scale, -log_sum));
-                    at.store(slopes, weight * (at.masked(at.load(slopes), factors) - mean) * head.scale);
+                    let weight = exp(simd, score.mul_add(head.scale, -row_logsumexp));
+                    at.store(d_scores, weight * (at.masked(at.load(d_scores), factors) - delta) * head.scale);
                     at.store(weights, at.masked(weight, factors));
                 });
             });
-            let [weights, slopes] =
-                [&weights, &slopes].map(|all| all.shared().block(0..rows.len(), 0..seen));
-            multiply_block(slopes, &work.keys_down, [0, 0], Onto::Nothing, query_gradient);
+            let [weights, d_scores] =
+                [&weights, &d_scores].map(|all| all.shared().block(0..rows.len(), 0..seen));
+            gemm_block(d_scores, &work.keys, [0, 0], Beta::Zero, query_gradient);
             work.tile.refill(queries);
-            multiply_block(slopes.transposed(), &work.tile, [0, 0], onto, key_gradient);
+            gemm_block(d_scores.transposed(), &work.tile, [0, 0], beta, key_gradient);
             work.tile.refill(gradient);
-            multiply_block(weights.transposed(), &work.tile, [0, 0], onto, value_gradient);
-            onto = Onto::Output;
+            gemm_block(weights.transposed(), &work.tile, [0, 0], beta, value_gradient);
+            beta = Beta::One;
         }
     });
     if parts > 1 {

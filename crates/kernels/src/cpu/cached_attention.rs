@@ -1,4 +1,4 @@
-//! Attention of single queries to listed rows of a cache.
+//! Decoding attention: each query gathers its listed rows of a KV cache, with a two-pass softmax.
 
 use super::rows::map_blocks;
 use super::simd::*;
@@ -13,8 +13,8 @@ pub(crate) fn attend(
     output: MatrixMut<'_>,
 ) {
     let width = queries.columns;
-    let size = width / heads;
-    let scale = (size as f32).powf(-0.5);
+    let head_dim = width / heads;
+    let scale = (head_dim as f32).powf(-0.5);
     map_blocks([queries.rows, 8 * width], output, |rows, mut output| {
         let mut scores = Vec::new();
         vectorized!(simd => for (local, row) in rows.enumerate() {
@@ -23,17 +23,17 @@ pub(crate) fn attend(
             scores.clear();
             scores.resize(heads * padded, f32::NEG_INFINITY);
             for (index, &slot) in slots.iter().enumerate() {
-                let pairs = query.chunks_exact(size).zip(cache.row(slot as usize).chunks_exact(size));
+                let pairs = query.chunks_exact(head_dim).zip(cache.row(slot as usize).chunks_exact(head_dim));
                 for (head, (query, key)) in pairs.enumerate() {
                     scores[head * padded + index] = dot(simd, query, key);
                 }
             }
-            for (head, (weights, output)) in scores.chunks_exact_mut(padded).zip(output.chunks_exact_mut(size)).enumerate() {
+            for (head, (weights, output)) in scores.chunks_exact_mut(padded).zip(output.chunks_exact_mut(head_dim)).enumerate() {
                 let sum = exponentiate(simd, weights, max(simd, weights), scale);
-                each_vector!(simd, size, |at| {
+                each_vector!(simd, head_dim, |at| {
                     let mut mixed = splat(simd, 0.0);
                     for (&slot, &weight) in slots.iter().zip(&*weights) {
-                        mixed = at.load(&cache.row(slot as usize)[width + head * size..]).mul_add(weight, mixed);
+                        mixed = at.load(&cache.row(slot as usize)[width + head * head_dim..]).mul_add(weight, mixed);
                     }
                     at.store(output, mixed * (1.0 / sum));
                 });

@@ -1,4 +1,4 @@
-//! Drawing dropout masks, and dropout by itself.
+//! Inverted dropout, with masks drawn from Philox4x32-10 at 16 bits an element.
 
 use std::ops::Range;
 
@@ -36,9 +36,9 @@ impl Mask {
         let groups = columns.len().div_ceil(GROUP);
         (self.stride, self.rows) = (groups * GROUP, rows.len());
         let factors = self.factors.take((self.rows * self.stride).next_multiple_of(CALLS * GROUP));
-        let places = &dropout.sequences.places()[rows];
+        let row_positions = &dropout.sequences.row_positions()[rows];
         let key = dropout.key().for_head(head);
-        vectorized!(_ => draw(key, places, (columns.start / GROUP) as u32, groups as u32, factors));
+        vectorized!(_ => draw(key, row_positions, (columns.start / GROUP) as u32, groups as u32, factors));
     }
 
     /// The factors of a row of the block.
@@ -55,17 +55,23 @@ impl Mask {
 const CALLS: usize = 32;
 
 #[inline(always)]
-fn draw(key: MaskKey, places: &[[u32; 2]], first_group: u32, groups: u32, factors: &mut [f32]) {
+fn draw(
+    key: MaskKey,
+    row_positions: &[[u32; 2]],
+    first_group: u32,
+    groups: u32,
+    factors: &mut [f32],
+) {
     let (mut row, mut group) = (0, 0);
     let mut counters = [[0; CALLS]; 3];
     for factors in factors.as_chunks_mut::<{ CALLS * GROUP }>().0 {
         let mut call = 0;
-        while call < CALLS && row < places.len() {
+        while call < CALLS && row < row_positions.len() {
             let run = (CALLS - call).min((groups - group) as usize);
             for offset in 0..run {
                 counters[0][call + offset] = first_group + group + offset as u32;
-                counters[1][call + offset] = places[row][0];
-                counters[2][call + offset] = places[row][1];
+                counters[1][call + offset] = row_positions[row][0];
+                counters[2][call + offset] = row_positions[row][1];
             }
             (call, group) = (call + run, group + run as u32);
             if group == groups {

@@ -1,4 +1,4 @@
-//! Looking up rows of a table, and adding gradients back into them.
+//! Embedding as a gather. Its backward pass is a segmented sum over the rows sorted by id.
 
 use rayon::prelude::*;
 

@@ -1,4 +1,4 @@
-//! Label-smoothed cross-entropy of rows of logits, and its gradient.
+//! Fused softmax and label-smoothed cross-entropy, whose gradient overwrites the logits.
 
 use super::MatrixMut;
 use super::rows::for_each_block;

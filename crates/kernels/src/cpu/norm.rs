@@ -1,4 +1,4 @@
-//! Bias, dropout, residual and layer norm.
+//! Fused bias, dropout, residual and layer norm, with a two-pass mean and variance.
 
 use super::dropout::Mask;
 use super::rows::{add_partials, map_blocks};

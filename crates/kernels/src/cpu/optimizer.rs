@@ -1,4 +1,4 @@
-//! Passes over the flat buffers of weights, gradients and moments.
+//! Fused Adam with decoupled weight decay, and a blocked sum of squares, over flat buffers.
 
 use rayon::prelude::*;
 

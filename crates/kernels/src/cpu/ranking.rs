@@ -1,4 +1,4 @@
-//! Log-probabilities, and the likeliest tokens among them.
+//! Log-softmax, and top-k by insertion into a sorted list.
 
 use super::rows::map_blocks;
 use super::simd::*;

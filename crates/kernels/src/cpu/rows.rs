@@ -1,4 +1,5 @@
-//! Running a kernel over blocks of rows on all threads, and summing down columns.
+//! Running a kernel over blocks of rows on all threads, and two-stage column sums: a partial sum
+//! for each block, then the partial sums in order.
 
 use std::ops::Range;
 

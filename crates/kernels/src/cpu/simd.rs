@@ -71,7 +71,7 @@ pub(super) fn prefetch(address: *const f32) {
     let _ = address;
 }
 
-/// A vector's place in a row. The last one of a row may not be `FULL`.
+/// Where a vector lies in a row. The last one of a row may not be `FULL`.
 #[derive(Clone, Copy)]
 pub(super) struct Lanes<S, const FULL: bool> {
     pub(super) simd: S,
@@ -123,7 +123,7 @@ impl<S: Simd, const FULL: bool> Lanes<S, FULL> {
 }
 
 /// e to the `x`, for `x` below 88, within 3e-7 of itself. Results under 1e-26 become 0, which
-/// keeps slow subnormal numbers out of the products that follow.
+/// keeps slow subnormal numbers out of the GEMMs that follow.
 #[inline(always)]
 pub(super) fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     // Adding this rounds to an integer and leaves the biased exponent in the low bits.

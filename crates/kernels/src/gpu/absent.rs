@@ -3,7 +3,7 @@
 use candle_core::{CudaStorage, DType, Device, Error, Result};
 
 use super::signatures::Argument;
-use super::{Card, CudaVersions, Factor, Gpu, GpuUnavailable, Launch};
+use super::{Card, CudaVersions, Gpu, GpuUnavailable, Launch, Operand};
 use crate::access::ViewMut;
 
 /// The versions of the build and of the driver.
@@ -38,12 +38,7 @@ impl Gpu<'_> {
         Err(Error::NotCompiledWithCudaSupport)
     }
 
-    pub(crate) unsafe fn multiply(
-        self,
-        _: [Factor<'_>; 2],
-        _: bool,
-        _: &ViewMut<'_>,
-    ) -> Result<()> {
+    pub(crate) unsafe fn gemm(self, _: [Operand<'_>; 2], _: bool, _: &ViewMut<'_>) -> Result<()> {
         Err(Error::NotCompiledWithCudaSupport)
     }
 }

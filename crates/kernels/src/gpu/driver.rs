@@ -8,7 +8,7 @@ use candle_core::cuda::{CudaStorageSlice, WrapErr};
 use candle_core::{CudaStorage, DType, Result, bail};
 
 use super::signatures::Argument;
-use super::{Factor, Gpu, Launch, MaskArgument};
+use super::{Gpu, Launch, MaskArgument, Operand};
 use crate::access::ViewMut;
 
 #[path = "device.rs"]
@@ -75,13 +75,13 @@ impl Gpu<'_> {
         unsafe { builder.launch(config) }.w().map(drop)
     }
 
-    /// Sets `output` to the product of `factors`, or adds that to it. Sums are in f32.
+    /// `output = lhs × rhs`, or with `add`, `output += lhs × rhs`. Sums are in f32.
     ///
     /// # Safety
     /// The shapes must agree.
-    pub(crate) unsafe fn multiply(
+    pub(crate) unsafe fn gemm(
         self,
-        [left, right]: [Factor<'_>; 2],
+        [lhs, rhs]: [Operand<'_>; 2],
         add: bool,
         output: &ViewMut<'_>,
     ) -> Result<()> {
@@ -90,29 +90,29 @@ impl Gpu<'_> {
             DType::BF16 => blas::cudaDataType::CUDA_R_16BF,
             _ => blas::cudaDataType::CUDA_R_32F,
         };
-        let operation = |factor: Factor<'_>| match factor.transposed {
+        let operation = |operand: Operand<'_>| match operand.transposed {
             true => blas::cublasOperation_t::CUBLAS_OP_T,
             false => blas::cublasOperation_t::CUBLAS_OP_N,
         };
-        let depth = if left.transposed { left.view.rows } else { left.view.columns };
+        let k = if lhs.transposed { lhs.view.rows } else { lhs.view.columns };
         let (alpha, beta) = (1f32, f32::from(add));
-        // cuBLAS sees each matrix transposed, so it is asked for the product in the other order.
+        // cuBLAS is column-major and sees each matrix transposed, so the operands are swapped.
         // SAFETY: the views are locked device memory with these shapes, which fit 32 bits.
         unsafe {
             gemm_ex(
                 *self.0.cublas_handle().handle(),
-                operation(right),
-                operation(left),
+                operation(rhs),
+                operation(lhs),
                 output.columns as i32,
                 output.rows as i32,
-                depth as i32,
+                k as i32,
                 (&raw const alpha).cast(),
-                right.view.address as _,
-                data_type(right.view.dtype),
-                right.view.stride as i32,
-                left.view.address as _,
-                data_type(left.view.dtype),
-                left.view.stride as i32,
+                rhs.view.address as _,
+                data_type(rhs.view.dtype),
+                rhs.view.stride as i32,
+                lhs.view.address as _,
+                data_type(lhs.view.dtype),
+                lhs.view.stride as i32,
                 (&raw const beta).cast(),
                 output.address as _,
                 data_type(output.dtype),

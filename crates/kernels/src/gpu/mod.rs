@@ -112,10 +112,10 @@ impl Launch {
     }
 }
 
-/// One factor of a matrix product.
+/// The lhs or the rhs of a GEMM.
 #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
 #[derive(Clone, Copy)]
-pub(crate) struct Factor<'a> {
+pub(crate) struct Operand<'a> {
     pub(crate) view: crate::access::View<'a>,
     pub(crate) transposed: bool,
 }

@@ -1,4 +1,4 @@
-//! Summing buffers over several GPUs, one process each, through NCCL.
+//! All-reduce over several GPUs, one process each, through NCCL.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -13,15 +13,15 @@ use crate::access::{expect, with_views};
 
 const POLL_INTERVAL: Duration = Duration::from_micros(20);
 
-/// This process's place among the GPUs that train together. All of its calls come from the thread
+/// This process's NCCL communicator, one for each GPU. All of its calls come from the thread
 /// that submits the device's work, and every rank must make the same ones in the same order.
 #[derive(Debug)]
 pub struct Communicator {
     handle: sys::ncclComm_t,
     compute: Arc<CudaStream>,
-    /// The stream of the sums, if that is not the compute stream.
-    aside: Option<Arc<CudaStream>>,
-    /// The buffers being summed aside, which must not be freed meanwhile.
+    /// The stream of the all-reduces, if that is not the compute stream.
+    side_stream: Option<Arc<CudaStream>>,
+    /// The buffers being reduced on the side stream, which must not be freed meanwhile.
     in_flight: RefCell<Vec<Tensor>>,
 }
 
@@ -33,8 +33,8 @@ impl Communicator {
     /// Whether the program was built with the `nccl` feature.
     pub const IS_BUILT: bool = true;
 
-    /// What the first rank has to give all others, for them to find it.
-    pub fn invitation() -> Result<Vec<u8>> {
+    /// NCCL's unique id, which rank 0 makes and sends to the other ranks.
+    pub fn unique_id() -> Result<Vec<u8>> {
         Ok(nccl::get_uniqueid()
             .map_err(failed)?
             .internal
@@ -43,45 +43,45 @@ impl Communicator {
             .collect())
     }
 
-    /// Waits for all `ranks` to join. If it `overlaps`, sums run on a stream of their own.
+    /// Waits for all `ranks` to join. If it `overlaps`, all-reduces run on a stream of their own.
     pub fn join(
         device: &Device,
-        invitation: &[u8],
+        unique_id: &[u8],
         rank: usize,
         ranks: usize,
         overlaps: bool,
     ) -> Result<Self> {
-        let Ok(bytes) = <[u8; 128]>::try_from(invitation) else { bail!("NCCL's id has 128 bytes") };
+        let Ok(bytes) = <[u8; 128]>::try_from(unique_id) else { bail!("NCCL's id has 128 bytes") };
         let id = sys::ncclUniqueId {
             internal: bytes.map(|byte| std::ffi::c_char::from_ne_bytes([byte])),
         };
         let compute = device.as_cuda_device()?.cuda_stream();
-        let aside =
+        let side_stream =
             overlaps.then(|| compute.context().new_stream_with_priority(-1)).transpose().w()?;
         compute.context().bind_to_thread().w()?;
         let mut handle = std::ptr::null_mut();
         // SAFETY: the call writes one handle, for the context that has just been made current.
         unsafe { nccl::comm_init_rank(&raw mut handle, ranks.try_into()?, id, rank.try_into()?) }
             .map_err(failed)?;
-        Ok(Self { handle, compute, aside, in_flight: RefCell::default() })
+        Ok(Self { handle, compute, side_stream, in_flight: RefCell::default() })
     }
 
     /// Starts replacing the f32 vector `buffer` with its sum over the ranks, after the work submitted
     /// so far. Nothing may use the buffer until [`finish`](Self::finish) has been called.
-    pub fn start_sum(&self, buffer: &Tensor) -> Result<()> {
-        expect("a buffer to sum", buffer, DType::F32, &[buffer.elem_count()])?;
+    pub fn start_all_reduce(&self, buffer: &Tensor) -> Result<()> {
+        expect("a buffer to all-reduce", buffer, DType::F32, &[buffer.elem_count()])?;
         if !Arc::ptr_eq(&buffer.device().as_cuda_device()?.cuda_stream(), &self.compute) {
-            bail!("a buffer to sum is on another device")
+            bail!("a buffer to all-reduce is on another device")
         }
-        if let Some(aside) = &self.aside {
-            aside.join(&self.compute).w()?;
+        if let Some(side_stream) = &self.side_stream {
+            side_stream.join(&self.compute).w()?;
             self.in_flight.borrow_mut().push(buffer.clone());
         }
-        let stream = self.aside.as_ref().unwrap_or(&self.compute).cu_stream();
+        let stream = self.side_stream.as_ref().unwrap_or(&self.compute).cu_stream();
         with_views([], [Some(buffer)], |_, [], [view]| {
             let (kind, sum) = (sys::ncclDataType_t::ncclFloat32, sys::ncclRedOp_t::ncclSum);
             // SAFETY: the view is that many f32s on this device. It is freed only on the compute
-            // stream, which either runs the sum or waits for it before `in_flight` lets go.
+            // stream, which either runs the all-reduce or waits for it before `in_flight` lets go.
             unsafe {
                 nccl::all_reduce(
                     view.address as _,
@@ -98,15 +98,19 @@ impl Communicator {
         })
     }
 
-    /// Makes the work submitted from now on come after the sums.
+    /// Makes the work submitted from now on come after the all-reduces.
     pub fn finish(&self) -> Result<()> {
-        self.aside.as_ref().map(|aside| self.compute.join(aside)).transpose().w()?;
+        self.side_stream
+            .as_ref()
+            .map(|side_stream| self.compute.join(side_stream))
+            .transpose()
+            .w()?;
         self.in_flight.borrow_mut().clear();
         Ok(())
     }
 
-    /// Waits for the work submitted so far. A sum with a dead rank would never end, so this polls,
-    /// and fails once NCCL reports a fault or the caller `gives_up`.
+    /// Waits for the work submitted so far. An all-reduce with a dead rank would never end, so this
+    /// polls, and fails once NCCL reports a fault or the caller `gives_up`.
     pub fn wait(&self, gives_up: impl Fn() -> bool) -> Result<()> {
         let done = self.compute.record_event(None).w()?;
         loop {
@@ -122,7 +126,7 @@ impl Communicator {
                 .and_then(|_| state.result())
                 .map_err(failed)?;
             if gives_up() {
-                bail!("the sum over the ranks was given up")
+                bail!("the all-reduce was given up")
             }
             std::thread::sleep(POLL_INTERVAL);
         }
@@ -131,7 +135,7 @@ impl Communicator {
 
 impl Drop for Communicator {
     fn drop(&mut self) {
-        // Destroying it instead would wait for ranks that may be gone, and for an unfinished sum.
+        // Destroying it instead would wait for ranks that may be gone, and for unfinished work.
         // SAFETY: the handle is valid, and is not used again.
         let _ = unsafe { nccl::comm_abort(self.handle) };
         let _ = self.finish();

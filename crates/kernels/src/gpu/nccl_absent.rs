@@ -2,7 +2,7 @@
 
 use candle_core::{Device, Result, Tensor, bail};
 
-/// This process's place among the GPUs that train together. It needs the `nccl` feature.
+/// This process's NCCL communicator, one for each GPU. It needs the `nccl` feature.
 #[derive(Debug)]
 pub struct Communicator(std::convert::Infallible);
 
@@ -10,15 +10,15 @@ impl Communicator {
     /// Whether the program was built with the `nccl` feature.
     pub const IS_BUILT: bool = false;
 
-    /// What the first rank has to give all others, for them to find it.
-    pub fn invitation() -> Result<Vec<u8>> {
+    /// NCCL's unique id, which rank 0 makes and sends to the other ranks.
+    pub fn unique_id() -> Result<Vec<u8>> {
         bail!("this build has no NCCL")
     }
 
     /// Waits for all ranks to join.
     pub fn join(
         _device: &Device,
-        _invitation: &[u8],
+        _unique_id: &[u8],
         _rank: usize,
         _ranks: usize,
         _overlaps: bool,
@@ -27,11 +27,11 @@ impl Communicator {
     }
 
     /// Starts replacing an f32 vector with its sum over the ranks.
-    pub fn start_sum(&self, _buffer: &Tensor) -> Result<()> {
+    pub fn start_all_reduce(&self, _buffer: &Tensor) -> Result<()> {
         match self.0 {}
     }
 
-    /// Makes the work submitted from now on come after the sums.
+    /// Makes the work submitted from now on come after the all-reduces.
     pub fn finish(&self) -> Result<()> {
         match self.0 {}
     }

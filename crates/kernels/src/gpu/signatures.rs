@@ -10,8 +10,8 @@ use crate::ops::dropout::MaskKey;
 #[derive(Debug, Clone, Copy)]
 #[repr(C)]
 pub(crate) struct MaskArgument {
-    /// The address of the rows' places, or 0 for no dropout.
-    pub(crate) places: u64,
+    /// The address of the rows' positions and sentence ids, or 0 for no dropout.
+    pub(crate) positions: u64,
     pub(crate) key: MaskKey,
 }
 
@@ -99,22 +99,22 @@ kernels! {
         stride: usize, on_target: f32, on_each: f32, differentiate: bool, scale: f32);
     fn attend(queries: &View<'_>, query_stride: usize, keys: &View<'_>, values: &View<'_>,
         key_stride: usize, query_spans: &View<'_>, key_spans: &View<'_>, output: &ViewMut<'_>,
-        log_sums: &ViewMut<'_>, heads: usize, size: usize, causal: bool, scale: f32, mask: MaskArgument);
+        logsumexp: &ViewMut<'_>, heads: usize, head_dim: usize, causal: bool, scale: f32, mask: MaskArgument);
     fn attend_backward(queries: &View<'_>, query_stride: usize, keys: &View<'_>, values: &View<'_>,
         key_stride: usize, query_spans: &View<'_>, key_spans: &View<'_>, output: &View<'_>,
-        log_sums: &View<'_>, gradient: &View<'_>, means: &ViewMut<'_>, query_gradient: &ViewMut<'_>,
+        logsumexp: &View<'_>, gradient: &View<'_>, deltas: &ViewMut<'_>, query_gradient: &ViewMut<'_>,
         key_gradient: &ViewMut<'_>, value_gradient: &ViewMut<'_>, for_keys: bool, heads: usize,
-        size: usize, causal: bool, scale: f32, mask: MaskArgument);
+        head_dim: usize, causal: bool, scale: f32, mask: MaskArgument);
     fn attend_on_tensor_cores(queries: &View<'_>, query_stride: usize, keys: &View<'_>, values: &View<'_>,
         key_stride: usize, query_spans: &View<'_>, key_spans: &View<'_>, output: &ViewMut<'_>,
-        log_sums: &ViewMut<'_>, heads: usize, size: usize, causal: bool, scale: f32, mask: MaskArgument);
+        logsumexp: &ViewMut<'_>, heads: usize, head_dim: usize, causal: bool, scale: f32, mask: MaskArgument);
     fn attend_backward_on_tensor_cores(queries: &View<'_>, query_stride: usize, keys: &View<'_>, values: &View<'_>,
         key_stride: usize, query_spans: &View<'_>, key_spans: &View<'_>, output: &View<'_>,
-        log_sums: &View<'_>, gradient: &View<'_>, means: &ViewMut<'_>, query_gradient: &ViewMut<'_>,
+        logsumexp: &View<'_>, gradient: &View<'_>, deltas: &ViewMut<'_>, query_gradient: &ViewMut<'_>,
         key_gradient: &ViewMut<'_>, value_gradient: &ViewMut<'_>, for_keys: bool, heads: usize,
-        size: usize, causal: bool, scale: f32, mask: MaskArgument);
+        head_dim: usize, causal: bool, scale: f32, mask: MaskArgument);
     fn attend_to_cache(queries: &View<'_>, cache: &View<'_>, spans: &View<'_>, slots: &View<'_>,
-        output: &ViewMut<'_>, rows: usize, heads: usize, size: usize, scale: f32);
+        output: &ViewMut<'_>, rows: usize, heads: usize, head_dim: usize, scale: f32);
     fn log_softmax(logits: &View<'_>, output: &ViewMut<'_>, classes: usize, scale: f32, shift: f32,
         mix: bool);
     fn rank(scores: &View<'_>, wanted: &View<'_>, found: &ViewMut<'_>, classes: usize, count: usize,

@@ -2,7 +2,7 @@
 
 use candle_core::{Result, Tensor};
 
-use super::dropout::{mask_argument, places};
+use super::dropout::{mask_argument, row_positions};
 use super::sums::{add_partials, strip_partials};
 use crate::access::{expect, matrix_shape, with_views};
 use crate::gpu::Launch;
@@ -41,25 +41,30 @@ pub fn activate(
     let (dtype, rows, width) = matrix_shape("an activation's input", &input)?;
     let dropout = dropout.as_ref();
     let output = (activation != Activation::Relu).then(|| blank_like(&input)).transpose()?;
-    let reads = [Some(bias.vector(width)?), places(dropout, rows)?];
-    with_views(reads, [Some(&input), output.as_ref()], |gpu, [bias, places], [input, output]| {
-        let Some(gpu) = gpu else {
-            let bias = bias.matrix().row(0);
-            cpu::activation::forward(
-                input.into_matrix(),
-                bias,
-                activation,
-                dropout,
-                output.into_optional(),
-            );
-            return Ok(());
-        };
-        let (launch, mask) = (Launch::groups(dtype, rows, width), mask_argument(dropout, &places));
-        // SAFETY: the matrices are `rows` by `width`, and the bias and the places match them.
-        unsafe {
-            gpu.activate(launch, &input, &bias, &output, rows, width, activation as usize, mask)
-        }
-    })?;
+    let reads = [Some(bias.vector(width)?), row_positions(dropout, rows)?];
+    with_views(
+        reads,
+        [Some(&input), output.as_ref()],
+        |gpu, [bias, row_positions], [input, output]| {
+            let Some(gpu) = gpu else {
+                let bias = bias.matrix().row(0);
+                cpu::activation::forward(
+                    input.into_matrix(),
+                    bias,
+                    activation,
+                    dropout,
+                    output.into_optional(),
+                );
+                return Ok(());
+            };
+            let (launch, mask) =
+                (Launch::groups(dtype, rows, width), mask_argument(dropout, &row_positions));
+            // SAFETY: the matrices are `rows` by `width`, and the bias and the positions match them.
+            unsafe {
+                gpu.activate(launch, &input, &bias, &output, rows, width, activation as usize, mask)
+            }
+        },
+    )?;
     Ok(Activated { output: output.unwrap_or_else(|| input.clone()), saved: input, activation })
 }
 
@@ -75,9 +80,9 @@ pub fn activate_backward(
     expect("an activation's gradient", &gradient, dtype, &[rows, width])?;
     let dropout = dropout.as_ref();
     let partials = strip_partials(&gradient, width)?;
-    let reads = [Some(&saved), Some(bias.vector(width)?), places(dropout, rows)?];
+    let reads = [Some(&saved), Some(bias.vector(width)?), row_positions(dropout, rows)?];
     let writes = [Some(&gradient), Some(bias.gradient()?), partials.as_ref()];
-    with_views(reads, writes, |gpu, [saved, bias, places], [gradient, total, partials]| {
+    with_views(reads, writes, |gpu, [saved, bias, row_positions], [gradient, total, partials]| {
         let Some(gpu) = gpu else {
             let (bias, gradient) = (bias.matrix().row(0), gradient.into_matrix());
             cpu::activation::backward(
@@ -90,7 +95,8 @@ pub fn activate_backward(
             );
             return Ok(());
         };
-        let (launch, mask) = (Launch::strips(dtype, rows, width), mask_argument(dropout, &places));
+        let (launch, mask) =
+            (Launch::strips(dtype, rows, width), mask_argument(dropout, &row_positions));
         // SAFETY: the matrices are `rows` by `width`, and the vectors and partials match them.
         unsafe {
             gpu.activate_backward(

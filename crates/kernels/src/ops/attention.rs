@@ -3,7 +3,7 @@
 
 use candle_core::{DType, Result, Tensor, bail};
 
-use super::dropout::{mask_argument, places};
+use super::dropout::{mask_argument, row_positions};
 use crate::access::{View, expect, matrix_shape, with_views};
 use crate::gpu::{Gpu, Launch, has_tensor_cores};
 use crate::memory::{blank, blank_like};
@@ -72,7 +72,7 @@ pub struct Attended {
     pub output: Tensor,
     inputs: Projections,
     /// `[queries, heads]`: the logarithm of each softmax's denominator.
-    log_sums: Tensor,
+    logsumexp: Tensor,
 }
 
 impl Attention<'_> {
@@ -124,12 +124,12 @@ impl Attention<'_> {
         }
     }
 
-    /// Mixes the values by the softmax of the scaled products of queries and keys.
+    /// Mixes the values by the softmax of the scaled dot products of queries and keys.
     pub fn forward(&self, inputs: Projections) -> Result<Attended> {
         let ([queries, keys, values], dtype, width) = self.check(&inputs)?;
         let (rows, dropout) = (self.queries.tokens(), self.dropout.as_ref());
         let output = blank(rows, width, dtype, queries.device())?;
-        let log_sums = blank(rows, self.heads, DType::F32, queries.device())?;
+        let logsumexp = blank(rows, self.heads, DType::F32, queries.device())?;
         let [query_spans, key_spans] =
             [self.queries, self.keys].map(|rows| Some(rows.span_table()));
         let reads = [
@@ -138,13 +138,18 @@ impl Attention<'_> {
             Some(&values),
             query_spans,
             key_spans,
-            places(dropout, rows)?,
+            row_positions(dropout, rows)?,
         ];
-        with_views(reads, [Some(&output), Some(&log_sums)], |gpu, reads, [output, log_sums]| {
-            let [queries, keys, values, query_spans, key_spans, places] = reads;
+        with_views(reads, [Some(&output), Some(&logsumexp)], |gpu, reads, [output, logsumexp]| {
+            let [queries, keys, values, query_spans, key_spans, row_positions] = reads;
             let Some(gpu) = gpu else {
                 let inputs = [queries, keys, values].map(|view| view.matrix());
-                cpu::attention::forward(self, inputs, output.into_matrix(), log_sums.into_matrix());
+                cpu::attention::forward(
+                    self,
+                    inputs,
+                    output.into_matrix(),
+                    logsumexp.into_matrix(),
+                );
                 return Ok(());
             };
             let on_tensor_cores = self.fits_tensor_cores(&[&queries, &keys, &values]);
@@ -162,31 +167,31 @@ impl Attention<'_> {
                     &query_spans,
                     &key_spans,
                     &output,
-                    &log_sums,
+                    &logsumexp,
                     self.heads,
                     width / self.heads,
                     self.causal,
                     self.scale(width),
-                    mask_argument(dropout, &places),
+                    mask_argument(dropout, &row_positions),
                 )
             }
         })?;
-        Ok(Attended { output, inputs, log_sums })
+        Ok(Attended { output, inputs, logsumexp })
     }
 
     /// The inputs' gradients, in the same form as the inputs, given the output's.
     pub fn backward(&self, attended: Attended, gradient: &Tensor) -> Result<Projections> {
-        let Attended { output, inputs, log_sums } = &attended;
+        let Attended { output, inputs, logsumexp } = &attended;
         let ([queries, keys, values], dtype, width) = self.check(inputs)?;
         let (rows, dropout) = (self.queries.tokens(), self.dropout.as_ref());
         expect("attention's output", output, dtype, &[rows, width])?;
         expect("attention's gradient", gradient, dtype, &[rows, width])?;
-        expect("attention's sums", log_sums, DType::F32, &[rows, self.heads])?;
+        expect("attention's logsumexp", logsumexp, DType::F32, &[rows, self.heads])?;
         // No kernel writes the gradient of a key that is never seen.
         let gradients =
             inputs.map(if self.keys.is_whole() { blank_like } else { Tensor::zeros_like })?;
         let [first, second, third] = gradients.split()?;
-        let means = gradient.device().is_cuda().then(|| blank_like(log_sums)).transpose()?;
+        let deltas = gradient.device().is_cuda().then(|| blank_like(logsumexp)).transpose()?;
         let [query_spans, key_spans] =
             [self.queries, self.keys].map(|rows| Some(rows.span_table()));
         let reads = [
@@ -194,17 +199,17 @@ impl Attention<'_> {
             Some(&keys),
             Some(&values),
             Some(output),
-            Some(log_sums),
+            Some(logsumexp),
             Some(gradient),
             query_spans,
             key_spans,
-            places(dropout, rows)?,
+            row_positions(dropout, rows)?,
         ];
-        let writes = [means.as_ref(), Some(&first), Some(&second), Some(&third)];
+        let writes = [deltas.as_ref(), Some(&first), Some(&second), Some(&third)];
         with_views(
             reads,
             writes,
-            |gpu, [inputs @ .., query_spans, key_spans, places], [means, results @ ..]| {
+            |gpu, [inputs @ .., query_spans, key_spans, row_positions], [deltas, results @ ..]| {
                 let Some(gpu) = gpu else {
                     cpu::attention::backward(
                         self,
@@ -213,7 +218,7 @@ impl Attention<'_> {
                     );
                     return Ok(());
                 };
-                let [queries, keys, values, output, log_sums, gradient] = inputs;
+                let [queries, keys, values, output, logsumexp, gradient] = inputs;
                 let on_tensor_cores =
                     self.fits_tensor_cores(&[&queries, &keys, &values, &output, &gradient]);
                 let kernel = if on_tensor_cores {
@@ -221,7 +226,7 @@ impl Attention<'_> {
                 } else {
                     Gpu::attend_backward
                 };
-                // The pass for the queries leaves the means that the pass for the keys needs.
+                // The pass for the queries leaves the deltas that the pass for the keys needs.
                 for (own, for_keys) in [(self.queries, false), (self.keys, true)] {
                     // SAFETY: as in `forward`; each result has the shape and stride of its input.
                     unsafe {
@@ -236,9 +241,9 @@ impl Attention<'_> {
                             &query_spans,
                             &key_spans,
                             &output,
-                            &log_sums,
+                            &logsumexp,
                             &gradient,
-                            &means,
+                            &deltas,
                             &results[0],
                             &results[1],
                             &results[2],
@@ -247,7 +252,7 @@ impl Attention<'_> {
                             width / self.heads,
                             self.causal,
                             self.scale(width),
-                            mask_argument(dropout, &places),
+                            mask_argument(dropout, &row_positions),
                         )?;
                     }
                 }

@@ -79,9 +79,9 @@ pub fn attend_to_cache(
             );
             return Ok(());
         };
-        let size = width / heads;
+        let head_dim = width / heads;
         let mut launch = Launch::blocks(dtype, (rows * heads).div_ceil(BLOCK_WARPS));
-        launch.blocks[1] = size.div_ceil(64);
+        launch.blocks[1] = head_dim.div_ceil(64);
         // SAFETY: each query has a list, and every slot is a row of the cache.
         unsafe {
             gpu.attend_to_cache(
@@ -93,8 +93,8 @@ pub fn attend_to_cache(
                 &output,
                 rows,
                 heads,
-                size,
-                (size as f32).powf(-0.5),
+                head_dim,
+                (head_dim as f32).powf(-0.5),
             )
         }
     })?;

@@ -11,24 +11,24 @@ pub(crate) const GROUP: usize = 8;
 
 /// What makes one update's masks differ from another's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Noise {
+pub struct DropoutSeed {
     /// The run's seed.
     pub seed: u32,
     /// The number of updates done.
     pub update: u32,
 }
 
-/// Dropout at one place in a model. An element's fate depends only on the noise, the site, its
-/// sentence's id and its place in that sentence: not on the device, the type or the batch.
+/// Dropout at one site in a model. Whether an element is kept depends only on the seed, the site,
+/// its sentence's id, its position and its column: not on the device, the type or the batch.
 #[derive(Debug, Clone, Copy)]
 pub struct Dropout<'a> {
     rate: f32,
-    noise: Noise,
+    seed: DropoutSeed,
     site: u16,
     pub(crate) sequences: &'a Sequences,
 }
 
-/// All that decides a mask but the rows' places.
+/// Everything that decides a mask except the rows' positions.
 #[derive(Debug, Clone, Copy)]
 #[repr(C)]
 pub(crate) struct MaskKey {
@@ -48,16 +48,16 @@ impl MaskKey {
 }
 
 impl<'a> Dropout<'a> {
-    /// Dropout of the rows of `sequences`, or `None` if `rate` is 0. Each place in a model should
+    /// Dropout of the rows of `sequences`, or `None` if `rate` is 0. Each dropout in a model should
     /// have its own `site`.
-    pub fn new(rate: f32, noise: Noise, site: u16, sequences: &'a Sequences) -> Option<Self> {
-        (rate > 0.0).then_some(Self { rate, noise, site, sequences })
+    pub fn new(rate: f32, seed: DropoutSeed, site: u16, sequences: &'a Sequences) -> Option<Self> {
+        (rate > 0.0).then_some(Self { rate, seed, site, sequences })
     }
 
     pub(crate) fn key(&self) -> MaskKey {
         MaskKey {
-            seed: self.noise.seed,
-            update: self.noise.update,
+            seed: self.seed.seed,
+            update: self.seed.update,
             site: self.site.into(),
             threshold: (self.rate * 65536.0).round() as u32,
             scale: if self.rate < 1.0 { 1.0 / (1.0 - self.rate) } else { 0.0 },
@@ -66,31 +66,41 @@ impl<'a> Dropout<'a> {
 }
 
 /// The table that a kernel reads to mask `rows` rows.
-pub(crate) fn places<'a>(dropout: Option<&Dropout<'a>>, rows: usize) -> Result<Option<&'a Tensor>> {
+pub(crate) fn row_positions<'a>(
+    dropout: Option<&Dropout<'a>>,
+    rows: usize,
+) -> Result<Option<&'a Tensor>> {
     let Some(sequences) = dropout.map(|dropout| dropout.sequences) else { return Ok(None) };
     if sequences.tokens() != rows {
         bail!("dropout is for {} rows, not {rows}", sequences.tokens())
     }
-    Ok(Some(sequences.place_table()))
+    Ok(Some(sequences.position_table()))
 }
 
-pub(crate) fn mask_argument(dropout: Option<&Dropout<'_>>, places: &View<'_>) -> MaskArgument {
+pub(crate) fn mask_argument(
+    dropout: Option<&Dropout<'_>>,
+    row_positions: &View<'_>,
+) -> MaskArgument {
     const KEEP_ALL: MaskKey = MaskKey { seed: 0, update: 0, site: 0, threshold: 0, scale: 1.0 };
-    MaskArgument { places: places.address, key: dropout.map_or(KEEP_ALL, Dropout::key) }
+    MaskArgument { positions: row_positions.address, key: dropout.map_or(KEEP_ALL, Dropout::key) }
 }
 
 /// Dropout by itself. Applied to a gradient, it is its own backward pass.
 pub fn dropout(values: Tensor, dropout: Option<Dropout<'_>>) -> Result<Tensor> {
     let Some(dropout) = &dropout else { return Ok(values) };
     let (dtype, rows, width) = matrix_shape("dropout's input", &values)?;
-    with_views([places(Some(dropout), rows)?], [Some(&values)], |gpu, [places], [values]| {
-        let Some(gpu) = gpu else {
-            cpu::dropout::apply(values.into_matrix(), dropout);
-            return Ok(());
-        };
-        let mask = mask_argument(Some(dropout), &places);
-        // SAFETY: `values` is `rows` by `width`, and each row has a place.
-        unsafe { gpu.dropout(Launch::groups(dtype, rows, width), &values, rows, width, mask) }
-    })?;
+    with_views(
+        [row_positions(Some(dropout), rows)?],
+        [Some(&values)],
+        |gpu, [row_positions], [values]| {
+            let Some(gpu) = gpu else {
+                cpu::dropout::apply(values.into_matrix(), dropout);
+                return Ok(());
+            };
+            let mask = mask_argument(Some(dropout), &row_positions);
+            // SAFETY: `values` is `rows` by `width`, and each row has a position.
+            unsafe { gpu.dropout(Launch::groups(dtype, rows, width), &values, rows, width, mask) }
+        },
+    )?;
     Ok(values)
 }

@@ -2,7 +2,7 @@
 
 use candle_core::{DType, Device, Result, Tensor, bail};
 
-use super::dropout::{mask_argument, places};
+use super::dropout::{mask_argument, row_positions};
 use crate::access::{expect, matrix_shape, with_views};
 use crate::gpu::Launch;
 use crate::memory::blank;
@@ -14,7 +14,7 @@ use crate::{Dropout, Parameter, cpu};
 pub struct Lookup {
     ids: Vec<u32>,
     table: Tensor,
-    inert: Option<u32>,
+    padding_index: Option<u32>,
     buckets: Option<Buckets>,
 }
 
@@ -22,13 +22,13 @@ impl Lookup {
     /// Sends `ids` to the device.
     pub fn new(ids: Vec<u32>, device: &Device) -> Result<Self> {
         let [table] = upload([&ids], device)?;
-        Ok(Self { ids, table, inert: None, buckets: None })
+        Ok(Self { ids, table, padding_index: None, buckets: None })
     }
 
-    /// Sends no gradient to the row `id`, as torch does for a padding index.
+    /// Sends no gradient to the row `id`, like `padding_idx` in PyTorch's `nn.Embedding`.
     #[must_use]
-    pub fn with_inert(self, id: u32) -> Self {
-        Self { inert: Some(id), buckets: None, ..self }
+    pub fn with_padding_index(self, id: u32) -> Self {
+        Self { padding_index: Some(id), buckets: None, ..self }
     }
 
     /// Does now what [`embed_backward`] would otherwise have to do, and send, in the midst of a step.
@@ -76,7 +76,7 @@ pub(crate) struct Buckets {
 impl Buckets {
     fn new(lookup: &Lookup) -> Result<Self> {
         let mut sorted: Vec<(u32, u32)> = lookup.ids.iter().copied().zip(0..).collect();
-        sorted.retain(|&(id, _)| Some(id) != lookup.inert);
+        sorted.retain(|&(id, _)| Some(id) != lookup.padding_index);
         sorted.sort_unstable();
         let (mut ids, mut starts, mut rows) = (Vec::new(), vec![0], Vec::new());
         for bucket in sorted.chunk_by(|a, b| a.0 == b.0) {
@@ -112,12 +112,12 @@ pub fn embed(
         Some(&token_ids),
         position_table,
         position_ids.as_ref(),
-        places(dropout, rows)?,
+        row_positions(dropout, rows)?,
     ];
     with_views(
         reads,
         [Some(&output)],
-        |gpu, [table, token_ids, position_table, position_ids, places], [output]| {
+        |gpu, [table, token_ids, position_table, position_ids, row_positions], [output]| {
             let Some(gpu) = gpu else {
                 let positions = position_table.optional().zip(positions.map(|(_, ids)| ids.ids()));
                 cpu::embedding::forward(
@@ -130,8 +130,8 @@ pub fn embed(
                 return Ok(());
             };
             let (launch, mask) =
-                (Launch::groups(dtype, rows, width), mask_argument(dropout, &places));
-            // SAFETY: the tables are `width` wide, and each row has ids within them and a place.
+                (Launch::groups(dtype, rows, width), mask_argument(dropout, &row_positions));
+            // SAFETY: the tables are `width` wide, and each row has ids within them and a position.
             unsafe {
                 gpu.embed(
                     launch,

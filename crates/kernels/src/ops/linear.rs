@@ -1,4 +1,4 @@
-//! Linear layers, and the matrix product beneath them.
+//! Linear layers, and the GEMM beneath them.
 
 use std::sync::Arc;
 
@@ -7,9 +7,9 @@ use candle_core::{DType, Result, Tensor, bail};
 use super::sums::add_column_sums;
 use crate::Parameter;
 use crate::access::{matrix_shape, with_views};
-use crate::cpu::product::Onto;
-use crate::cpu::{self, Panels};
-use crate::gpu::{Factor, Launch};
+use crate::cpu::gemm::Beta;
+use crate::cpu::{self, PackedB};
+use crate::gpu::{Launch, Operand};
 use crate::memory::{blank, blank_like};
 
 /// `input × weightᵀ + bias`, for `input` of `[tokens, in]` and `weight` of `[out, in]`.
@@ -26,24 +26,24 @@ pub fn linear_into(
     bias: Option<&Parameter>,
     output: &Tensor,
 ) -> Result<()> {
-    RightFactor::forward(weight)?.multiply(input, false, Addend::bias(bias), output)
+    Rhs::forward(weight)?.gemm(input, false, Addend::bias(bias), output)
 }
 
-/// Adds to the gradients of `weight` and `bias`, and returns that of `input`, added to `onto`
+/// Adds to the gradients of `weight` and `bias`, and returns that of `input`, added to `accumulator`
 /// if one is given.
 pub fn linear_backward(
     input: &Tensor,
     weight: &Parameter,
     bias: Option<&Parameter>,
     gradient: &Tensor,
-    onto: Option<Tensor>,
+    accumulator: Option<Tensor>,
 ) -> Result<Tensor> {
     add_parameter_gradients(input, weight, bias, gradient)?;
-    let (addend, result) = match onto {
+    let (addend, result) = match accumulator {
         Some(earlier) => (Addend::Output, earlier),
         None => (Addend::Nothing, blank_like(input)?),
     };
-    RightFactor::backward(weight)?.multiply(gradient, false, addend, &result)?;
+    Rhs::backward(weight)?.gemm(gradient, false, addend, &result)?;
     Ok(result)
 }
 
@@ -53,13 +53,13 @@ pub(crate) fn add_parameter_gradients(
     bias: Option<&Parameter>,
     gradient: &Tensor,
 ) -> Result<()> {
-    let unpacked = RightFactor { tensor: input, transposed: false, panels: None };
+    let unpacked = Rhs { tensor: input, transposed: false, packed: None };
     matrix_shape("a linear layer's input", input)?;
-    unpacked.multiply(gradient, true, Addend::Output, weight.gradient()?)?;
+    unpacked.gemm(gradient, true, Addend::Output, weight.gradient()?)?;
     bias.map_or(Ok(()), |bias| add_column_sums(gradient, bias.gradient()?))
 }
 
-/// What a product is added to.
+/// What a GEMM adds its result to.
 #[derive(Clone, Copy)]
 pub(crate) enum Addend<'a> {
     Nothing,
@@ -73,49 +73,49 @@ impl<'a> Addend<'a> {
     }
 }
 
-/// The right-hand factor of one or more products.
-pub(crate) struct RightFactor<'a> {
+/// The right-hand operand of one or more GEMMs.
+pub(crate) struct Rhs<'a> {
     tensor: &'a Tensor,
     transposed: bool,
-    /// On the CPU, but for the input in a weight's gradient, which packs it in its own way.
-    panels: Option<Arc<Panels>>,
+    /// Only on the CPU, and not for a weight's gradient, whose GEMM packs the rhs itself, in parts.
+    packed: Option<Arc<PackedB>>,
 }
 
-impl<'a> RightFactor<'a> {
+impl<'a> Rhs<'a> {
     fn new(tensor: &'a Tensor, transposed: bool) -> Result<Self> {
-        matrix_shape("a product's right factor", tensor)?;
-        let panels = with_views([Some(tensor)], [], |gpu, [view], []| {
+        matrix_shape("a GEMM's rhs", tensor)?;
+        let packed = with_views([Some(tensor)], [], |gpu, [view], []| {
             let matrix = || if transposed { view.matrix().transposed() } else { view.matrix() };
-            Ok(gpu.is_none().then(|| Arc::new(Panels::new(matrix()))))
+            Ok(gpu.is_none().then(|| Arc::new(PackedB::new(matrix()))))
         })?;
-        Ok(Self { tensor, transposed, panels })
+        Ok(Self { tensor, transposed, packed })
     }
 
     /// The transposed weight, which takes inputs to outputs.
     pub(crate) fn forward(weight: &'a Parameter) -> Result<Self> {
-        if let Some(panels) = weight.panels.get() {
+        if let Some(packed) = weight.packed.get() {
             return Ok(Self {
-                tensor: weight.factor(),
+                tensor: weight.gemm_operand(),
                 transposed: true,
-                panels: Some(panels.clone()),
+                packed: Some(packed.clone()),
             });
         }
-        let factor = Self::new(weight.factor(), true)?;
-        if let Some(panels) = factor.panels.clone().filter(|_| weight.is_frozen()) {
-            weight.panels.get_or_init(|| panels);
+        let factor = Self::new(weight.gemm_operand(), true)?;
+        if let Some(packed) = factor.packed.clone().filter(|_| weight.is_for_inference()) {
+            weight.packed.get_or_init(|| packed);
         }
         Ok(factor)
     }
 
     /// The weight, which takes the outputs' gradient to the inputs'.
     pub(crate) fn backward(weight: &'a Parameter) -> Result<Self> {
-        Self::new(weight.factor(), false)
+        Self::new(weight.gemm_operand(), false)
     }
 
-    /// `output = left × self + addend`. The output has the factors' type, or f32.
-    pub(crate) fn multiply(
+    /// `output = lhs × self + addend`. The output has the operands' type, or f32.
+    pub(crate) fn gemm(
         &self,
-        left: &Tensor,
+        lhs: &Tensor,
         transposed: bool,
         addend: Addend<'_>,
         output: &Tensor,
@@ -123,18 +123,18 @@ impl<'a> RightFactor<'a> {
         let oriented = |(rows, columns), transposed| {
             if transposed { (columns, rows) } else { (rows, columns) }
         };
-        let dtype = left.dtype();
-        let (rows, depth) = oriented(left.dims2()?, transposed);
-        let (right_depth, columns) = oriented(self.tensor.dims2()?, self.transposed);
-        if depth != right_depth || dtype != self.tensor.dtype() || !dtype.is_float() {
+        let dtype = lhs.dtype();
+        let (rows, k) = oriented(lhs.dims2()?, transposed);
+        let (rhs_k, columns) = oriented(self.tensor.dims2()?, self.transposed);
+        if k != rhs_k || dtype != self.tensor.dtype() || !dtype.is_float() {
             bail!(
-                "cannot multiply {dtype:?} [{rows}, {depth}] by {:?} [{right_depth}, {columns}]",
+                "cannot multiply {dtype:?} [{rows}, {k}] by {:?} [{rhs_k}, {columns}]",
                 self.tensor.dtype()
             )
         }
         let output_type = if output.dtype() == DType::F32 { DType::F32 } else { dtype };
         if output.dtype() != output_type || output.dims() != [rows, columns] {
-            bail!("a product should be {output_type:?} [{rows}, {columns}], not {output:?}")
+            bail!("a GEMM's output should be {output_type:?} [{rows}, {columns}], not {output:?}")
         }
         let bias = match addend {
             Addend::Bias(bias) => Some(bias.vector(columns)?),
@@ -143,33 +143,28 @@ impl<'a> RightFactor<'a> {
         let add = matches!(addend, Addend::Output);
 
         with_views(
-            [Some(left), Some(self.tensor), bias],
+            [Some(lhs), Some(self.tensor), bias],
             [Some(output)],
-            |gpu, [left, right, bias], [output]| {
+            |gpu, [lhs, rhs, bias], [output]| {
                 let Some(gpu) = gpu else {
-                    let Some(panels) = &self.panels else {
+                    let Some(packed) = &self.packed else {
                         assert!(transposed && add && !self.transposed);
-                        cpu::product::add_transposed(
-                            left.matrix(),
-                            right.matrix(),
-                            output.into_matrix(),
-                        );
+                        cpu::gemm::gemm_tn(lhs.matrix(), rhs.matrix(), output.into_matrix());
                         return Ok(());
                     };
-                    let left = if transposed { left.matrix().transposed() } else { left.matrix() };
-                    let onto = bias
-                        .vector()
-                        .map_or(if add { Onto::Output } else { Onto::Nothing }, Onto::Bias);
-                    cpu::product::multiply(left, panels, onto, output.into_matrix());
+                    let lhs = if transposed { lhs.matrix().transposed() } else { lhs.matrix() };
+                    let beta =
+                        bias.vector().map_or(if add { Beta::One } else { Beta::Zero }, Beta::Bias);
+                    cpu::gemm::gemm(lhs, packed, beta, output.into_matrix());
                     return Ok(());
                 };
-                let factors = [
-                    Factor { view: left, transposed },
-                    Factor { view: right, transposed: self.transposed },
+                let operands = [
+                    Operand { view: lhs, transposed },
+                    Operand { view: rhs, transposed: self.transposed },
                 ];
                 // SAFETY: the shapes were checked above.
                 unsafe {
-                    gpu.multiply(factors, add, &output)?;
+                    gpu.gemm(operands, add, &output)?;
                     if bias.address == 0 {
                         return Ok(());
                     }

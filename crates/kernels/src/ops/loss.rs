@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use candle_core::{DType, Result, Tensor};
 
-use super::linear::{Addend, RightFactor, add_parameter_gradients};
+use super::linear::{Addend, Rhs, add_parameter_gradients};
 use crate::access::{matrix_shape, with_views};
 use crate::gpu::Launch;
 use crate::memory::{blank, blank_like};
@@ -45,10 +45,10 @@ impl OutputLoss<'_> {
     /// parameters' gradients are added to.
     pub fn forward_backward(&self, hidden: &Tensor, scale: f32) -> Result<(Tensor, Tensor)> {
         let gradient = blank_like(hidden)?;
-        let backward = RightFactor::backward(self.weight)?;
+        let backward = Rhs::backward(self.weight)?;
         let losses = self.for_each_chunk(hidden, Some(scale), |rows, logit_gradient| {
             let part = |whole: &Tensor| whole.narrow(0, rows.start, rows.len());
-            backward.multiply(logit_gradient, false, Addend::Nothing, &part(&gradient)?)?;
+            backward.gemm(logit_gradient, false, Addend::Nothing, &part(&gradient)?)?;
             add_parameter_gradients(&part(hidden)?, self.weight, self.bias, logit_gradient)
         })?;
         Ok((losses, gradient))
@@ -74,12 +74,12 @@ impl OutputLoss<'_> {
         let buffer = blank(chunk_rows.min(rows), classes.next_multiple_of(8), dtype, device)?
             .narrow(1, 0, classes)?;
         let losses = blank(rows, LOSS_COLUMNS, DType::F32, device)?;
-        let forward = RightFactor::forward(self.weight)?;
+        let forward = Rhs::forward(self.weight)?;
         for start in (0..rows).step_by(chunk_rows) {
             let chunk = start..rows.min(start + chunk_rows);
             let part = |whole: &Tensor| whole.narrow(0, start, chunk.len());
             let logits = buffer.narrow(0, 0, chunk.len())?;
-            forward.multiply(&part(hidden)?, false, Addend::bias(self.bias), &logits)?;
+            forward.gemm(&part(hidden)?, false, Addend::bias(self.bias), &logits)?;
             with_views(
                 [Some(&part(targets)?)],
                 [Some(&logits), Some(&part(&losses)?)],

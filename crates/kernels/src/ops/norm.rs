@@ -2,7 +2,7 @@
 
 use candle_core::{DType, Result, Tensor, bail};
 
-use super::dropout::{mask_argument, places};
+use super::dropout::{mask_argument, row_positions};
 use super::sums::{add_partials, strip_partials};
 use crate::access::{expect, matrix_shape, with_views};
 use crate::gpu::{BLOCK_WARPS, Launch, STRIP_ROWS};
@@ -89,12 +89,12 @@ impl<'a> AddNorm<'a> {
         let output = self.norm.map(|_| blank_like(&input)).transpose()?;
         let moments = self.norm.map(|_| blank(rows, 2, DType::F32, input.device())).transpose()?;
         let [weight, shift, bias] = self.vectors(|parameter| parameter.vector(width))?;
-        let reads = [weight, shift, bias, residual, places(dropout, rows)?];
+        let reads = [weight, shift, bias, residual, row_positions(dropout, rows)?];
         let writes = [Some(&input), output.as_ref(), moments.as_ref()];
         with_views(
             reads,
             writes,
-            |gpu, [weight, shift, bias, residual, places], [values, output, moments]| {
+            |gpu, [weight, shift, bias, residual, row_positions], [values, output, moments]| {
                 let Some(gpu) = gpu else {
                     let (branch, norm) = (
                         bias.vector().zip(residual.optional()),
@@ -106,9 +106,9 @@ impl<'a> AddNorm<'a> {
                 };
                 let (launch, mask) = (
                     Launch::blocks(dtype, rows.div_ceil(BLOCK_WARPS)),
-                    mask_argument(dropout, &places),
+                    mask_argument(dropout, &row_positions),
                 );
-                // SAFETY: the matrices are `rows` by `width`, and the vectors and places match them.
+                // SAFETY: the matrices are `rows` by `width`, and the vectors and positions match them.
                 unsafe {
                     gpu.add_norm(
                         launch, &values, &bias, &residual, &weight, &shift, &output, &moments,
@@ -144,14 +144,14 @@ impl<'a> AddNorm<'a> {
             normed.moments.as_ref(),
             weight,
             sum_gradient,
-            places(dropout, rows)?,
+            row_positions(dropout, rows)?,
         ];
         let writes = [Some(&gradient), branch.as_ref(), partials.as_ref(), first, second, third];
         with_views(
             reads,
             writes,
             |gpu,
-             [sum, moments, weight, bypass, places],
+             [sum, moments, weight, bypass, row_positions],
              [gradient, branch, partials, totals @ ..]| {
                 let Some(gpu) = gpu else {
                     let (norm, bypass) =
@@ -165,7 +165,7 @@ impl<'a> AddNorm<'a> {
                 };
                 let (launch, mask) = (
                     Launch::blocks(dtype, rows.div_ceil(STRIP_ROWS)),
-                    mask_argument(dropout, &places),
+                    mask_argument(dropout, &row_positions),
                 );
                 // SAFETY: the matrices are `rows` by `width`, and the vectors and partials match them.
                 unsafe {

@@ -5,7 +5,7 @@ use crate::harness::*;
 
 on_every_target!(self_attention, cross_attention, cached_attention, long_sentences);
 
-/// Heads and their size: odd, the two for tensor cores, and wider than one tile of the GPU's.
+/// Head counts and dimensions: odd, the two for tensor cores, and wider than one tile of the GPU's.
 const HEADS: [(usize, usize); 4] = [(3, 5), (2, 32), (2, 64), (1, 70)];
 
 fn plain_attention(
@@ -13,7 +13,7 @@ fn plain_attention(
     rate: f32,
     [queries, keys, values]: [Tensor; 3],
 ) -> Result<Tensor> {
-    let size = queries.dim(1)? / attention.heads;
+    let head_dim = queries.dim(1)? / attention.heads;
     let mut sentences = Vec::new();
     for sentence in 0..attention.queries.count() {
         let (query_rows, key_rows) =
@@ -21,11 +21,13 @@ fn plain_attention(
         let mut heads = Vec::new();
         for head in 0..attention.heads {
             let part = |all: &Tensor, rows: &std::ops::Range<usize>| {
-                all.narrow(0, rows.start, rows.len())?.narrow(1, head * size, size)?.contiguous()
+                all.narrow(0, rows.start, rows.len())?
+                    .narrow(1, head * head_dim, head_dim)?
+                    .contiguous()
             };
             let mut scores = (part(&queries, &query_rows)?
                 .matmul(&part(&keys, &key_rows)?.t()?)?
-                / (size as f64).sqrt())?;
+                / (head_dim as f64).sqrt())?;
             if attention.causal {
                 scores = (scores
                     + Tensor::tril2(key_rows.len(), DType::F32, &Device::Cpu)?
@@ -59,15 +61,15 @@ fn long_sentences(target: &Target) -> Outcome {
 
 fn check_self_attention(target: &Target, lengths: &[usize], shapes: &[(usize, usize)]) -> Outcome {
     let rows = target.sequences(lengths);
-    for &(heads, size) in shapes {
+    for &(heads, head_dim) in shapes {
         for (causal, rate) in [(false, 0.0), (true, 0.25)] {
-            let width = heads * size;
+            let width = heads * head_dim;
             let attention = Attention {
                 queries: &rows,
                 keys: &rows,
                 heads,
                 causal,
-                dropout: Dropout::new(rate, NOISE, 4, &rows),
+                dropout: Dropout::new(rate, SEED, 4, &rows),
             };
             let (joined, incoming) = (
                 target.random(&[rows.tokens(), 3 * width]),
@@ -100,9 +102,9 @@ fn check_cross_attention(
     shapes: &[(usize, usize)],
 ) -> Outcome {
     let [query_rows, key_rows] = lengths.map(|lengths| target.sequences(lengths));
-    for &(heads, size) in shapes {
-        let width = heads * size;
-        let dropout = Dropout::new(0.25, NOISE, 4, &query_rows);
+    for &(heads, head_dim) in shapes {
+        let width = heads * head_dim;
+        let dropout = Dropout::new(0.25, SEED, 4, &query_rows);
         let attention =
             Attention { queries: &query_rows, keys: &key_rows, heads, causal: false, dropout };
         let (queries, rest) = (
@@ -134,8 +136,8 @@ fn check_cross_attention(
 fn cached_attention(target: &Target) -> Outcome {
     let lists: [Vec<u32>; 3] = [vec![4], vec![9, 0, 4], (0..40).rev().collect()];
     let (queries, keys) = (target.sequences(&[1; 3]), target.sequences(&[1, 3, 40]));
-    for (heads, size) in HEADS {
-        let width = heads * size;
+    for (heads, head_dim) in HEADS {
+        let width = heads * head_dim;
         let (asked, cache) = (target.random(&[3, width]), target.random(&[41, 2 * width]));
         let listed = cache.index_select(&Tensor::new(lists.concat(), &Device::Cpu)?, 0)?;
         let attention =
@@ -159,7 +161,7 @@ fn heads_that_are_cut_up_for_many_threads_give_the_same_bits() {
     let [joined, incoming] =
         [48, 16].map(|width| target.put(&target.random(&[rows.tokens(), width])));
     for causal in [false, true] {
-        let dropout = Dropout::new(0.25, NOISE, 4, &rows);
+        let dropout = Dropout::new(0.25, SEED, 4, &rows);
         let attention = Attention { queries: &rows, keys: &rows, heads: 2, causal, dropout };
         let both_passes = || {
             let attended = attention.forward(Projections::Joined(joined.clone())).unwrap();

@@ -1,5 +1,5 @@
 use candle_core::{DType, Device, Tensor};
-use ferroseq_kernels::{Dropout, Noise, Sequences, dropout};
+use ferroseq_kernels::{Dropout, DropoutSeed, Sequences, dropout};
 
 use crate::harness::*;
 
@@ -12,13 +12,13 @@ on_every_target!(
 fn drop_ones(
     target: &Target,
     rate: f32,
-    noise: Noise,
+    seed: DropoutSeed,
     site: u16,
     rows: &Sequences,
     width: usize,
 ) -> Vec<f32> {
     let ones = target.put(&Tensor::ones((rows.tokens(), width), DType::F32, &Device::Cpu).unwrap());
-    values(&dropout(ones, Dropout::new(rate, noise, site, rows)).unwrap())
+    values(&dropout(ones, Dropout::new(rate, seed, site, rows)).unwrap())
 }
 
 fn the_mask_is_the_defined_function(target: &Target) -> Outcome {
@@ -26,7 +26,7 @@ fn the_mask_is_the_defined_function(target: &Target) -> Outcome {
     for width in [1, 7, 8, 36, 128, 301] {
         let expected = mask(0.3, 5, &lengths, width).to_dtype(target.dtype)?;
         assert_eq!(
-            drop_ones(target, 0.3, NOISE, 5, &target.sequences(&lengths), width),
+            drop_ones(target, 0.3, SEED, 5, &target.sequences(&lengths), width),
             values(&expected)
         );
     }
@@ -42,7 +42,7 @@ fn masks_are_fair_and_independent(target: &Target) -> Outcome {
         assert!((share - chance).abs() < 4.0 * deviation, "{what}: {share}, not {chance}");
     };
     for rate in [0.1, 0.5] {
-        let first = drop_ones(target, rate, NOISE, 0, &rows, WIDTH);
+        let first = drop_ones(target, rate, SEED, 0, &rows, WIDTH);
         let kept: Vec<f32> = first.iter().copied().filter(|&value| value != 0.0).collect();
         assert_share("kept", kept.len(), first.len(), 1.0 - rate);
         let scale =
@@ -50,9 +50,9 @@ fn masks_are_fair_and_independent(target: &Target) -> Outcome {
         assert!(kept.iter().all(|&value| value == scale));
 
         let others = [
-            ("site", drop_ones(target, rate, NOISE, 1, &rows, WIDTH)),
-            ("update", drop_ones(target, rate, Noise { update: 4, ..NOISE }, 0, &rows, WIDTH)),
-            ("seed", drop_ones(target, rate, Noise { seed: 8, ..NOISE }, 0, &rows, WIDTH)),
+            ("site", drop_ones(target, rate, SEED, 1, &rows, WIDTH)),
+            ("update", drop_ones(target, rate, DropoutSeed { update: 4, ..SEED }, 0, &rows, WIDTH)),
+            ("seed", drop_ones(target, rate, DropoutSeed { seed: 8, ..SEED }, 0, &rows, WIDTH)),
             ("column", first[1..].to_vec()),
             ("position", first[WIDTH..].to_vec()),
             ("sentence", first[100 * WIDTH..].to_vec()),
@@ -69,7 +69,7 @@ fn a_sentence_has_one_mask_in_any_batch(target: &Target) -> Outcome {
     let together = Sequences::new([(4, 3), (9, 5)], &target.device)?;
     let alone = Sequences::new([(9, 5)], &target.device)?;
     let [together, alone] =
-        [together, alone].map(|rows| drop_ones(target, 0.5, NOISE, 2, &rows, 20));
+        [together, alone].map(|rows| drop_ones(target, 0.5, SEED, 2, &rows, 20));
     assert_eq!(together[3 * 20..], alone);
     Ok(())
 }

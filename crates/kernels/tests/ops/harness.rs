@@ -2,13 +2,13 @@ use std::cell::Cell;
 
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Device, Tensor, Var};
-use ferroseq_kernels::{Noise, Parameter, Sequences};
+use ferroseq_kernels::{DropoutSeed, Parameter, Sequences};
 
 #[path = "../../src/philox.rs"]
 mod philox;
 
 pub(crate) type Outcome = candle_core::Result<()>;
-pub(crate) const NOISE: Noise = Noise { seed: 7, update: 3 };
+pub(crate) const SEED: DropoutSeed = DropoutSeed { seed: 7, update: 3 };
 
 /// A device and a type to compute in.
 pub(crate) struct Target {
@@ -131,7 +131,7 @@ pub(crate) fn id_of(sentence: usize) -> u32 {
 pub(crate) fn sentence_mask(rate: f32, site: u32, id: u32, rows: usize, width: usize) -> Tensor {
     let factor = |index: usize| {
         let (row, column) = ((index / width) as u32, index % width);
-        let words = philox::philox([column as u32 / 8, row, id, site], [NOISE.seed, NOISE.update]);
+        let words = philox::philox([column as u32 / 8, row, id, site], [SEED.seed, SEED.update]);
         let draw = words[column % 8 / 2] >> (16 * (column % 2)) & 0xFFFF;
         if (draw as f32) < (rate * 65536.0).round() { 0.0 } else { 1.0 / (1.0 - rate) }
     };

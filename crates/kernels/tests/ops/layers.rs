@@ -56,7 +56,7 @@ fn activations(target: &Target) -> Outcome {
             let expected = (activated * mask(rate, 2, &LENGTHS, width))?;
             let plain = backward(&expected, &incoming);
 
-            let dropout = Dropout::new(rate, NOISE, 2, &rows);
+            let dropout = Dropout::new(rate, SEED, 2, &rows);
             let fused = activate(target.put(&input), &bias.fused, activation, dropout)?;
             target.assert_close("output", &fused.output, &expected);
             let gradient = activate_backward(fused, &bias.fused, dropout, target.put(&incoming))?;
@@ -95,7 +95,7 @@ fn norms(target: &Target) -> Outcome {
             let operation = AddNorm {
                 branch: has_branch.then_some(Branch {
                     bias: &bias.fused,
-                    dropout: Dropout::new(rate, NOISE, 9, &rows),
+                    dropout: Dropout::new(rate, SEED, 9, &rows),
                 }),
                 norm: has_norm.then_some(Norm { weight: &weight.fused, bias: &shift.fused }),
             };
@@ -138,7 +138,7 @@ fn embeddings(target: &Target) -> Outcome {
 
         let [token_ids, position_ids] = [&token_ids, &position_ids]
             .map(|ids| Lookup::new(ids.clone(), &target.device).unwrap());
-        let site = Dropout::new(0.25, NOISE, 1, &rows);
+        let site = Dropout::new(0.25, SEED, 1, &rows);
         let output = embed(
             (tokens.fused.value(), &token_ids),
             3.0,

@@ -1,4 +1,4 @@
-//! The right-hand factor of a product, laid out in the order that the product reads it.
+//! Packing B, the rhs of a GEMM, into BLIS-style panels that the micro-kernel reads in order.
 
 use rayon::prelude::*;
 
@@ -6,7 +6,7 @@ use super::Matrix;
 use super::matrix::Scratch;
 use super::simd::*;
 
-/// How many vectors wide a tile of the product is: as many as leave registers for six rows.
+/// How many vectors wide a tile is (NR in BLIS): as many as leave registers for six rows.
 pub(super) const fn tile_vectors<S: Simd>() -> usize {
     if S::f32s::LEN == 16 || cfg!(target_arch = "aarch64") { 4 } else { 2 }
 }
@@ -16,33 +16,33 @@ fn panel_shape<S: Simd>(simd: S) -> (usize, usize) {
     (lanes(simd), lanes(simd) * tile_vectors::<S>())
 }
 
-/// A `[depth, columns]` matrix as panels one tile wide, each stored row after row. The last panel
+/// A `[k, columns]` matrix as panels one tile wide, each stored row after row. The last panel
 /// may be narrower, and is filled with zeros up to a whole vector.
 #[derive(Debug, Default)]
-pub(crate) struct Panels {
+pub(crate) struct PackedB {
     values: Scratch,
-    pub(super) depth: usize,
+    pub(super) k: usize,
     pub(super) columns: usize,
     pub(super) panel_width: usize,
     lanes: usize,
 }
 
-impl Panels {
+impl PackedB {
     /// Packs `matrix` on all threads.
     pub(crate) fn new(matrix: Matrix<'_>) -> Self {
-        const TASK_DEPTH: usize = 256;
+        const TASK_ROWS: usize = 256;
         let length = matrix.rows * matrix.columns.next_multiple_of(MAX_LANES);
-        let mut panels = Self { values: Scratch::zeroed(length), ..Self::default() };
+        let mut packed = Self { values: Scratch::zeroed(length), ..Self::default() };
         let mut tasks = Vec::new();
-        for (source, panel) in panels.resize_for(matrix) {
+        for (source, panel) in packed.resize_for(matrix) {
             let width = panel.len() / matrix.rows;
-            for (index, part) in panel.chunks_mut(TASK_DEPTH * width).enumerate() {
-                let first = index * TASK_DEPTH;
+            for (index, part) in panel.chunks_mut(TASK_ROWS * width).enumerate() {
+                let first = index * TASK_ROWS;
                 tasks.push((source.row_range(first..first + part.len() / width), part));
             }
         }
         tasks.into_par_iter().for_each(|(source, panel)| pack(source, panel));
-        panels
+        packed
     }
 
     /// Packs a small `matrix` on this thread, reusing the memory.
@@ -55,13 +55,13 @@ impl Panels {
         matrix: Matrix<'a>,
     ) -> impl Iterator<Item = (Matrix<'a>, &mut [f32])> {
         let (lanes, width) = vectorized!(simd => panel_shape(simd));
-        let (depth, columns) = (matrix.rows, matrix.columns);
-        (self.depth, self.columns, self.panel_width) = (depth, columns, width);
+        let (k, columns) = (matrix.rows, matrix.columns);
+        (self.k, self.columns, self.panel_width) = (k, columns, width);
         self.lanes = lanes;
-        let length = depth * self.padded(columns);
-        let panels = self.values.take(length).chunks_mut(depth * width);
+        let length = k * self.padded(columns);
+        let panels = self.values.take(length).chunks_mut(k * width);
         panels.enumerate().map(move |(index, panel)| {
-            (matrix.block(0..depth, index * width..columns.min((index + 1) * width)), panel)
+            (matrix.block(0..k, index * width..columns.min((index + 1) * width)), panel)
         })
     }
 
@@ -71,11 +71,11 @@ impl Panels {
         (columns + self.lanes - 1) & !(self.lanes - 1)
     }
 
-    /// Where row `depth` of the panel that starts at `column` begins, and that panel's width.
+    /// Where row `k` of the panel that starts at `column` begins, and that panel's width.
     #[inline(always)]
-    pub(super) fn panel(&self, column: usize, depth: usize) -> (*const f32, usize) {
+    pub(super) fn panel(&self, column: usize, k: usize) -> (*const f32, usize) {
         let width = self.panel_width.min(self.padded(self.columns) - column);
-        (self.values.as_ptr().wrapping_add(column * self.depth + depth * width), width)
+        (self.values.as_ptr().wrapping_add(column * self.k + k * width), width)
     }
 }
 
@@ -112,7 +112,7 @@ fn transpose_rows<S: Simd>(simd: S, source: Matrix<'_>, panel: &mut [f32]) {
                     *vector = at.load(source.row(first + lane));
                 }
             }
-            // A square is transposed by as many perfect shuffles as its side has bits.
+            // log2(lanes) perfect shuffles transpose the square.
             for _ in 0..lanes.ilog2() {
                 let before = square;
                 for pair in 0..lanes / 2 {
@@ -120,8 +120,8 @@ fn transpose_rows<S: Simd>(simd: S, source: Matrix<'_>, panel: &mut [f32]) {
                         before[pair].interleave(before[pair + lanes / 2]);
                 }
             }
-            for (depth, vector) in square[..at.count].iter().enumerate() {
-                vector.store_slice(&mut panel[(at.start + depth) * width + first..][..lanes]);
+            for (k, vector) in square[..at.count].iter().enumerate() {
+                vector.store_slice(&mut panel[(at.start + k) * width + first..][..lanes]);
             }
         });
     }

@@ -1,21 +1,23 @@
-//! The innermost loop of a product.
+//! The BLIS-style micro-kernel of the GEMM: a tile of the output is accumulated in registers, by one
+//! rank-1 update for each step along K.
 
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use super::Matrix;
-use super::panels::tile_vectors;
+use super::pack::tile_vectors;
 use super::simd::*;
 
+/// MR in BLIS.
 pub(super) const TILE_ROWS: usize = 6;
-/// So many steps share a prefetch and a turn of the loop.
+/// The steps along K in one iteration of the loop, which share a prefetch.
 const UNROLLED: usize = 4;
 
-/// A part of the product small enough to be summed in registers.
+/// A part of the output small enough to be summed in registers.
 pub(super) struct Tile<'a> {
-    pub(super) left: Matrix<'a>,
+    pub(super) lhs: Matrix<'a>,
     pub(super) panel: *const f32,
     pub(super) panel_stride: usize,
-    /// Any address. A sixteenth of a panel from there on is brought into the cache meanwhile.
+    /// Where to prefetch a sixteenth of the next panel from. The address need not be valid.
     pub(super) upcoming: *const f32,
     pub(super) columns: usize,
     /// The first element and the stride of what is added, which may be the output itself.
@@ -26,13 +28,13 @@ pub(super) struct Tile<'a> {
 
 impl Tile<'_> {
     /// # Safety
-    /// The addend and the output must be valid for `left.rows` by `columns` elements, and the
-    /// panel for `left.columns` rows of `columns` elements rounded up to whole vectors.
+    /// The addend and the output must be valid for `lhs.rows` by `columns` elements, and the
+    /// panel for `lhs.columns` rows of `columns` elements rounded up to whole vectors.
     #[inline(always)]
     pub(super) unsafe fn run<S: Simd>(&self, simd: S) {
         macro_rules! for_shapes {
             ($($rows:literal)*) => {
-                match (self.left.rows, self.columns.div_ceil(lanes(simd))) {
+                match (self.lhs.rows, self.columns.div_ceil(lanes(simd))) {
                     $(($rows, 1) => self.run_shape::<S, $rows, 1>(simd),
                     ($rows, 2) => self.run_shape::<S, $rows, 2>(simd),
                     ($rows, 3) if const { tile_vectors::<S>() >= 3 } => self.run_shape::<S, $rows, 3>(simd),
@@ -56,8 +58,8 @@ impl Tile<'_> {
             #[inline(always)]
             // SAFETY: the caller's promise; one of a matrix's two strides is 1.
             || unsafe {
-                match self.left.column_stride {
-                    1 => self.sum::<S, ROWS, VECTORS>(simd, [self.left.row_stride, 1]),
+                match self.lhs.column_stride {
+                    1 => self.sum::<S, ROWS, VECTORS>(simd, [self.lhs.row_stride, 1]),
                     stride => self.sum::<S, ROWS, VECTORS>(simd, [1, stride]),
                 }
             },
@@ -65,7 +67,7 @@ impl Tile<'_> {
     }
 
     /// # Safety
-    /// As for `run_shape`, with the strides of `left`.
+    /// As for `run_shape`, with the strides of `lhs`.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
     unsafe fn sum<S: Simd, const ROWS: usize, const VECTORS: usize>(
@@ -73,22 +75,22 @@ impl Tile<'_> {
         simd: S,
         strides: [usize; 2],
     ) {
-        let (depth, lanes) = (self.left.columns, lanes(simd));
+        let (k, lanes) = (self.lhs.columns, lanes(simd));
         let mut sums = [[splat(simd, 0.0); VECTORS]; ROWS];
         for row in 0..ROWS {
             for column in (0..VECTORS * lanes).step_by(MAX_LANES) {
                 prefetch(self.output.wrapping_add(row * self.output_stride + column));
             }
         }
-        // SAFETY: each step is within the depth.
+        // SAFETY: each step is less than K.
         unsafe {
-            for first in (0..depth / UNROLLED).map(|turn| turn * UNROLLED) {
+            for first in (0..k / UNROLLED).map(|turn| turn * UNROLLED) {
                 prefetch(self.upcoming.wrapping_add(first * VECTORS * lanes / MAX_LANES));
                 for step in 0..UNROLLED {
                     self.add_step(simd, &mut sums, strides, first + step);
                 }
             }
-            for step in depth - depth % UNROLLED..depth {
+            for step in k - k % UNROLLED..k {
                 self.add_step(simd, &mut sums, strides, step);
             }
         }
@@ -122,7 +124,7 @@ impl Tile<'_> {
     }
 
     /// # Safety
-    /// As for `sum`, with `step` less than the depth.
+    /// As for `sum`, with `step` less than K.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
     unsafe fn add_step<S: Simd, const ROWS: usize, const VECTORS: usize>(
@@ -133,18 +135,18 @@ impl Tile<'_> {
         step: usize,
     ) {
         let lanes = lanes(simd);
-        let mut right = [splat(simd, 0.0); VECTORS];
+        let mut rhs = [splat(simd, 0.0); VECTORS];
         for vector in 0..VECTORS {
             let offset = step * self.panel_stride + vector * lanes;
             // SAFETY: the panel has whole vectors in each of its rows.
             let values = unsafe { from_raw_parts(self.panel.add(offset), lanes) };
-            right[vector] = S::f32s::from_slice(simd, values);
+            rhs[vector] = S::f32s::from_slice(simd, values);
         }
         for row in 0..ROWS {
-            // SAFETY: `left` has `ROWS` rows, and a column for each step.
-            let factor = unsafe { *self.left.start.add(row * row_stride + step * column_stride) };
+            // SAFETY: `lhs` has `ROWS` rows, and a column for each step.
+            let scalar = unsafe { *self.lhs.start.add(row * row_stride + step * column_stride) };
             for vector in 0..VECTORS {
-                sums[row][vector] = splat(simd, factor).mul_add(right[vector], sums[row][vector]);
+                sums[row][vector] = splat(simd, scalar).mul_add(rhs[vector], sums[row][vector]);
             }
         }
     }

@@ -1,0 +1,231 @@
+//! GEMM with BLIS-style cache blocking, in which only B is packed: the rhs comes from a
+//! [`PackedB`], and the lhs is read in place. The weight gradient of a small layer uses split-K.
+//!
+//! Each element is summed in the same order whatever the number of rows or threads.
+
+use std::cell::RefCell;
+
+use rayon::prelude::*;
+
+use super::matrix::Scratch;
+use super::microkernel::{TILE_ROWS, Tile};
+use super::pack::pack;
+use super::rows::map_blocks;
+use super::simd::*;
+use super::{Matrix, MatrixMut, PackedB};
+
+/// The most tiles in the height of a block.
+const BLOCK_TILES: usize = 16;
+/// K is cut into steps of this length, so that both operands' parts stay in the cache.
+pub(super) const KC: usize = 256;
+
+/// The beta of `C = A × B + beta × C`, or a bias in C's place.
+#[derive(Clone, Copy)]
+pub(crate) enum Beta<'a> {
+    /// The output is overwritten, and need not be initialised.
+    Zero,
+    /// The output is added to.
+    One,
+    /// As `Zero`, with this added to each row.
+    Bias(&'a [f32]),
+}
+
+/// `output = lhs × rhs + beta × output`, on all threads.
+pub(crate) fn gemm(lhs: Matrix<'_>, rhs: &PackedB, beta: Beta<'_>, output: MatrixMut<'_>) {
+    assert!(lhs.rows == output.rows && lhs.columns == rhs.k && rhs.columns == output.columns);
+    let is_transposed = lhs.column_stride != 1;
+    let [block_rows, block_columns] = block_shape(output.rows, rhs, is_transposed);
+    let blocks = output.into_blocks(block_rows, block_columns);
+    blocks.into_par_iter().with_max_len(4).for_each(|([row, column], block)| {
+        let lhs = lhs.row_range(row..row + block.rows);
+        if is_transposed {
+            gemm_transposed_block(lhs, rhs, column, beta, block);
+        } else {
+            gemm_block(lhs, rhs, [0, column], beta, block);
+        }
+    });
+}
+
+/// `output += lhsᵀ × rhs`, on all threads: a weight's gradient.
+pub(crate) fn gemm_tn(lhs: Matrix<'_>, rhs: Matrix<'_>, mut output: MatrixMut<'_>) {
+    const SMALL_OUTPUT: usize = 1 << 16;
+    /// Rows are packed this many at a time, so that they are still in the cache when used.
+    const PACKED_K: usize = 4 * KC;
+    let (rows, columns, k) = (output.rows, output.columns, lhs.rows);
+    assert!(lhs.columns == rows && rhs.columns == columns && rhs.rows == k);
+    if rows * columns <= SMALL_OUTPUT && k > KC {
+        return gemm_tn_split_k(lhs, rhs, output);
+    }
+    for first in (0..k).step_by(PACKED_K) {
+        let [lhs, rhs] = [lhs, rhs].map(|all| all.row_range(first..k.min(first + PACKED_K)));
+        let output = output.block(0..rows, 0..columns);
+        gemm(lhs.transposed(), &PackedB::new(rhs), Beta::One, output);
+    }
+}
+
+/// Split-K. A small output has too few blocks for the threads, and each would read all the rows. So
+/// threads take steps of K instead, which are then added up in the order that [`gemm`] has.
+fn gemm_tn_split_k(lhs: Matrix<'_>, rhs: Matrix<'_>, output: MatrixMut<'_>) {
+    thread_local!(static PACKED: RefCell<PackedB> = RefCell::default());
+    let (rows, columns, k) = (output.rows, output.columns, lhs.rows);
+    let steps = k.div_ceil(KC);
+    let block_rows =
+        rows.div_ceil(rayon::current_num_threads().div_ceil(steps)).next_multiple_of(TILE_ROWS);
+    let mut sums = Scratch::zeroed(steps * rows * columns);
+    let tasks: Vec<_> = (sums.take(steps * rows * columns).chunks_mut(rows * columns).enumerate())
+        .flat_map(|(step, sum)| {
+            let blocks = MatrixMut::from_slice(sum, rows, columns).into_blocks(block_rows, columns);
+            blocks.into_iter().map(move |([row, _], block)| (step * KC, row, block))
+        })
+        .collect();
+    tasks.into_par_iter().with_max_len(1).for_each(|(first, row, block)| {
+        let step = first..k.min(first + KC);
+        PACKED.with_borrow_mut(|packed| {
+            packed.refill(rhs.row_range(step.clone()));
+            let lhs = lhs.block(step, row..row + block.rows).transposed();
+            gemm_block(lhs, packed, [0, 0], Beta::Zero, block);
+        });
+    });
+    let sums = &*sums.take(steps * rows * columns);
+    map_blocks([rows, columns], output, |range, mut output| {
+        vectorized!(simd => for (local, row) in range.enumerate() {
+            for sum in sums.chunks(rows * columns) {
+                add_scaled(simd, output.row(local), &sum[row * columns..], 1.0);
+            }
+        });
+    });
+}
+
+/// Large blocks reuse more of what they load, but every thread should get several. Blocks side by
+/// side would each gather the same part of a transposed lhs, so there they stay wide.
+fn block_shape(rows: usize, rhs: &PackedB, is_transposed: bool) -> [usize; 2] {
+    const LEAST_MULTIPLICATIONS: usize = 1 << 17;
+    let threads = rayon::current_num_threads();
+    let mut tiles = [
+        rows.div_ceil(TILE_ROWS).min(BLOCK_TILES),
+        rhs.columns.min(1024).div_ceil(rhs.panel_width),
+    ];
+    loop {
+        let shape = [tiles[0] * TILE_ROWS, tiles[1] * rhs.panel_width];
+        let blocks = rows.div_ceil(shape[0]) * rhs.columns.div_ceil(shape[1]);
+        if blocks >= 8 * threads || shape[0] * shape[1] * rhs.k <= LEAST_MULTIPLICATIONS {
+            return shape;
+        }
+        let least_tiles = if blocks < threads { 1 } else { 4 };
+        let (tall, wide) = (tiles[0] > least_tiles, tiles[1] > 1);
+        if !tall && !wide {
+            return shape;
+        }
+        let side = usize::from(wide && (!tall || (!is_transposed && shape[1] > shape[0])));
+        tiles[side] = tiles[side].div_ceil(2);
+    }
+}
+
+/// Columns that lie a power of two apart evict each other from the cache, so they are gathered
+/// into rows.
+fn gemm_transposed_block(
+    lhs: Matrix<'_>,
+    rhs: &PackedB,
+    column: usize,
+    beta: Beta<'_>,
+    mut output: MatrixMut<'_>,
+) {
+    thread_local!(static GATHERED: RefCell<Scratch> = RefCell::default());
+    GATHERED.with_borrow_mut(|scratch| {
+        for first_k in (0..lhs.columns).step_by(KC) {
+            let step = lhs.block(0..lhs.rows, first_k..lhs.columns.min(first_k + KC));
+            let width = rhs.padded(step.columns);
+            pack(step, scratch.take(step.rows * width));
+            let gathered = scratch.matrix(step.rows, width);
+            let gathered = gathered.shared().block(0..step.rows, 0..step.columns);
+            let beta = if first_k == 0 { beta } else { Beta::One };
+            let output = output.block(0..output.rows, 0..output.columns);
+            gemm_block(gathered, rhs, [first_k, column], beta, output);
+        }
+    });
+}
+
+/// [`gemm`] on this thread, for the part of `rhs` that starts at the given row and column.
+/// The column must start a panel.
+pub(super) fn gemm_block(
+    lhs: Matrix<'_>,
+    rhs: &PackedB,
+    [first_k, first_column]: [usize; 2],
+    beta: Beta<'_>,
+    output: MatrixMut<'_>,
+) {
+    assert!(lhs.rows == output.rows && first_k + lhs.columns <= rhs.k);
+    assert!(
+        first_column.is_multiple_of(rhs.panel_width)
+            && first_column + output.columns <= rhs.padded(rhs.columns)
+    );
+    let mut addend = match beta {
+        Beta::Zero => None,
+        Beta::One => Some((output.start.cast_const(), output.stride)),
+        Beta::Bias(bias) => Some((bias[first_column..][..output.columns].as_ptr(), 0)),
+    };
+    vectorized!(simd => for k in (0..lhs.columns).step_by(KC) {
+        let lhs = lhs.block(0..lhs.rows, k..lhs.columns.min(k + KC));
+        for column in (0..output.columns).step_by(rhs.panel_width) {
+            let (panel, panel_stride) = rhs.panel(first_column + column, first_k + k);
+            let (next_panel, _) = match column + rhs.panel_width {
+                next if next < output.columns => rhs.panel(first_column + next, first_k + k),
+                _ => rhs.panel(first_column, first_k + k + lhs.columns),
+            };
+            let share = lhs.columns * rhs.panel_width / BLOCK_TILES;
+            for row in (0..lhs.rows).step_by(TILE_ROWS) {
+                let tile = Tile {
+                    lhs: lhs.row_range(row..lhs.rows.min(row + TILE_ROWS)),
+                    panel,
+                    panel_stride,
+                    upcoming: next_panel.wrapping_add(row / TILE_ROWS % BLOCK_TILES * share),
+                    columns: rhs.panel_width.min(output.columns - column),
+                    addend: addend.map(|(start, stride)| (start.wrapping_add(row * stride + column), stride)),
+                    output: output.start.wrapping_add(row * output.stride + column),
+                    output_stride: output.stride,
+                };
+                // SAFETY: by the assertions above, the tile is within both operands, the addend
+                // and the output, which this call owns; the rhs was packed for this `simd`.
+                unsafe { tile.run(simd) };
+            }
+        }
+        addend = Some((output.start.cast_const(), output.stride));
+    });
+}
+
+#[test]
+fn split_k_rounds_like_the_plain_gemm() {
+    assert_gradient_is_the_plain_gemm(3 * KC + 5, 19, 70);
+}
+
+#[test]
+fn packing_a_long_k_in_parts_rounds_like_the_plain_gemm() {
+    assert_gradient_is_the_plain_gemm(9 * KC + 5, 259, 270);
+}
+
+#[cfg(test)]
+fn assert_gradient_is_the_plain_gemm(k: usize, rows: usize, columns: usize) {
+    let values = |count: usize| (0..count).map(|index| (index as f32).sin()).collect::<Vec<_>>();
+    let [mut lhs, mut rhs] = [rows, columns].map(|width| values(k * width));
+    let lhs = MatrixMut::from_slice(&mut lhs, k, rows);
+    let rhs = MatrixMut::from_slice(&mut rhs, k, columns);
+    let mut wanted = values(rows * columns);
+    let output = MatrixMut::from_slice(&mut wanted, rows, columns);
+    gemm(lhs.shared().transposed(), &PackedB::new(rhs.shared()), Beta::One, output);
+    for threads in [1, 64] {
+        let mut found = values(rows * columns);
+        let output = MatrixMut::from_slice(&mut found, rows, columns);
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        pool.install(|| gemm_tn(lhs.shared(), rhs.shared(), output));
+        assert!(found == wanted, "with {threads} threads");
+    }
+}
+
+#[test]
+fn the_narrow_gemm_of_a_chunk_of_logits_has_a_block_for_each_of_64_threads() {
+    let mut weight = vec![0.0; 4096 * 128];
+    let packed = PackedB::new(MatrixMut::from_slice(&mut weight, 4096, 128).shared());
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(64).build().unwrap();
+    let [rows, columns] = pool.install(|| block_shape(192, &packed, false));
+    assert!(192usize.div_ceil(rows) * 128usize.div_ceil(columns) >= 64);
+}
