@@ -3,7 +3,7 @@
 #include "dropout.cuh"
 #include "sums.cuh"
 
-// These agree with `Activation` in src/ops/activation.rs.
+// These agree with `Activation` in src/descriptors.rs.
 enum Activation : unsigned { RELU = 0, GELU = 1, GELU_TANH = 2 };
 
 // The activation's value and slope at x.

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
-// These agree with src/gpu/mod.rs.
+// These agree with src/gpu/launch.rs.
 constexpr unsigned WARP = 32;
 constexpr unsigned BLOCK_THREADS = 256;
 constexpr unsigned BLOCK_WARPS = BLOCK_THREADS / WARP;

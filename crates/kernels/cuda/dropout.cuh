@@ -14,7 +14,7 @@ DEVICE uint4 philox(uint4 counter, unsigned key0, unsigned key1) {
   return counter;
 }
 
-// The twin of `MaskArgument` in src/gpu/signatures.rs.
+// The twin of `MaskArgument` in src/gpu/launch.rs.
 struct Mask {
   // Each row's position and its sentence's id; null for no dropout.
   const unsigned* positions;

@@ -3,7 +3,7 @@
 #pragma once
 #include "common.cuh"
 
-// These agree with src/gpu/mod.rs.
+// These agree with src/gpu/launch.rs.
 constexpr unsigned STRIP_ROWS = 32;
 constexpr unsigned STRIP_COLUMNS = WARP * GROUP;
 constexpr unsigned WARP_ROWS = STRIP_ROWS / BLOCK_WARPS;

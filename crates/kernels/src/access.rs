@@ -1,103 +1,10 @@
 //! Borrowing the storage of several tensors at once, for a kernel that reads some and writes others.
 
-use std::marker::PhantomData;
-
 use candle_core::{CpuStorage, DType, Result, Storage, StorageMutRef, StorageRef, Tensor, bail};
 use parking_lot::RwLock;
 
-use crate::cpu::{Matrix, MatrixMut};
 use crate::gpu::{self, Gpu};
-
-/// A tensor as rows of adjacent elements, in host or device memory. An optional tensor that is
-/// absent has address 0 and no rows.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct View<'a> {
-    pub(crate) address: u64,
-    pub(crate) rows: usize,
-    pub(crate) columns: usize,
-    /// Elements from the start of one row to the start of the next.
-    pub(crate) stride: usize,
-    pub(crate) dtype: DType,
-    on_host: bool,
-    lock: PhantomData<&'a ()>,
-}
-
-/// A view that shares no element with any other.
-#[derive(Debug)]
-pub(crate) struct ViewMut<'a>(View<'a>);
-
-impl<'a> std::ops::Deref for ViewMut<'a> {
-    type Target = View<'a>;
-
-    fn deref(&self) -> &View<'a> {
-        &self.0
-    }
-}
-
-impl<'a> View<'a> {
-    const ABSENT: Self = Self {
-        address: 0,
-        rows: 0,
-        columns: 0,
-        stride: 0,
-        dtype: DType::F32,
-        on_host: true,
-        lock: PhantomData,
-    };
-
-    fn host_pointer<T>(&self, dtype: DType) -> *mut T {
-        assert!(self.on_host && self.dtype == dtype, "a CPU kernel was given {self:?}");
-        std::ptr::with_exposed_provenance_mut(self.address as usize)
-    }
-
-    pub(crate) fn matrix(&self) -> Matrix<'a> {
-        let start = self.host_pointer(DType::F32);
-        // SAFETY: the view lies in a tensor's storage, and no one writes it during 'a.
-        unsafe { Matrix::from_raw(start, self.rows, self.columns, self.stride) }
-    }
-
-    pub(crate) fn optional(&self) -> Option<Matrix<'a>> {
-        (self.address != 0).then(|| self.matrix())
-    }
-
-    /// The elements of a one-dimensional tensor, if it is present.
-    pub(crate) fn vector(&self) -> Option<&'a [f32]> {
-        self.optional().map(|matrix| matrix.row(0))
-    }
-
-    fn overlaps(&self, other: &Self) -> bool {
-        let size = self.dtype.size_in_bytes() as u64;
-        let end = |view: &Self| {
-            let elements = view.rows.saturating_sub(1) * view.stride + view.columns;
-            view.address + (elements * view.dtype.size_in_bytes()) as u64
-        };
-        if end(self) <= other.address || end(other) <= self.address {
-            return false;
-        }
-        // Different columns of one matrix interleave without sharing an element.
-        let (left, right) =
-            if self.address <= other.address { (self, other) } else { (other, self) };
-        let shift = ((right.address - left.address) / size) as usize;
-        left.stride != right.stride || shift < left.columns || shift + right.columns > left.stride
-    }
-}
-
-impl<'a> ViewMut<'a> {
-    pub(crate) fn into_matrix(self) -> MatrixMut<'a> {
-        let start = self.host_pointer(DType::F32);
-        // SAFETY: the view lies in a storage that is write-locked during 'a, overlaps no other
-        // view, and is consumed here.
-        unsafe { MatrixMut::from_raw(start, self.rows, self.columns, self.stride) }
-    }
-
-    pub(crate) fn into_optional(self) -> Option<MatrixMut<'a>> {
-        (self.address != 0).then(|| self.into_matrix())
-    }
-
-    pub(crate) fn into_vector(self) -> Option<&'a mut [f32]> {
-        self.into_optional().map(|matrix| matrix.into_row(0))
-    }
-}
+use crate::view::{Region, View, ViewMut};
 
 /// Runs `kernel` on views of `reads` and `writes`, with the GPU if that is where they are.
 /// `kernel` must call no operation on these tensors, since their locks are held.
@@ -118,24 +25,29 @@ pub(crate) fn with_views<const R: usize, const W: usize, T>(
     let write_locks = writes.map(|tensor| tensor.map(lock_of));
     let read_locks = reads.map(|tensor| tensor.map(lock_of));
     let mut held = Held::default();
-    let mut write_views = [View::ABSENT; W];
-    let mut read_views = [View::ABSENT; R];
-    for ((view, tensor), lock) in write_views.iter_mut().zip(writes).zip(write_locks) {
+    let mut write_regions = [Region::ABSENT; W];
+    let mut read_regions = [Region::ABSENT; R];
+    for ((region, tensor), lock) in write_regions.iter_mut().zip(writes).zip(write_locks) {
         if let Some((tensor, lock)) = tensor.zip(lock) {
-            *view = view_of(tensor, held.write(lock)?)?;
+            *region = region_of(tensor, held.write(lock)?)?;
         }
     }
-    for ((view, tensor), lock) in read_views.iter_mut().zip(reads).zip(read_locks) {
+    for ((region, tensor), lock) in read_regions.iter_mut().zip(reads).zip(read_locks) {
         if let Some((tensor, lock)) = tensor.zip(lock) {
-            *view = view_of(tensor, held.read(lock)?)?;
+            *region = region_of(tensor, held.read(lock)?)?;
         }
     }
-    for (index, written) in write_views.iter().enumerate() {
-        if write_views[..index].iter().chain(&read_views).any(|other| written.overlaps(other)) {
+    for (index, written) in write_regions.iter().enumerate() {
+        if write_regions[..index].iter().chain(&read_regions).any(|other| written.overlaps(other)) {
             bail!("a kernel's output overlaps another of its tensors")
         }
     }
-    kernel(Gpu::of(device), read_views, write_views.map(ViewMut))
+    // SAFETY: each region lies in a storage that `held` locks until `kernel` has returned, and no
+    // view can escape from `kernel`. No region that is written overlaps one that is read.
+    let read_views = read_regions.map(|region| unsafe { View::new(region) });
+    // SAFETY: likewise; these storages are write-locked, and each region overlaps no other.
+    let write_views = write_regions.map(|region| unsafe { ViewMut::new(region) });
+    kernel(Gpu::of(device), read_views, write_views)
 }
 
 fn lock_of(tensor: &Tensor) -> &RwLock<Storage> {
@@ -188,7 +100,7 @@ fn address_of(storage: &Storage) -> Result<u64> {
     }
 }
 
-fn view_of<'a>(tensor: &Tensor, storage_address: u64) -> Result<View<'a>> {
+fn region_of(tensor: &Tensor, storage_address: u64) -> Result<Region> {
     let (rows, columns, stride) = match (tensor.dims(), tensor.stride()) {
         (&[columns], _) if tensor.is_contiguous() => (1, columns, columns),
         (&[rows, columns], _) if tensor.is_contiguous() => (rows, columns, columns),
@@ -202,15 +114,7 @@ fn view_of<'a>(tensor: &Tensor, storage_address: u64) -> Result<View<'a>> {
     }
     let dtype = tensor.dtype();
     let address = storage_address + (tensor.layout().start_offset() * dtype.size_in_bytes()) as u64;
-    Ok(View {
-        address,
-        rows,
-        columns,
-        stride,
-        dtype,
-        on_host: tensor.device().is_cpu(),
-        ..View::ABSENT
-    })
+    Ok(Region { address, rows, columns, stride, dtype, on_host: tensor.device().is_cpu() })
 }
 
 /// Fails unless `tensor` is absent, or contiguous with this type and shape.

@@ -5,8 +5,8 @@
 //! have a fixed order. A backward operation adds to the gradients of its [`Parameter`]s in place.
 //! An operation that takes a tensor by value may overwrite it.
 //!
-//! This crate is ferroseq's inside, and may change in any release, but for what `ferroseq-model`
-//! re-exports.
+//! This crate is internal to ferroseq. It may change in any release, except for what
+//! `ferroseq-model` re-exports.
 //!
 //! ```
 //! use candle_core::{Device, Tensor};
@@ -20,24 +20,28 @@
 
 mod access;
 mod cpu;
+mod descriptors;
 mod gpu;
+mod mask;
 mod memory;
 mod ops;
 mod parameter;
 mod philox;
-mod sequences;
 mod tables;
+mod view;
 
+pub use descriptors::{Activation, Attention};
 pub use gpu::{
     Card, Communicator, CudaVersions, GpuUnavailable, cards, cuda_versions, free_gpu_memory,
     open_gpu,
 };
+pub use mask::{Dropout, DropoutSeed};
 pub use memory::keep_freed_memory;
-pub use ops::activation::{Activated, Activation, activate, activate_backward};
-pub use ops::attention::{Attended, Attention, Projections};
-pub use ops::cached_attention::{KeyLists, attend_to_cache};
-pub use ops::dropout::{Dropout, DropoutSeed, dropout};
-pub use ops::embedding::{Lookup, embed, embed_backward, gather_rows, gather_rows_backward};
+pub use ops::activation::{Activated, activate, activate_backward};
+pub use ops::attention::{Attended, Projections};
+pub use ops::cached_attention::attend_to_cache;
+pub use ops::dropout::dropout;
+pub use ops::embedding::{embed, embed_backward, gather_rows, gather_rows_backward};
 pub use ops::linear::{linear, linear_backward, linear_into};
 pub use ops::loss::{LOSS_COLUMNS, OutputLoss};
 pub use ops::norm::{AddNorm, AddNormGradients, Branch, Norm, Normed};
@@ -45,5 +49,7 @@ pub use ops::optimizer::{AdamBuffers, AdamStep, add_sum_of_squares};
 pub use ops::ranking::{Ranking, log_probabilities, rank};
 pub use ops::sums::add_column_sums;
 pub use parameter::Parameter;
-pub use sequences::Sequences;
-pub use tables::{Table, Tables, send_together};
+pub use tables::key_lists::KeyLists;
+pub use tables::lookup::Lookup;
+pub use tables::sequences::Sequences;
+pub use tables::upload::{Table, Tables, send_together};

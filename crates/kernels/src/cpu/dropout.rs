@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::MatrixMut;
 use super::matrix::Scratch;
 use super::rows::map_blocks;
-use crate::ops::dropout::{Dropout, GROUP, MaskKey};
+use crate::mask::{Dropout, GROUP, MaskKey};
 use crate::philox::philox;
 
 /// For a block of rows, what dropout multiplies each element by: 0, or 1 / (1 - rate).

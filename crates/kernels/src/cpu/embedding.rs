@@ -7,7 +7,7 @@ use super::rows::map_blocks;
 use super::simd::*;
 use super::{Matrix, MatrixMut};
 use crate::Dropout;
-use crate::ops::embedding::Buckets;
+use crate::tables::lookup::Buckets;
 
 pub(crate) fn forward(
     (table, ids): (Matrix<'_>, &[u32]),

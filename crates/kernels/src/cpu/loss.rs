@@ -3,7 +3,7 @@
 use super::MatrixMut;
 use super::rows::for_each_block;
 use super::simd::*;
-use crate::ops::loss::Smoothing;
+use crate::descriptors::Smoothing;
 
 /// Fills a row of `losses` for each target. Given a scale, it turns `logits` into their gradient.
 pub(crate) fn cross_entropy(

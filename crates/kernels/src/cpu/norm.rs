@@ -5,7 +5,7 @@ use super::rows::{add_partials, map_blocks};
 use super::simd::*;
 use super::{Matrix, MatrixMut};
 use crate::Dropout;
-use crate::ops::norm::EPSILON;
+use crate::descriptors::LAYER_NORM_EPSILON;
 
 pub(crate) struct Forward<'a> {
     /// The bias and the residual.
@@ -59,7 +59,7 @@ fn normalize<S: Simd>(
         let centred = at.load_or(values, mean) - mean;
         squares.add_product(centred, centred);
     });
-    let scale = 1.0 / (squares.total() / width as f32 + EPSILON).sqrt();
+    let scale = 1.0 / (squares.total() / width as f32 + LAYER_NORM_EPSILON).sqrt();
     each_vector!(simd, width, |at| {
         at.store(
             output,

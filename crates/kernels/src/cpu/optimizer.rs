@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::simd::*;
-use crate::ops::optimizer::AdamCoefficients;
+use crate::descriptors::AdamCoefficients;
 
 const BLOCK: usize = 1 << 14;
 

@@ -2,9 +2,9 @@
 
 use candle_core::{CudaStorage, DType, Device, Error, Result};
 
-use super::signatures::Argument;
+use super::launch::Argument;
 use super::{Card, CudaVersions, Gpu, GpuUnavailable, Launch, Operand};
-use crate::access::ViewMut;
+use crate::view::ViewMut;
 
 /// The versions of the build and of the driver.
 pub fn cuda_versions() -> std::result::Result<CudaVersions, GpuUnavailable> {
@@ -16,8 +16,13 @@ pub fn cards() -> std::result::Result<Vec<Card>, GpuUnavailable> {
     Err(GpuUnavailable::NotBuilt)
 }
 
-pub(super) fn built_capability() -> [u32; 2] {
-    [0, 0]
+/// The bytes that a GPU has free.
+pub fn free_gpu_memory(_device: &Device) -> Option<usize> {
+    None
+}
+
+pub(crate) fn has_tensor_cores(_: DType) -> bool {
+    false
 }
 
 /// Opens the visible GPU with this `index`, having checked that it can compute in `dtype`.
@@ -30,10 +35,6 @@ pub(crate) fn address_of(_: &CudaStorage) -> Result<u64> {
 }
 
 impl Gpu<'_> {
-    pub(super) fn free_memory(self) -> Option<usize> {
-        None
-    }
-
     pub(super) unsafe fn launch(self, _: &str, _: Launch, _: &[Argument]) -> Result<()> {
         Err(Error::NotCompiledWithCudaSupport)
     }

@@ -1,13 +1,11 @@
 //! Opening a GPU. An old driver or card would show only as an obscure code, so both are checked.
 
-use std::sync::LazyLock;
-
 use candle_core::cuda::cudarc::driver::result::{device, mem_pool};
 use candle_core::cuda::cudarc::driver::{CudaContext, DriverError, sys};
 use candle_core::{DType, Device};
 
-use super::MODULES;
-use crate::{Card, CudaVersions, GpuUnavailable};
+use super::ptx::{built_capability, target};
+use super::{Card, CudaVersions, GpuUnavailable};
 
 fn unusable(cause: impl Into<String>, remedy: impl Into<String>) -> GpuUnavailable {
     GpuUnavailable::Unusable { cause: cause.into(), remedy: remedy.into() }
@@ -22,25 +20,6 @@ fn failed(error: impl std::fmt::Display) -> GpuUnavailable {
 
 fn dotted([major, minor]: [u32; 2]) -> String {
     format!("{major}.{minor}")
-}
-
-/// What follows `sm_` in the PTX's target.
-fn target() -> &'static str {
-    static TARGET: LazyLock<&str> = LazyLock::new(|| {
-        MODULES[0]
-            .2
-            .split(".target sm_")
-            .nth(1)
-            .and_then(|rest| rest.split(|c: char| !c.is_alphanumeric()).next())
-            .expect("PTX names its target")
-    });
-    &TARGET
-}
-
-pub(in crate::gpu) fn built_capability() -> [u32; 2] {
-    let number: u32 =
-        target().trim_end_matches(char::is_alphabetic).parse().expect("a target is a number");
-    [number / 10, number % 10]
 }
 
 /// By default the pool hands freed memory back at each wait, and maps it anew for the next step.
@@ -141,6 +120,13 @@ pub fn open_gpu(index: usize, dtype: DType) -> Result<Device, GpuUnavailable> {
     // A device without pools has nothing to set.
     let _ = keep_pool_memory(index as i32);
     Ok(device)
+}
+
+/// The bytes that a GPU has free.
+pub fn free_gpu_memory(device: &Device) -> Option<usize> {
+    let stream = device.as_cuda_device().ok()?.cuda_stream();
+    let (free, _total) = stream.context().mem_get_info().ok()?;
+    Some(free)
 }
 
 fn no_device() -> GpuUnavailable {

@@ -7,20 +7,10 @@ use candle_core::cuda::cudarc::driver::{
 use candle_core::cuda::{CudaStorageSlice, WrapErr};
 use candle_core::{CudaStorage, DType, Result, bail};
 
-use super::signatures::Argument;
+use super::launch::Argument;
+use super::ptx::MODULES;
 use super::{Gpu, Launch, MaskArgument, Operand};
-use crate::access::ViewMut;
-
-#[path = "device.rs"]
-mod device;
-pub(super) use device::built_capability;
-pub use device::{cards, cuda_versions, open_gpu};
-
-pub(super) const MODULES: [(DType, &str, &str); 3] = [
-    (DType::F32, "ferroseq_f32", include_str!(concat!(env!("OUT_DIR"), "/f32.ptx"))),
-    (DType::F16, "ferroseq_f16", include_str!(concat!(env!("OUT_DIR"), "/f16.ptx"))),
-    (DType::BF16, "ferroseq_bf16", include_str!(concat!(env!("OUT_DIR"), "/bf16.ptx"))),
-];
+use crate::view::ViewMut;
 
 // SAFETY: it is `repr(C)`, holds only numbers, and is laid out as its twin in cuda/dropout.cuh.
 unsafe impl DeviceRepr for MaskArgument {}
@@ -40,10 +30,6 @@ pub(crate) fn address_of(storage: &CudaStorage) -> Result<u64> {
 }
 
 impl Gpu<'_> {
-    pub(super) fn free_memory(self) -> Option<usize> {
-        Some(self.0.cuda_stream().context().mem_get_info().ok()?.0)
-    }
-
     /// # Safety
     /// `arguments` must be what the kernel `name` takes, and keep it within its buffers.
     pub(super) unsafe fn launch(
@@ -52,10 +38,10 @@ impl Gpu<'_> {
         launch: Launch,
         arguments: &[Argument],
     ) -> Result<()> {
-        let Some((_, module, ptx)) = MODULES.iter().find(|module| module.0 == launch.dtype) else {
+        let Some(module) = MODULES.iter().find(|module| module.dtype == launch.dtype) else {
             bail!("{name} has no kernel for {:?}", launch.dtype)
         };
-        let function = self.0.get_or_load_custom_func(name, module, ptx)?;
+        let function = self.0.get_or_load_custom_func(name, module.name, module.ptx)?;
         let mut builder = function.builder();
         for argument in arguments {
             match argument {

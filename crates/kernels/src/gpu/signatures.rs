@@ -2,27 +2,8 @@
 
 use candle_core::Result;
 
-use super::{Gpu, Launch};
-use crate::access::{View, ViewMut};
-use crate::ops::dropout::MaskKey;
-
-/// The twin of `Mask` in cuda/dropout.cuh.
-#[derive(Debug, Clone, Copy)]
-#[repr(C)]
-pub(crate) struct MaskArgument {
-    /// The address of the rows' positions and sentence ids, or 0 for no dropout.
-    pub(crate) positions: u64,
-    pub(crate) key: MaskKey,
-}
-
-#[derive(Debug, Clone, Copy)]
-#[cfg_attr(not(feature = "cuda"), expect(dead_code))]
-pub(super) enum Argument {
-    Wide(u64),
-    Count(u32),
-    Float(f32),
-    Mask(MaskArgument),
-}
+use super::launch::{Argument, Gpu, Launch, MaskArgument};
+use crate::view::{View, ViewMut};
 
 trait IntoArgument {
     /// How PTX declares a parameter of this type.
@@ -89,7 +70,7 @@ kernels! {
         mask: MaskArgument);
     fn column_partials(values: &View<'_>, partials: &ViewMut<'_>, rows: usize, width: usize,
         stride: usize);
-    fn add_partials(partials: &View<'_>, count: usize, width: usize, first: &ViewMut<'_>,
+    fn add_partials(partials: &ViewMut<'_>, count: usize, width: usize, first: &ViewMut<'_>,
         second: &ViewMut<'_>, third: &ViewMut<'_>);
     fn embed(table: &View<'_>, ids: &View<'_>, scale: f32, position_table: &View<'_>,
         positions: &View<'_>, output: &ViewMut<'_>, rows: usize, width: usize, mask: MaskArgument);
@@ -135,7 +116,7 @@ fn the_signatures_are_those_of_the_ptx() {
         format!("{}{}", kind.unwrap(), parameter.find('[').map_or("", |at| parameter[at..].trim()))
     };
     assert_eq!(size_of::<MaskArgument>(), 32);
-    for (_, _, ptx) in super::backend::MODULES {
+    for ptx in super::ptx::MODULES.map(|module| module.ptx) {
         assert_eq!(ptx.matches(".entry ").count(), DECLARED.len());
         for (name, declared) in DECLARED {
             let (_, rest) = ptx.split_once(&format!(".entry {name}(")).expect(name);

@@ -7,19 +7,7 @@ use super::sums::{add_partials, strip_partials};
 use crate::access::{expect, matrix_shape, with_views};
 use crate::gpu::Launch;
 use crate::memory::blank_like;
-use crate::{Dropout, Parameter, cpu};
-
-/// The non-linearity of a feed-forward block. The numbers agree with cuda/activation.cuh.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Activation {
-    /// `max(x, 0)`.
-    Relu = 0,
-    /// GELU with the error function.
-    Gelu = 1,
-    /// GELU with the tanh approximation.
-    GeluTanh = 2,
-}
+use crate::{Activation, Dropout, Parameter, cpu};
 
 /// The result of [`activate`], and what its backward pass needs.
 #[derive(Debug)]

@@ -4,10 +4,11 @@
 use candle_core::{DType, Result, Tensor, bail};
 
 use super::dropout::{mask_argument, row_positions};
-use crate::access::{View, expect, matrix_shape, with_views};
+use crate::access::{expect, matrix_shape, with_views};
 use crate::gpu::{Gpu, Launch, has_tensor_cores};
 use crate::memory::{blank, blank_like};
-use crate::{Dropout, Sequences, cpu};
+use crate::view::View;
+use crate::{Attention, Sequences, cpu};
 
 /// Queries, keys and values, or their gradients. Heads lie side by side in each.
 #[derive(Debug, Clone)]
@@ -50,21 +51,6 @@ impl Projections {
     }
 }
 
-/// Who attends to whom.
-#[derive(Debug, Clone, Copy)]
-pub struct Attention<'a> {
-    /// The rows of the queries.
-    pub queries: &'a Sequences,
-    /// The rows of the keys and values; sentence `i` of the queries sees sentence `i` of these.
-    pub keys: &'a Sequences,
-    /// The number of heads, which must divide the width.
-    pub heads: usize,
-    /// Whether a query sees only keys up to its own position.
-    pub causal: bool,
-    /// Dropout of the weights, made for the queries' rows.
-    pub dropout: Option<Dropout<'a>>,
-}
-
 /// The result of [`Attention::forward`], and what its backward pass needs.
 #[derive(Debug)]
 pub struct Attended {
@@ -76,10 +62,6 @@ pub struct Attended {
 }
 
 impl Attention<'_> {
-    pub(crate) fn scale(&self, width: usize) -> f32 {
-        ((width / self.heads) as f32).powf(-0.5)
-    }
-
     /// The three inputs, their type and their width, if they fit this attention.
     fn check(&self, inputs: &Projections) -> Result<([Tensor; 3], DType, usize)> {
         let parts = inputs.split()?;

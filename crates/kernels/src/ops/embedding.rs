@@ -1,93 +1,13 @@
 //! Embedding, scale, position and dropout in one pass.
 
-use candle_core::{DType, Device, Result, Tensor, bail};
+use candle_core::{DType, Result, Tensor};
 
 use super::dropout::{mask_argument, row_positions};
 use crate::access::{expect, matrix_shape, with_views};
 use crate::gpu::Launch;
 use crate::memory::blank;
-use crate::tables::{Table, Tables, upload};
+use crate::tables::lookup::{Buckets, Lookup};
 use crate::{Dropout, Parameter, cpu};
-
-/// For each row of a batch, a row of some table: a token, a position or a target class.
-#[derive(Debug, Clone)]
-pub struct Lookup {
-    ids: Vec<u32>,
-    table: Tensor,
-    padding_index: Option<u32>,
-    buckets: Option<Buckets>,
-}
-
-impl Lookup {
-    /// Sends `ids` to the device.
-    pub fn new(ids: Vec<u32>, device: &Device) -> Result<Self> {
-        let [table] = upload([&ids], device)?;
-        Ok(Self { ids, table, padding_index: None, buckets: None })
-    }
-
-    /// Sends no gradient to the row `id`, like `padding_idx` in PyTorch's `nn.Embedding`.
-    #[must_use]
-    pub fn with_padding_index(self, id: u32) -> Self {
-        Self { padding_index: Some(id), buckets: None, ..self }
-    }
-
-    /// Does now what [`embed_backward`] would otherwise have to do, and send, in the midst of a step.
-    pub fn prepare_backward(&mut self) -> Result<()> {
-        self.buckets = Some(Buckets::new(self)?);
-        Ok(())
-    }
-
-    /// The ids, one for each row.
-    pub fn ids(&self) -> &[u32] {
-        &self.ids
-    }
-
-    /// The ids on the device, once it is sure that there are `rows` of them, all below `limit`.
-    pub(crate) fn checked(&self, rows: usize, limit: usize) -> Result<&Tensor> {
-        if let Some(id) = self.ids.iter().find(|&&id| id as usize >= limit) {
-            bail!("id {id} is beyond a table of {limit} rows")
-        }
-        expect("the ids", &self.table, DType::U32, &[rows])?;
-        Ok(&self.table)
-    }
-}
-
-impl Tables for Lookup {
-    fn tables(&mut self) -> Vec<Table<'_>> {
-        [&mut self.table]
-            .into_iter()
-            .chain(self.buckets.iter_mut().flat_map(|buckets| &mut buckets.tables))
-            .map(Table)
-            .collect()
-    }
-}
-
-/// The rows of a batch grouped by id, so that each id's gradient is summed in one order.
-#[derive(Debug, Clone)]
-pub(crate) struct Buckets {
-    pub(crate) ids: Vec<u32>,
-    /// Bucket `i` is `rows[starts[i]..starts[i + 1]]`.
-    pub(crate) starts: Vec<u32>,
-    pub(crate) rows: Vec<u32>,
-    /// Those three on the device.
-    tables: [Tensor; 3],
-}
-
-impl Buckets {
-    fn new(lookup: &Lookup) -> Result<Self> {
-        let mut sorted: Vec<(u32, u32)> = lookup.ids.iter().copied().zip(0..).collect();
-        sorted.retain(|&(id, _)| Some(id) != lookup.padding_index);
-        sorted.sort_unstable();
-        let (mut ids, mut starts, mut rows) = (Vec::new(), vec![0], Vec::new());
-        for bucket in sorted.chunk_by(|a, b| a.0 == b.0) {
-            ids.push(bucket[0].0);
-            rows.extend(bucket.iter().map(|&(_, row)| row));
-            starts.push(rows.len() as u32);
-        }
-        let tables = upload([&ids, &starts, &rows], lookup.table.device())?;
-        Ok(Self { ids, starts, rows, tables })
-    }
-}
 
 /// `dropout(scale * tokens + positions)` in `dtype`, where each is rows of an f32 table.
 pub fn embed(
@@ -97,7 +17,7 @@ pub fn embed(
     dropout: Option<Dropout<'_>>,
     dtype: DType,
 ) -> Result<Tensor> {
-    let (rows, width) = (ids.ids.len(), table.dim(1)?);
+    let (rows, width) = (ids.ids().len(), table.dim(1)?);
     let checked = |table: &Tensor, ids: &Lookup| {
         expect("an embedding table", table, DType::F32, &[table.dim(0)?, width])?;
         ids.checked(rows, table.dim(0)?).cloned()
@@ -196,7 +116,7 @@ pub fn embed_backward(
 
 /// The rows of `matrix` that `rows` lists.
 pub fn gather_rows(matrix: &Tensor, rows: &Lookup) -> Result<Tensor> {
-    matrix.index_select(rows.checked(rows.ids.len(), matrix.dim(0)?)?, 0)
+    matrix.index_select(rows.checked(rows.ids().len(), matrix.dim(0)?)?, 0)
 }
 
 /// The gradient of a matrix of `count` rows, given that of [`gather_rows`]. It is summed in f32.

@@ -165,7 +165,7 @@ impl<'a> Rhs<'a> {
                 // SAFETY: the shapes were checked above.
                 unsafe {
                     gpu.gemm(operands, add, &output)?;
-                    if bias.address == 0 {
+                    if !bias.is_present() {
                         return Ok(());
                     }
                     gpu.add_bias(

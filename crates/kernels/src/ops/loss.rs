@@ -7,6 +7,7 @@ use candle_core::{DType, Result, Tensor};
 
 use super::linear::{Addend, Rhs, add_parameter_gradients};
 use crate::access::{matrix_shape, with_views};
+use crate::descriptors::Smoothing;
 use crate::gpu::Launch;
 use crate::memory::{blank, blank_like};
 use crate::{Lookup, Parameter, cpu};
@@ -14,13 +15,6 @@ use crate::{Lookup, Parameter, cpu};
 /// Each target gets its smoothed loss and its negative log-likelihood, both in nats, and then 1
 /// if it was the likeliest class, else 0.
 pub const LOSS_COLUMNS: usize = 3;
-
-/// The weights of the target's loss and of every class's loss, the target included.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Smoothing {
-    pub(crate) on_target: f32,
-    pub(crate) on_each: f32,
-}
 
 /// A linear layer followed by cross-entropy with fairseq's label smoothing.
 #[derive(Debug, Clone, Copy)]

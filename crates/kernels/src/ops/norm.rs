@@ -5,11 +5,10 @@ use candle_core::{DType, Result, Tensor, bail};
 use super::dropout::{mask_argument, row_positions};
 use super::sums::{add_partials, strip_partials};
 use crate::access::{expect, matrix_shape, with_views};
+use crate::descriptors::LAYER_NORM_EPSILON;
 use crate::gpu::{BLOCK_WARPS, Launch, STRIP_ROWS};
 use crate::memory::{blank, blank_like};
 use crate::{Dropout, Parameter, cpu};
-
-pub(crate) const EPSILON: f32 = 1e-5;
 
 /// What a sublayer's output goes through before it joins the residual.
 #[derive(Debug, Clone, Copy)]
@@ -111,8 +110,18 @@ impl<'a> AddNorm<'a> {
                 // SAFETY: the matrices are `rows` by `width`, and the vectors and positions match them.
                 unsafe {
                     gpu.add_norm(
-                        launch, &values, &bias, &residual, &weight, &shift, &output, &moments,
-                        rows, width, EPSILON, mask,
+                        launch,
+                        &values,
+                        &bias,
+                        &residual,
+                        &weight,
+                        &shift,
+                        &output,
+                        &moments,
+                        rows,
+                        width,
+                        LAYER_NORM_EPSILON,
+                        mask,
                     )
                 }
             },

@@ -5,6 +5,7 @@ use candle_core::{DType, Result, Tensor};
 use super::sums::add_partials;
 use crate::access::{expect, with_views};
 use crate::cpu;
+use crate::descriptors::AdamCoefficients;
 use crate::gpu::{BLOCK_THREADS, Launch};
 use crate::memory::blank;
 
@@ -68,19 +69,6 @@ pub struct AdamStep {
     pub weight_decay: f64,
     /// Multiplies the gradients first: this is where they are averaged, unscaled and clipped.
     pub gradient_scale: f64,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct AdamCoefficients {
-    pub(crate) gradient_scale: f32,
-    pub(crate) beta1: f32,
-    /// One minus beta, taken before rounding to f32.
-    pub(crate) rest1: f32,
-    pub(crate) beta2: f32,
-    pub(crate) rest2: f32,
-    pub(crate) epsilon: f32,
-    pub(crate) decay: f32,
-    pub(crate) step_size: f32,
 }
 
 impl AdamStep {

@@ -2,10 +2,11 @@
 
 use candle_core::{DType, Result, Tensor};
 
-use crate::access::{View, ViewMut, expect, with_views};
+use crate::access::{expect, with_views};
 use crate::cpu;
 use crate::gpu::{Gpu, Launch, STRIP_ROWS};
 use crate::memory::blank;
+use crate::view::ViewMut;
 
 /// Adds the sum of each column of `matrix` to the f32 vector `sums`.
 pub fn add_column_sums(matrix: &Tensor, sums: &Tensor) -> Result<()> {
@@ -49,7 +50,7 @@ pub(crate) fn strip_partials(matrix: &Tensor, width: usize) -> Result<Option<Ten
 /// Each total must be absent or `width` f32s.
 pub(crate) unsafe fn add_partials(
     gpu: Gpu<'_>,
-    partials: &View<'_>,
+    partials: &ViewMut<'_>,
     width: usize,
     totals: &[&ViewMut<'_>],
 ) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Getting the small tables that describe a batch onto the device, in few copies.
+//! Getting the tables onto the device, in few copies.
 
 use candle_core::{Device, Result, Tensor, bail};
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use candle_core::{Device, Result, Tensor, bail};
 
-use crate::tables::{Table, Tables, upload};
+use super::upload::{Table, Tables, upload};
 
 /// Sentences laid end to end, without padding.
 #[derive(Debug, Clone)]

@@ -1,0 +1,59 @@
+//! The settings of operations, which both `ops` and the kernels read.
+
+use crate::{Dropout, Sequences};
+
+pub(crate) const LAYER_NORM_EPSILON: f32 = 1e-5;
+
+/// The non-linearity of a feed-forward block. The numbers agree with cuda/activation.cuh.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Activation {
+    /// `max(x, 0)`.
+    Relu = 0,
+    /// GELU with the error function.
+    Gelu = 1,
+    /// GELU with the tanh approximation.
+    GeluTanh = 2,
+}
+
+/// Multi-head scaled dot-product attention within each sentence.
+#[derive(Debug, Clone, Copy)]
+pub struct Attention<'a> {
+    /// The rows of the queries.
+    pub queries: &'a Sequences,
+    /// The rows of the keys and values; sentence `i` of the queries sees sentence `i` of these.
+    pub keys: &'a Sequences,
+    /// The number of heads, which must divide the width.
+    pub heads: usize,
+    /// Whether a query sees only keys up to its own position.
+    pub causal: bool,
+    /// Dropout of the weights, made for the queries' rows.
+    pub dropout: Option<Dropout<'a>>,
+}
+
+impl Attention<'_> {
+    pub(crate) fn scale(&self, width: usize) -> f32 {
+        ((width / self.heads) as f32).powf(-0.5)
+    }
+}
+
+/// The weights of the target's loss and of every class's loss, the target included.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Smoothing {
+    pub(crate) on_target: f32,
+    pub(crate) on_each: f32,
+}
+
+/// An `AdamStep` in the form that its kernels use.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct AdamCoefficients {
+    pub(crate) gradient_scale: f32,
+    pub(crate) beta1: f32,
+    /// One minus beta, taken before rounding to f32.
+    pub(crate) rest1: f32,
+    pub(crate) beta2: f32,
+    pub(crate) rest2: f32,
+    pub(crate) epsilon: f32,
+    pub(crate) decay: f32,
+    pub(crate) step_size: f32,
+}
