@@ -1,5 +1,7 @@
 //! Where kernels get their output buffers.
 
+use std::mem::MaybeUninit;
+
 use candle_core::{DType, Device, Result, Tensor};
 
 /// Asks the allocator to keep freed buffers for the next step, rather than hand them back to the
@@ -14,25 +16,62 @@ pub fn keep_freed_memory() {
     }
 }
 
-/// A matrix for a kernel to fill completely.
-pub(crate) fn blank(rows: usize, columns: usize, dtype: DType, device: &Device) -> Result<Tensor> {
+/// An uninitialised matrix, for a kernel to fill. Clearing it would cost a pass over memory.
+///
+/// # Safety
+/// No element may be read before it is written, so the matrix must not reach other code until it
+/// is full. Dropping it unfilled, as an error does, is fine. A CPU kernel may borrow unwritten rows
+/// as `&mut [f32]` only to store to them.
+pub(crate) unsafe fn uninit(
+    rows: usize,
+    columns: usize,
+    dtype: DType,
+    device: &Device,
+) -> Result<Tensor> {
+    if !device.is_cpu() || dtype != DType::F32 {
+        // SAFETY: the caller reads no element before writing it, and the storage has no others.
+        return unsafe { Tensor::empty((rows, columns), dtype, device) };
+    }
+    // The matrix starts at a cache line, somewhere in the slack.
     const CACHE_LINE: usize = 64;
+    const SLACK: usize = CACHE_LINE / size_of::<f32>();
     let elements = rows * columns;
-    let slack = if device.is_cpu() { CACHE_LINE / dtype.size_in_bytes() } else { 0 };
-    // SAFETY: every caller passes the matrix to a kernel that writes all of it before it is read,
-    // and the slack around it is never viewed.
-    let buffer = unsafe { Tensor::empty(elements + slack, dtype, device)? };
-    let misalignment = match &*buffer.storage_and_layout().0 {
-        candle_core::Storage::Cpu(candle_core::CpuStorage::F32(values)) => {
-            values.as_ptr().align_offset(CACHE_LINE)
-        }
-        _ => 0,
-    };
-    buffer.narrow(0, misalignment.min(slack), elements)?.reshape((rows, columns))
+    let length = elements + SLACK;
+    let mut values = Vec::<f32>::with_capacity(length);
+    let start = values.as_ptr().align_offset(CACHE_LINE).min(SLACK);
+    // No kernel writes the slack, yet candle shows a tensor's whole storage to safe code.
+    let spare = values.spare_capacity_mut();
+    spare[..start].fill(MaybeUninit::new(0.0));
+    spare[start + elements..length].fill(MaybeUninit::new(0.0));
+    // SAFETY: `length` is within the capacity. The slack has just been written, and the caller
+    // reads none of the rest before writing it, which is also how `Tensor::empty` works.
+    unsafe { values.set_len(length) };
+    Tensor::from_vec(values, length, device)?.narrow(0, start, elements)?.reshape((rows, columns))
 }
 
-/// A blank matrix with the shape, type and device of `model`.
-pub(crate) fn blank_like(model: &Tensor) -> Result<Tensor> {
-    let (rows, columns) = model.dims2()?;
-    blank(rows, columns, model.dtype(), model.device())
+/// An uninitialised matrix with the shape, type and device of `other`.
+///
+/// # Safety
+/// As for [`uninit`].
+pub(crate) unsafe fn uninit_like(other: &Tensor) -> Result<Tensor> {
+    let (rows, columns) = other.dims2()?;
+    // SAFETY: the caller keeps the same contract.
+    unsafe { uninit(rows, columns, other.dtype(), other.device()) }
+}
+
+#[test]
+fn a_filled_matrix_is_aligned_and_leaves_none_of_its_storage_uninitialised() -> Result<()> {
+    use candle_core::{CpuStorage, Storage};
+
+    // Leave the allocator some memory that is not zero.
+    drop(std::hint::black_box(vec![7f32; 15 + 16]));
+    // SAFETY: `slice_set` writes all of it before anything reads it.
+    let matrix = unsafe { uninit(3, 5, DType::F32, &Device::Cpu)? };
+    matrix.slice_set(&Tensor::ones((3, 5), DType::F32, &Device::Cpu)?, 0, 0)?;
+
+    let (storage, layout) = matrix.storage_and_layout();
+    let Storage::Cpu(CpuStorage::F32(values)) = &*storage else { panic!("not f32 on the CPU") };
+    assert!(values[layout.start_offset()..].as_ptr().addr().is_multiple_of(64));
+    assert_eq!(values.iter().sum::<f32>(), 15.0);
+    Ok(())
 }

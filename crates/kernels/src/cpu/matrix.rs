@@ -28,7 +28,7 @@ pub(crate) struct MatrixMut<'a> {
 
 // SAFETY: it is a shared borrow of floats.
 unsafe impl Send for Matrix<'_> {}
-// SAFETY: as above.
+// SAFETY: it only reads, like `&[f32]`.
 unsafe impl Sync for Matrix<'_> {}
 // SAFETY: it is a unique borrow of floats.
 unsafe impl Send for MatrixMut<'_> {}

@@ -29,7 +29,8 @@ pub(super) struct Tile<'a> {
 impl Tile<'_> {
     /// # Safety
     /// The addend and the output must be valid for `lhs.rows` by `columns` elements, and the
-    /// panel for `lhs.columns` rows of `columns` elements rounded up to whole vectors.
+    /// panel for `lhs.columns` rows of `columns` elements rounded up to whole vectors. Only an
+    /// output that is also the addend need be initialised.
     #[inline(always)]
     pub(super) unsafe fn run<S: Simd>(&self, simd: S) {
         macro_rules! for_shapes {
@@ -43,7 +44,7 @@ impl Tile<'_> {
                 }
             };
         }
-        // SAFETY: the caller's promise, with the shape matched.
+        // SAFETY: the caller vouches for the pointers, and each arm has the tile's own shape.
         unsafe { for_shapes!(1 2 3 4 5 6) }
     }
 
@@ -56,7 +57,8 @@ impl Tile<'_> {
     unsafe fn run_shape<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, simd: S) {
         simd.vectorize(
             #[inline(always)]
-            // SAFETY: the caller's promise; one of a matrix's two strides is 1.
+            // SAFETY: the caller vouches for the tile. These are the strides of `lhs`, since a
+            // matrix whose column stride is not 1 has a row stride of 1.
             || unsafe {
                 match self.lhs.column_stride {
                     1 => self.sum::<S, ROWS, VECTORS>(simd, [self.lhs.row_stride, 1]),
@@ -118,7 +120,7 @@ impl Tile<'_> {
                     sums[row][vector].store_slice(&mut spilled[row][vector * lanes..][..lanes]);
                 }
             }
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller vouches for the pointers, and `spilled` has the tile's rows.
             unsafe { self.store_ragged(&spilled) };
         }
     }

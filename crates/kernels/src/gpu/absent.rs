@@ -35,10 +35,14 @@ pub(crate) fn address_of(_: &CudaStorage) -> Result<u64> {
 }
 
 impl Gpu<'_> {
+    /// # Safety
+    /// It only fails. It is `unsafe` to match the CUDA backend.
     pub(super) unsafe fn launch(self, _: &str, _: Launch, _: &[Argument]) -> Result<()> {
         Err(Error::NotCompiledWithCudaSupport)
     }
 
+    /// # Safety
+    /// As for `launch`.
     pub(crate) unsafe fn gemm(self, _: [Operand<'_>; 2], _: bool, _: &ViewMut<'_>) -> Result<()> {
         Err(Error::NotCompiledWithCudaSupport)
     }

@@ -57,14 +57,15 @@ impl Gpu<'_> {
             block_dim: (launch.threads as u32, 1, 1),
             shared_mem_bytes: 0,
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller vouches for the arguments, which outlive the launch call.
         unsafe { builder.launch(config) }.w().map(drop)
     }
 
     /// `output = lhs × rhs`, or with `add`, `output += lhs × rhs`. Sums are in f32.
     ///
     /// # Safety
-    /// The shapes must agree.
+    /// The views must be on this device, with shapes that agree and operands of one float type. The
+    /// output must have that type or f32.
     pub(crate) unsafe fn gemm(
         self,
         [lhs, rhs]: [Operand<'_>; 2],

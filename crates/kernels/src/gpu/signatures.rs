@@ -45,7 +45,8 @@ macro_rules! kernels {
             /// The views must have the types and the extents that the kernel takes from the other
             /// arguments, and every index in them must be in range.
             pub(crate) unsafe fn $name(self, launch: Launch, $($parameter: $type),*) -> Result<()> {
-                // SAFETY: the caller's promise; a test compares the parameters with the PTX.
+                // SAFETY: the caller vouches for the extents, and a test compares these parameters
+                // with the PTX.
                 unsafe { self.launch(stringify!($name), launch, &[$($parameter.into_argument()?),*]) }
             }
         )*}

@@ -3,10 +3,10 @@
 use candle_core::{Result, Tensor};
 
 use super::dropout::{mask_argument, row_positions};
-use super::sums::{add_partials, strip_partials};
+use super::sums::{add_partials, uninit_strip_partials};
 use crate::access::{expect, matrix_shape, with_views};
 use crate::gpu::Launch;
-use crate::memory::blank_like;
+use crate::memory::uninit_like;
 use crate::{Activation, Dropout, Parameter, cpu};
 
 /// The result of [`activate`], and what its backward pass needs.
@@ -28,7 +28,12 @@ pub fn activate(
 ) -> Result<Activated> {
     let (dtype, rows, width) = matrix_shape("an activation's input", &input)?;
     let dropout = dropout.as_ref();
-    let output = (activation != Activation::Relu).then(|| blank_like(&input)).transpose()?;
+    let output = if activation == Activation::Relu {
+        None
+    } else {
+        // SAFETY: given an output, both kernels store every element of it and read none.
+        Some(unsafe { uninit_like(&input)? })
+    };
     let reads = [Some(bias.vector(width)?), row_positions(dropout, rows)?];
     with_views(
         reads,
@@ -67,7 +72,8 @@ pub fn activate_backward(
     let (dtype, rows, width) = matrix_shape("an activation's input", &saved)?;
     expect("an activation's gradient", &gradient, dtype, &[rows, width])?;
     let dropout = dropout.as_ref();
-    let partials = strip_partials(&gradient, width)?;
+    // SAFETY: the kernel writes every column of every strip before `add_partials` reads it.
+    let partials = unsafe { uninit_strip_partials(&gradient, width)? };
     let reads = [Some(&saved), Some(bias.vector(width)?), row_positions(dropout, rows)?];
     let writes = [Some(&gradient), Some(bias.gradient()?), partials.as_ref()];
     with_views(reads, writes, |gpu, [saved, bias, row_positions], [gradient, total, partials]| {

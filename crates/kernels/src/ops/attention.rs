@@ -6,7 +6,7 @@ use candle_core::{DType, Result, Tensor, bail};
 use super::dropout::{mask_argument, row_positions};
 use crate::access::{expect, matrix_shape, with_views};
 use crate::gpu::{Gpu, Launch, has_tensor_cores};
-use crate::memory::{blank, blank_like};
+use crate::memory::{uninit, uninit_like};
 use crate::view::View;
 use crate::{Attention, Sequences, cpu};
 
@@ -110,8 +110,11 @@ impl Attention<'_> {
     pub fn forward(&self, inputs: Projections) -> Result<Attended> {
         let ([queries, keys, values], dtype, width) = self.check(&inputs)?;
         let (rows, dropout) = (self.queries.tokens(), self.dropout.as_ref());
-        let output = blank(rows, width, dtype, queries.device())?;
-        let logsumexp = blank(rows, self.heads, DType::F32, queries.device())?;
+        // SAFETY: `check` found each query in a sentence and the heads dividing the width, and no
+        // sentence of keys is empty. So each kernel overwrites every head of every row.
+        let output = unsafe { uninit(rows, width, dtype, queries.device())? };
+        // SAFETY: likewise each kernel stores a value for every query and head, and reads none.
+        let logsumexp = unsafe { uninit(rows, self.heads, DType::F32, queries.device())? };
         let [query_spans, key_spans] =
             [self.queries, self.keys].map(|rows| Some(rows.span_table()));
         let reads = [
@@ -169,11 +172,23 @@ impl Attention<'_> {
         expect("attention's output", output, dtype, &[rows, width])?;
         expect("attention's gradient", gradient, dtype, &[rows, width])?;
         expect("attention's logsumexp", logsumexp, DType::F32, &[rows, self.heads])?;
-        // No kernel writes the gradient of a key that is never seen.
-        let gradients =
-            inputs.map(if self.keys.is_whole() { blank_like } else { Tensor::zeros_like })?;
+        let gradients = if self.keys.is_whole() {
+            // SAFETY: every query and key is in a sentence, whose last query sees all its keys
+            // (`check` found causal lengths equal). So each kernel overwrites every element; the
+            // CPU's takes that query's tile first, with beta 0.
+            inputs.map(|input| unsafe { uninit_like(input) })?
+        } else {
+            // No kernel writes the gradient of a key that is never seen.
+            inputs.map(Tensor::zeros_like)?
+        };
         let [first, second, third] = gradients.split()?;
-        let deltas = gradient.device().is_cuda().then(|| blank_like(logsumexp)).transpose()?;
+        let deltas = if gradient.device().is_cuda() {
+            // SAFETY: the pass for the queries stores one for every query and head, and only the
+            // later pass for the keys reads them.
+            Some(unsafe { uninit_like(logsumexp)? })
+        } else {
+            None
+        };
         let [query_spans, key_spans] =
             [self.queries, self.keys].map(|rows| Some(rows.span_table()));
         let reads = [

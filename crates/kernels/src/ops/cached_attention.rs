@@ -6,7 +6,7 @@ use candle_core::{Result, Tensor, bail};
 use crate::access::{expect, matrix_shape, with_views};
 use crate::cpu;
 use crate::gpu::{BLOCK_WARPS, Launch};
-use crate::memory::blank_like;
+use crate::memory::uninit_like;
 use crate::tables::key_lists::KeyLists;
 
 /// Attention of `[rows, width]` queries to a `[slots, 2 * width]` cache of keys and values.
@@ -21,7 +21,9 @@ pub fn attend_to_cache(
     if lists.queries() != rows || heads == 0 || !width.is_multiple_of(heads) {
         bail!("{} lists and {heads} heads do not fit queries of [{rows}, {width}]", lists.queries())
     }
-    let output = blank_like(queries)?;
+    // SAFETY: each row has a list and the heads divide the width, so both kernels store every
+    // element. Neither reads the output.
+    let output = unsafe { uninit_like(queries)? };
     let reads = [queries, cache, &lists.tables[0], &lists.tables[1]].map(Some);
     with_views(reads, [Some(&output)], |gpu, [queries, cache, spans, slots], [output]| {
         let Some(gpu) = gpu else {

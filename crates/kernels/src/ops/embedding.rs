@@ -5,7 +5,7 @@ use candle_core::{DType, Result, Tensor};
 use super::dropout::{mask_argument, row_positions};
 use crate::access::{expect, matrix_shape, with_views};
 use crate::gpu::Launch;
-use crate::memory::blank;
+use crate::memory::uninit;
 use crate::tables::lookup::{Buckets, Lookup};
 use crate::{Dropout, Parameter, cpu};
 
@@ -25,7 +25,8 @@ pub fn embed(
     let token_ids = checked(table, ids)?;
     let position_ids = positions.map(|(table, ids)| checked(table, ids)).transpose()?;
     let dropout = dropout.as_ref();
-    let output = blank(rows, width, dtype, table.device())?;
+    // SAFETY: both kernels store every column of every row, and neither reads the output.
+    let output = unsafe { uninit(rows, width, dtype, table.device())? };
     let position_table = positions.map(|(table, _)| table);
     let reads = [
         Some(table),

@@ -10,11 +10,13 @@ use crate::access::{matrix_shape, with_views};
 use crate::cpu::gemm::Beta;
 use crate::cpu::{self, PackedB};
 use crate::gpu::{Launch, Operand};
-use crate::memory::{blank, blank_like};
+use crate::memory::{uninit, uninit_like};
 
 /// `input × weightᵀ + bias`, for `input` of `[tokens, in]` and `weight` of `[out, in]`.
 pub fn linear(input: &Tensor, weight: &Parameter, bias: Option<&Parameter>) -> Result<Tensor> {
-    let output = blank(input.dim(0)?, weight.value().dim(0)?, input.dtype(), input.device())?;
+    // SAFETY: `linear_into` fails, or runs a GEMM with beta 0 and K > 0, which overwrites it all.
+    let output =
+        unsafe { uninit(input.dim(0)?, weight.value().dim(0)?, input.dtype(), input.device())? };
     linear_into(input, weight, bias, &output)?;
     Ok(output)
 }
@@ -39,9 +41,11 @@ pub fn linear_backward(
     accumulator: Option<Tensor>,
 ) -> Result<Tensor> {
     add_parameter_gradients(input, weight, bias, gradient)?;
-    let (addend, result) = match accumulator {
-        Some(earlier) => (Addend::Output, earlier),
-        None => (Addend::Nothing, blank_like(input)?),
+    let addend = if accumulator.is_some() { Addend::Output } else { Addend::Nothing };
+    let result = match accumulator {
+        Some(accumulator) => accumulator,
+        // SAFETY: the GEMM below fails, or has beta 0 and K > 0 and so overwrites it all.
+        None => unsafe { uninit_like(input)? },
     };
     Rhs::backward(weight)?.gemm(gradient, false, addend, &result)?;
     Ok(result)

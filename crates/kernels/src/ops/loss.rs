@@ -9,7 +9,7 @@ use super::linear::{Addend, Rhs, add_parameter_gradients};
 use crate::access::{matrix_shape, with_views};
 use crate::descriptors::Smoothing;
 use crate::gpu::Launch;
-use crate::memory::{blank, blank_like};
+use crate::memory::{uninit, uninit_like};
 use crate::{Lookup, Parameter, cpu};
 
 /// Each target gets its smoothed loss and its negative log-likelihood, both in nats, and then 1
@@ -38,7 +38,8 @@ impl OutputLoss<'_> {
     /// The losses, and the gradient of `scale` times their sum with respect to `hidden`. The
     /// parameters' gradients are added to.
     pub fn forward_backward(&self, hidden: &Tensor, scale: f32) -> Result<(Tensor, Tensor)> {
-        let gradient = blank_like(hidden)?;
+        // SAFETY: the chunks cover every row, and a GEMM with beta 0 overwrites each chunk's rows.
+        let gradient = unsafe { uninit_like(hidden)? };
         let backward = Rhs::backward(self.weight)?;
         let losses = self.for_each_chunk(hidden, Some(scale), |rows, logit_gradient| {
             let part = |whole: &Tensor| whole.narrow(0, rows.start, rows.len());
@@ -65,9 +66,13 @@ impl OutputLoss<'_> {
         let chunk_elements = if device.is_cpu() { 1 << 21 } else { 1 << 27 };
         let chunk_rows = (chunk_elements / classes / 192).max(1) * 192;
         // Tensor cores want rows that start at multiples of 16 bytes.
-        let buffer = blank(chunk_rows.min(rows), classes.next_multiple_of(8), dtype, device)?
-            .narrow(1, 0, classes)?;
-        let losses = blank(rows, LOSS_COLUMNS, DType::F32, device)?;
+        let stride = classes.next_multiple_of(8);
+        // SAFETY: each chunk's GEMM overwrites the rows that the chunk then reads. The padding
+        // columns are never written, but are in no view, and the buffer goes only to kernels.
+        let padded = unsafe { uninit(chunk_rows.min(rows), stride, dtype, device)? };
+        let buffer = padded.narrow(1, 0, classes)?;
+        // SAFETY: the chunks cover every row, and both kernels store a row's three columns.
+        let losses = unsafe { uninit(rows, LOSS_COLUMNS, DType::F32, device)? };
         let forward = Rhs::forward(self.weight)?;
         for start in (0..rows).step_by(chunk_rows) {
             let chunk = start..rows.min(start + chunk_rows);

@@ -3,11 +3,11 @@
 use candle_core::{DType, Result, Tensor, bail};
 
 use super::dropout::{mask_argument, row_positions};
-use super::sums::{add_partials, strip_partials};
+use super::sums::{add_partials, uninit_strip_partials};
 use crate::access::{expect, matrix_shape, with_views};
 use crate::descriptors::LAYER_NORM_EPSILON;
 use crate::gpu::{BLOCK_WARPS, Launch, STRIP_ROWS};
-use crate::memory::{blank, blank_like};
+use crate::memory::{uninit, uninit_like};
 use crate::{Dropout, Parameter, cpu};
 
 /// What a sublayer's output goes through before it joins the residual.
@@ -85,8 +85,14 @@ impl<'a> AddNorm<'a> {
             bail!("a residual and a branch go together")
         }
         let dropout = self.dropout();
-        let output = self.norm.map(|_| blank_like(&input)).transpose()?;
-        let moments = self.norm.map(|_| blank(rows, 2, DType::F32, input.device())).transpose()?;
+        let mut output = None;
+        let mut moments = None;
+        if self.norm.is_some() {
+            // SAFETY: with a norm, both kernels store every element of the output and read none.
+            output = Some(unsafe { uninit_like(&input)? });
+            // SAFETY: they also store both moments of every row, and read neither.
+            moments = Some(unsafe { uninit(rows, 2, DType::F32, input.device())? });
+        }
         let [weight, shift, bias] = self.vectors(|parameter| parameter.vector(width))?;
         let reads = [weight, shift, bias, residual, row_positions(dropout, rows)?];
         let writes = [Some(&input), output.as_ref(), moments.as_ref()];
@@ -144,8 +150,15 @@ impl<'a> AddNorm<'a> {
             bail!("the backward pass has a norm only if the forward pass had one")
         }
         let dropout = self.dropout();
-        let branch = self.branch.map(|_| blank_like(&gradient)).transpose()?;
-        let partials = strip_partials(&gradient, 3 * width)?;
+        let branch = if self.branch.is_some() {
+            // SAFETY: given this matrix, both kernels store every element of it and read none.
+            Some(unsafe { uninit_like(&gradient)? })
+        } else {
+            None
+        };
+        // SAFETY: the kernel writes all three sums of every strip, even those that no parameter
+        // takes, before `add_partials` reads them.
+        let partials = unsafe { uninit_strip_partials(&gradient, 3 * width)? };
         let [weight, ..] = self.vectors(|parameter| parameter.vector(width))?;
         let [first, second, third] = self.vectors(Parameter::gradient)?;
         let reads = [

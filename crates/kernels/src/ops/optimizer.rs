@@ -7,7 +7,7 @@ use crate::access::{expect, with_views};
 use crate::cpu;
 use crate::descriptors::AdamCoefficients;
 use crate::gpu::{BLOCK_THREADS, Launch};
-use crate::memory::blank;
+use crate::memory::uninit;
 
 /// Adds the sum of the squares of the f32 vector `values` to the single f32 in `total`.
 pub fn add_sum_of_squares(values: &Tensor, total: &Tensor) -> Result<()> {
@@ -15,7 +15,12 @@ pub fn add_sum_of_squares(values: &Tensor, total: &Tensor) -> Result<()> {
     expect("the values to square", values, DType::F32, &[length])?;
     expect("the total", total, DType::F32, &[1])?;
     let blocks = length.div_ceil(8 * BLOCK_THREADS).min(1024);
-    let partials = device.is_cuda().then(|| blank(blocks, 1, DType::F32, device)).transpose()?;
+    let partials = if device.is_cuda() {
+        // SAFETY: each block of `square_partials` writes its partial before `add_partials` reads it.
+        Some(unsafe { uninit(blocks, 1, DType::F32, device)? })
+    } else {
+        None
+    };
     with_views(
         [Some(values)],
         [Some(total), partials.as_ref()],

@@ -4,7 +4,7 @@ use candle_core::{DType, Result, Tensor, bail};
 
 use crate::access::{expect, matrix_shape, with_views};
 use crate::gpu::Launch;
-use crate::memory::blank;
+use crate::memory::uninit;
 use crate::{Lookup, cpu};
 
 /// The logarithm of the mean of the softmaxes of `logits / temperature`, in f32.
@@ -17,12 +17,20 @@ pub fn log_probabilities(ensemble: Vec<Tensor>, temperature: f32) -> Result<Tens
         let dtype = logits.dtype();
         expect("the logits", &logits, dtype, &[rows, classes])?;
         let mix = mixture.is_some();
-        // The CPU works in place; a GPU's logits may be halves, which are too coarse for that.
-        let (input, output) = match mixture {
-            earlier if device.is_cpu() => (earlier, logits),
-            Some(earlier) => (Some(logits), earlier),
-            None => (Some(logits), blank(rows, classes, DType::F32, &device)?),
-        };
+        // The CPU works in place; a GPU's logits may be f16 or bf16, which are too coarse for that.
+        let input;
+        let output;
+        if device.is_cpu() {
+            input = mixture;
+            output = logits;
+        } else {
+            input = Some(logits);
+            output = match mixture {
+                Some(earlier) => earlier,
+                // SAFETY: `mix` is false, so the kernel stores every element and reads none.
+                None => unsafe { uninit(rows, classes, DType::F32, &device)? },
+            };
+        }
         with_views([input.as_ref()], [Some(&output)], |gpu, [input], [output]| {
             let Some(gpu) = gpu else {
                 cpu::ranking::log_softmax(output.into_matrix(), scale, shift, input.optional());
@@ -87,7 +95,8 @@ pub fn rank<const N: usize>(scores: &Tensor, count: usize, wanted: &[[u32; N]]) 
     }
 
     // One copy brings it all: pairs of a score's bits and a column, then the wanted scores' bits.
-    let found = blank(rows, 2 * count + N, DType::U32, device)?;
+    // SAFETY: each row's block stores `count` pairs, however few scores qualify, and `N` scores.
+    let found = unsafe { uninit(rows, 2 * count + N, DType::U32, device)? };
     with_views(
         [Some(scores), Some(columns)],
         [Some(&found)],

@@ -5,14 +5,15 @@ use candle_core::{DType, Result, Tensor};
 use crate::access::{expect, with_views};
 use crate::cpu;
 use crate::gpu::{Gpu, Launch, STRIP_ROWS};
-use crate::memory::blank;
+use crate::memory::uninit;
 use crate::view::ViewMut;
 
 /// Adds the sum of each column of `matrix` to the f32 vector `sums`.
 pub fn add_column_sums(matrix: &Tensor, sums: &Tensor) -> Result<()> {
     let (dtype, (rows, width)) = (matrix.dtype(), matrix.dims2()?);
     expect("the sums", sums, DType::F32, &[width])?;
-    let partials = strip_partials(matrix, width)?;
+    // SAFETY: `column_partials` writes every column of every strip before `add_partials` reads it.
+    let partials = unsafe { uninit_strip_partials(matrix, width)? };
     with_views(
         [Some(matrix)],
         [Some(sums), partials.as_ref()],
@@ -38,16 +39,25 @@ pub fn add_column_sums(matrix: &Tensor, sums: &Tensor) -> Result<()> {
 }
 
 /// On a GPU, room for each strip of the rows of `matrix` to leave `width` sums.
-pub(crate) fn strip_partials(matrix: &Tensor, width: usize) -> Result<Option<Tensor>> {
+///
+/// # Safety
+/// As for [`uninit`].
+pub(crate) unsafe fn uninit_strip_partials(
+    matrix: &Tensor,
+    width: usize,
+) -> Result<Option<Tensor>> {
+    if !matrix.device().is_cuda() {
+        return Ok(None);
+    }
     let strips = matrix.dim(0)?.div_ceil(STRIP_ROWS);
-    let device = matrix.device();
-    device.is_cuda().then(|| blank(strips, width, DType::F32, device)).transpose()
+    // SAFETY: the caller keeps the same contract.
+    unsafe { uninit(strips, width, DType::F32, matrix.device()) }.map(Some)
 }
 
 /// Each row of `partials` holds `width` sums for each of up to three `totals`; adds them up.
 ///
 /// # Safety
-/// Each total must be absent or `width` f32s.
+/// `partials` must be contiguous f32s that a kernel has filled, and each total absent or `width` f32s.
 pub(crate) unsafe fn add_partials(
     gpu: Gpu<'_>,
     partials: &ViewMut<'_>,
@@ -58,6 +68,7 @@ pub(crate) unsafe fn add_partials(
     let mut launch = Launch::blocks(DType::F32, width.div_ceil(32));
     launch.blocks[1] = totals.len();
     let [first, second, third] = [0, 1, 2].map(|index| totals[index.min(totals.len() - 1)]);
-    // SAFETY: the caller's promise and the assertion; the kernel uses one total for each `blocks[1]`.
+    // SAFETY: the caller vouches for the totals, the assertion for the partials' width, and the
+    // kernel uses only the first `blocks[1]` totals.
     unsafe { gpu.add_partials(launch, partials, partials.rows, width, first, second, third) }
 }
