@@ -19,6 +19,7 @@ mod preprocess;
 mod ranks;
 mod raw_text;
 mod recipes;
+mod release;
 mod simulator;
 mod stopping;
 mod support;

@@ -28,7 +28,7 @@ pub(crate) fn assert_same_output(command: &mut Command, expected: &[String]) {
 
 /// The same keys in the same order. Values are the same to the printed digits, give or take one in
 /// the last of those that are rounded; timings are left out.
-fn assert_same_record(line: &str, expected: &str) {
+pub(crate) fn assert_same_record(line: &str, expected: &str) {
     let keys = |line: &str| {
         line.split(", ")
             .map(|field| field.split(':').next().unwrap().to_owned())

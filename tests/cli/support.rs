@@ -13,6 +13,9 @@ pub(crate) const TINY: &str = "--arch transformer_tiny --encoder-embed-dim 16 --
 
 pub(crate) const LAST: &str = "checkpoints/checkpoint_last.safetensors";
 
+/// Starts the name of each folder of fixtures that a release wrote.
+pub(crate) const RELEASE_PREFIX: &str = "release-";
+
 pub(crate) fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
 }
@@ -22,7 +25,7 @@ pub(crate) fn expected() -> Value {
     serde_json::from_slice(&fs::read(fixtures().join("expected.json")).unwrap()).unwrap()
 }
 
-/// A scratch folder that starts with a copy of the fixtures.
+/// A scratch folder to run commands in.
 pub(crate) struct Sandbox(tempfile::TempDir);
 
 pub(crate) struct Run {
@@ -34,11 +37,18 @@ pub(crate) struct Run {
 pub(crate) type Record = BTreeMap<String, Value>;
 
 impl Sandbox {
+    pub(crate) fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// Starts with a copy of the fixtures' folders, except those of the releases.
     pub(crate) fn new() -> Self {
-        let sandbox = Self(tempfile::tempdir().unwrap());
-        for folder in
-            fs::read_dir(fixtures()).unwrap().flatten().filter(|entry| entry.path().is_dir())
-        {
+        let sandbox = Self::empty();
+        for folder in fs::read_dir(fixtures()).unwrap().flatten() {
+            let is_release = folder.file_name().to_string_lossy().starts_with(RELEASE_PREFIX);
+            if is_release || !folder.path().is_dir() {
+                continue;
+            }
             let copy = sandbox.0.path().join(folder.file_name());
             fs::create_dir(&copy).unwrap();
             for file in fs::read_dir(folder.path()).unwrap().flatten() {
