@@ -58,23 +58,27 @@ fn copy(tensor: &Tensor) -> Tensor {
 }
 
 fn gemms(group: &mut Group<'_>) {
-    let (square, weight) =
-        (values(&[2048, 2048]), Parameter::for_inference(values(&[2048, 2048]), None));
+    let square = values(&[2048, 2048]);
+    let weight = Parameter::for_inference(values(&[2048, 2048]), None);
     group.time("floor", 2 << 33, || (), |()| linear(&square, &weight, None));
 
     for [inputs, outputs] in [[128, 128], [128, 384], [256, 128], [512, 2048], [2048, 512]] {
-        let (input, gradient) = (values(&[TOKENS, inputs]), values(&[TOKENS, outputs]));
-        let (weight, flops) = (parameter(&[outputs, inputs]), 2 * TOKENS * inputs * outputs);
+        let input = values(&[TOKENS, inputs]);
+        let gradient = values(&[TOKENS, outputs]);
+        let weight = parameter(&[outputs, inputs]);
+        let flops = 2 * TOKENS * inputs * outputs;
         let name = format!("linear {inputs} to {outputs}");
         group.time(&name, flops, || (), |()| linear(&input, &weight, None));
         let backward = |()| linear_backward(&input, &weight, None, &gradient, None);
         group.time(&format!("{name}, backward"), 2 * flops, || (), backward);
     }
     for width in [128, 512] {
-        let (hidden, weight) = (values(&[TOKENS, width]), parameter(&[VOCABULARY, width]));
+        let hidden = values(&[TOKENS, width]);
+        let weight = parameter(&[VOCABULARY, width]);
         let targets = &tokens();
         let loss = OutputLoss { weight: &weight, bias: None, targets, label_smoothing: 0.1 };
-        let (name, flops) = (format!("output loss {width}"), 6 * TOKENS * width * VOCABULARY);
+        let name = format!("output loss {width}");
+        let flops = 6 * TOKENS * width * VOCABULARY;
         group.time(&name, flops, || (), |()| loss.forward_backward(&hidden, 1.0));
     }
 }
@@ -82,11 +86,11 @@ fn gemms(group: &mut Group<'_>) {
 fn attention(group: &mut Group<'_>) {
     for [count, length, width, heads] in [[256, 14, 128, 4], [2, 1002, 512, 8]] {
         let rows = &sentences(count, length);
-        let dropout = Dropout::new(0.1, SEED, 0, rows).filter(|_| length > 1000);
+        let dropout = if length > 1000 { Dropout::new(0.1, SEED, 0, rows) } else { None };
         let attention = Attention { queries: rows, keys: rows, heads, causal: false, dropout };
         let inputs = Projections::Joined(values(&[count * length, 3 * width]));
-        let (gradient, flops) =
-            (values(&[count * length, width]), 4 * count * length.pow(2) * width);
+        let gradient = values(&[count * length, width]);
+        let flops = 4 * count * length.pow(2) * width;
         let name = format!("attention {length} by {width}");
         group.time(&name, flops, || inputs.clone(), |inputs| attention.forward(inputs));
         let attend = || attention.forward(inputs.clone()).unwrap();
@@ -97,8 +101,10 @@ fn attention(group: &mut Group<'_>) {
 
 fn layers(group: &mut Group<'_>) {
     const WIDTH: usize = 512;
-    let (matrix, bytes) = (values(&[TOKENS, WIDTH]), 4 * TOKENS * WIDTH);
-    let (source, mut target) = (vec![1u8; bytes], vec![2u8; bytes]);
+    let matrix = values(&[TOKENS, WIDTH]);
+    let bytes = 4 * TOKENS * WIDTH;
+    let source = vec![1u8; bytes];
+    let mut target = vec![2u8; bytes];
     let plain_copy = |()| {
         let parts = target.par_chunks_mut(1 << 16).zip(source.par_chunks(1 << 16));
         parts.for_each(|(target, source)| target.copy_from_slice(source));
@@ -106,7 +112,9 @@ fn layers(group: &mut Group<'_>) {
     };
     group.time("floor", 2 * bytes, || (), plain_copy);
 
-    let (rows, bias, fresh) = (sentences(256, 14), parameter(&[WIDTH]), || copy(&matrix));
+    let rows = sentences(256, 14);
+    let bias = parameter(&[WIDTH]);
+    let fresh = || copy(&matrix);
     let mask = Dropout::new(0.3, SEED, 0, &rows);
     group.time("dropout", 2 * bytes, fresh, |values| dropout(values, mask));
     let sums = values(&[WIDTH]);
@@ -120,7 +128,8 @@ fn layers(group: &mut Group<'_>) {
         group.time(&format!("{name}, backward"), 3 * bytes, prepare, backward);
     }
 
-    let (scale, shift) = (parameter(&[WIDTH]), parameter(&[WIDTH]));
+    let scale = parameter(&[WIDTH]);
+    let shift = parameter(&[WIDTH]);
     let branch = Some(Branch { bias: &bias, dropout: mask });
     let add_norm = AddNorm { branch, norm: Some(Norm { weight: &scale, bias: &shift }) };
     let forward = |input| add_norm.forward(input, Some(&matrix));
@@ -133,7 +142,8 @@ fn layers(group: &mut Group<'_>) {
         backward,
     );
 
-    let (table, mut ids) = (parameter(&[VOCABULARY, WIDTH]), tokens());
+    let table = parameter(&[VOCABULARY, WIDTH]);
+    let mut ids = tokens();
     ids.prepare_backward().unwrap();
     let forward = |()| embed((table.value(), &ids), 1.0, None, mask, DType::F32);
     group.time("embed", 2 * bytes, || (), forward);
@@ -144,7 +154,8 @@ fn layers(group: &mut Group<'_>) {
 fn optimizer(group: &mut Group<'_>) {
     const COUNT: usize = TOKENS * 512;
     let [weights, gradients, first_moment] = &[(); 3].map(|()| values(&[COUNT]));
-    let (second_moment, total) = (&values(&[COUNT]).abs().unwrap(), values(&[1]));
+    let second_moment = &values(&[COUNT]).abs().unwrap();
+    let total = values(&[1]);
     group.time("sum of squares", 4 * COUNT, || (), |()| add_sum_of_squares(gradients, &total));
     let step = AdamStep {
         step: 100,
@@ -161,12 +172,14 @@ fn optimizer(group: &mut Group<'_>) {
 
 fn decoding(group: &mut Group<'_>) {
     const BEAMS: usize = 320;
-    let (logits, bytes) = (values(&[BEAMS, VOCABULARY]), 4 * BEAMS * VOCABULARY);
+    let logits = values(&[BEAMS, VOCABULARY]);
+    let bytes = 4 * BEAMS * VOCABULARY;
     let softmax = |logits| log_probabilities(vec![logits], 1.0);
     group.time("log-probabilities", 2 * bytes, || copy(&logits), softmax);
     group.time("rank", bytes, || (), |()| rank(&logits, 13, &[[2, 3]; BEAMS]));
 
-    let (queries, cache) = (values(&[BEAMS, 128]), values(&[14 * BEAMS, 256]));
+    let queries = values(&[BEAMS, 128]);
+    let cache = values(&[14 * BEAMS, 256]);
     let slots = |beam: usize| (0..14).map(move |step| (step * BEAMS + beam) as u32);
     let lists = KeyLists::new((0..BEAMS).map(slots), &Device::Cpu).unwrap();
     let attend = |()| attend_to_cache(&queries, &cache, &lists, 4);
@@ -184,7 +197,9 @@ fn main() {
     let mut run = |name: &str, unit, parts: &[fn(&mut Group<'_>)]| {
         let mut group = Group { group: criterion.benchmark_group(name), unit };
         group.group.sampling_mode(criterion::SamplingMode::Flat);
-        parts.iter().for_each(|part| part(&mut group));
+        for part in parts {
+            part(&mut group);
+        }
         group.group.finish();
     };
     run("arithmetic", Throughput::Elements, &[gemms, attention]);

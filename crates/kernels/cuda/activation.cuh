@@ -10,8 +10,8 @@ enum Activation : unsigned { RELU = 0, GELU = 1, GELU_TANH = 2 };
 DEVICE float2 evaluate(unsigned activation, float x) {
   if (activation == RELU) return x <= 0 ? float2{0.f, 0.f} : float2{x, 1.f};
   if (activation == GELU) {
-    const float below = 0.5f * (1 + erff(x * 0.70710678f));
-    return {x * below, below + x * 0.39894228f * expf(-0.5f * x * x)};
+    const float cdf = 0.5f * (1 + erff(x * 0.70710678f));
+    return {x * cdf, cdf + x * 0.39894228f * expf(-0.5f * x * x)};
   }
   constexpr float ROOT_2_OVER_PI = 0.79788456f, CUBIC = 0.044715f;
   const float gate = 0.5f * (1 + tanhf(ROOT_2_OVER_PI * x * (1 + CUBIC * x * x)));
@@ -34,7 +34,8 @@ KERNEL activate(Real* input, const float* bias, Real* output, unsigned rows, uns
   spot.write(output ? output : input, mask.apply(spot, values));
 }
 
-// `saved` is the output for relu, which shows both the slope and the mask, and else the input.
+// `saved` is the input, except for relu. There it is the output, which is zero wherever the slope
+// or the mask is, so the mask need not be drawn again.
 KERNEL activate_backward(const Real* saved, const float* bias, Real* gradient, float* partials,
                          unsigned rows, unsigned width, unsigned activation, Mask mask) {
   const unsigned first_column = blockIdx.y * STRIP_COLUMNS;

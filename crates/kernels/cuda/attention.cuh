@@ -12,7 +12,8 @@
 constexpr unsigned ATTENTION_THREADS = 128;
 constexpr unsigned OWN_ROWS = 16, ROWS_OF_WARP = 4, PART_COLUMNS = 2 * WARP;
 
-// Without the second bound, the compiler spills registers to fit one more block on a multiprocessor.
+// Without the second bound, the compiler spills registers to fit one more block on a
+// multiprocessor.
 #define ATTENTION_KERNEL extern "C" __global__ void __launch_bounds__(ATTENTION_THREADS, 2)
 #define ATTEND_PARAMETERS \
   const Real* all_queries, unsigned query_stride, const Real* all_keys, \

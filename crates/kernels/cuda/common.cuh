@@ -17,7 +17,7 @@ constexpr unsigned GROUP = 8;
 DEVICE unsigned lane() { return threadIdx.x % WARP; }
 DEVICE unsigned warp() { return threadIdx.x / WARP; }
 
-// Eight adjacent elements of a row: 16 bytes of halves, and one call of Philox.
+// Eight adjacent elements of a row: 16 bytes in f16 or bf16, and one call of Philox.
 struct Group {
   float values[GROUP];
   __device__ float& operator[](unsigned i) { return values[i]; }

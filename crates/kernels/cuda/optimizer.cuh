@@ -15,7 +15,7 @@ KERNEL square_partials(const float* values, float* partials, size_t length) {
 }
 
 KERNEL adam(float* weights, float* gradients, float* first, float* second, Real* half_weights,
-            size_t length, float gradient_scale, float beta1, float rest1, float beta2, float rest2,
+            size_t length, float gradient_scale, float beta1, float one_minus_beta1, float beta2, float one_minus_beta2,
             float epsilon, float decay, float step_size) {
   const size_t at = first_element();
   if (at >= length) return;
@@ -23,8 +23,8 @@ KERNEL adam(float* weights, float* gradients, float* first, float* second, Real*
   const Group gradient = load(gradients + at, left) * gradient_scale;
   Group weight = load(weights + at, left), mean = load(first + at, left), square = load(second + at, left);
   FOR_GROUP(i) {
-    mean[i] = mean[i] * beta1 + gradient[i] * rest1;
-    square[i] = square[i] * beta2 + gradient[i] * gradient[i] * rest2;
+    mean[i] = mean[i] * beta1 + gradient[i] * one_minus_beta1;
+    square[i] = square[i] * beta2 + gradient[i] * gradient[i] * one_minus_beta2;
     weight[i] = weight[i] - weight[i] * decay - mean[i] / (sqrtf(square[i]) + epsilon) * step_size;
   }
   store(weights + at, left, weight);

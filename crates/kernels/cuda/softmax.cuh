@@ -1,4 +1,5 @@
-// The statistics of a safe softmax, in two passes of a block over its row: the maximum, then the sums.
+// The statistics of a safe softmax, in two passes of a block over its row: the maximum, then the
+// sums.
 #pragma once
 #include "common.cuh"
 

@@ -35,7 +35,8 @@ KERNEL column_partials(const Real* values, float* partials, unsigned rows, unsig
   store_partial(sum, partials + size_t(blockIdx.x) * width, first_column, width);
 }
 
-// Each of `count` rows holds `width` partial sums for each of gridDim.y totals. A total may be null.
+// Each of `count` rows holds `width` partial sums for each of gridDim.y totals. A total may be
+// null.
 KERNEL add_partials(const float* partials, unsigned count, unsigned width, float* first, float* second,
                     float* third) {
   __shared__ float of_warps[BLOCK_WARPS][WARP];

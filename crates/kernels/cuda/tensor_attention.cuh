@@ -1,9 +1,9 @@
 // FlashAttention-2 on tensor cores, for f16 and bf16 and heads of 32 or 64. The parameters and the
 // two backward passes are those of attention.cuh.
 //
-// A block owns 64 rows of one head of one sentence, 16 to a warp, in registers. The other side's rows
-// come through shared memory 64 at a time, the next tile while this one is used. Scores never leave
-// the registers, and each result has one owner, so there are no atomics.
+// A block owns 64 rows of one head of one sentence, 16 to a warp, in registers. The other side's
+// rows come through shared memory 64 at a time, the next tile while this one is used. Scores never
+// leave the registers, and each result has one owner, so there are no atomics.
 #pragma once
 #include "attention.cuh"
 
@@ -116,8 +116,8 @@ template <unsigned HEAD_DIM> DEVICE void forward(Buffers& buffers, const Problem
   result.write(block.query_rows(output, block.heads * HEAD_DIM), own, problem.keep_scale());
 }
 
-// Turns a square of scores into the weights that dropout keeps, and the weights' gradients into the scores'.
-// `of_query(query)` gives its logsumexp and its delta.
+// Turns a square of scores into the weights that dropout keeps, and the weights' gradients into the
+// scores'. `of_query(query)` gives its logsumexp and its delta.
 template <bool ROWS_ARE_KEYS, class OfQuery>
 DEVICE void differentiate(const Problem& problem, unsigned first_query, unsigned first_key, Square& scores, Square& d_scores, OfQuery of_query) {
   const KeepMask<ROWS_ARE_KEYS> keep(problem.block, problem.mask, first_query, first_key);

@@ -19,7 +19,7 @@ struct Square {
   float at[2][2][2];
 };
 
-// The A operand: the same elements, as pairs of halves.
+// The A operand: the same elements, packed two `Real`s to a register.
 struct FragmentA {
   unsigned at[2][2];
 };

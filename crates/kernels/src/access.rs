@@ -1,4 +1,5 @@
-//! Borrowing the storage of several tensors at once, for a kernel that reads some and writes others.
+//! Borrowing the storage of several tensors at once, for a kernel that reads some and writes
+//! others.
 
 use candle_core::{CpuStorage, DType, Result, Storage, StorageMutRef, StorageRef, Tensor, bail};
 use parking_lot::RwLock;
@@ -57,14 +58,19 @@ fn lock_of(tensor: &Tensor) -> &RwLock<Storage> {
 /// The locks of one kernel call. Each method returns the address at which the storage starts.
 #[derive(Default)]
 struct Held<'a> {
-    writing: Vec<(StorageMutRef<'a>, u64)>,
+    writing: Vec<WriteLock<'a>>,
     reading: Vec<StorageRef<'a>>,
+}
+
+struct WriteLock<'a> {
+    guard: StorageMutRef<'a>,
+    address: u64,
 }
 
 impl<'a> Held<'a> {
     fn already_written(&self, lock: &RwLock<Storage>) -> Option<u64> {
         let same = |guard| std::ptr::eq(StorageMutRef::rwlock(guard), lock);
-        self.writing.iter().find(|(guard, _)| same(guard)).map(|&(_, address)| address)
+        self.writing.iter().find(|held| same(&held.guard)).map(|held| held.address)
     }
 
     fn write(&mut self, lock: &'a RwLock<Storage>) -> Result<u64> {
@@ -76,7 +82,7 @@ impl<'a> Held<'a> {
             Storage::Cpu(CpuStorage::F32(values)) => values.as_mut_ptr().expose_provenance() as u64,
             other => address_of(other)?,
         };
-        self.writing.push((guard, address));
+        self.writing.push(WriteLock { guard, address });
         Ok(address)
     }
 
@@ -134,11 +140,17 @@ pub(crate) fn expect<'a>(
     Ok(())
 }
 
-/// The type and shape of a contiguous matrix.
-pub(crate) fn matrix_shape(what: &str, tensor: &Tensor) -> Result<(DType, usize, usize)> {
-    let (rows, columns) = tensor.dims2()?;
-    expect(what, tensor, tensor.dtype(), &[rows, columns])?;
-    Ok((tensor.dtype(), rows, columns))
+pub(crate) struct MatrixShape {
+    pub(crate) dtype: DType,
+    pub(crate) rows: usize,
+    pub(crate) width: usize,
+}
+
+/// Fails unless `tensor` is a contiguous matrix.
+pub(crate) fn matrix_shape(what: &str, tensor: &Tensor) -> Result<MatrixShape> {
+    let (rows, width) = tensor.dims2()?;
+    expect(what, tensor, tensor.dtype(), &[rows, width])?;
+    Ok(MatrixShape { dtype: tensor.dtype(), rows, width })
 }
 
 #[cfg(test)]

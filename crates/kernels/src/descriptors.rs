@@ -49,11 +49,24 @@ pub(crate) struct Smoothing {
 pub(crate) struct AdamCoefficients {
     pub(crate) gradient_scale: f32,
     pub(crate) beta1: f32,
-    /// One minus beta, taken before rounding to f32.
-    pub(crate) rest1: f32,
+    /// Subtracted in f64, before rounding to f32.
+    pub(crate) one_minus_beta1: f32,
     pub(crate) beta2: f32,
-    pub(crate) rest2: f32,
+    pub(crate) one_minus_beta2: f32,
     pub(crate) epsilon: f32,
     pub(crate) decay: f32,
     pub(crate) step_size: f32,
+}
+
+/// Something for each of attention's three inputs.
+pub(crate) struct Qkv<T> {
+    pub(crate) queries: T,
+    pub(crate) keys: T,
+    pub(crate) values: T,
+}
+
+impl<T> Qkv<T> {
+    pub(crate) fn map<U>(self, change: impl Fn(T) -> U) -> Qkv<U> {
+        Qkv { queries: change(self.queries), keys: change(self.keys), values: change(self.values) }
+    }
 }

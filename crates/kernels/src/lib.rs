@@ -12,7 +12,8 @@
 //! use candle_core::{Device, Tensor};
 //! use ferroseq_kernels::{Parameter, linear};
 //!
-//! let weight = Parameter::for_inference(Tensor::new(&[[1f32, 2.], [0., 1.]], &Device::Cpu)?, None);
+//! let matrix = Tensor::new(&[[1f32, 2.], [0., 1.]], &Device::Cpu)?;
+//! let weight = Parameter::for_inference(matrix, None);
 //! let input = Tensor::new(&[[3f32, 4.]], &Device::Cpu)?;
 //! assert_eq!(linear(&input, &weight, None)?.to_vec2::<f32>()?, [[11., 4.]]);
 //! # Ok::<(), candle_core::Error>(())

@@ -1,4 +1,5 @@
-//! Philox4x32-10, the counter-based generator of Salmon et al. (2011). cuda/dropout.cuh has its twin.
+//! Philox4x32-10, the counter-based generator of Salmon et al. (2011). cuda/dropout.cuh has its
+//! twin.
 
 #[inline(always)]
 pub(crate) fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {

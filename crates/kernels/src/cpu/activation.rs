@@ -6,25 +6,33 @@ use super::simd::*;
 use super::{Matrix, MatrixMut};
 use crate::{Activation, Dropout};
 
-/// The activation's value and slope at `x`.
+/// An activation's value and derivative at some point.
+struct Evaluated<S: Simd> {
+    value: S::f32s,
+    slope: S::f32s,
+}
+
 #[inline(always)]
-fn evaluate<S: Simd>(simd: S, activation: Activation, x: S::f32s) -> (S::f32s, S::f32s) {
-    let (zero, one) = (splat(simd, 0.0), splat(simd, 1.0));
+fn evaluate<S: Simd>(simd: S, activation: Activation, x: S::f32s) -> Evaluated<S> {
+    let zero = splat(simd, 0.0);
+    let one = splat(simd, 1.0);
     let negative = x.simd_le(zero);
     match activation {
-        Activation::Relu => (negative.select(zero, x), negative.select(zero, one)),
+        Activation::Relu => {
+            Evaluated { value: negative.select(zero, x), slope: negative.select(zero, one) }
+        }
         Activation::Gelu => {
             // Abramowitz and Stegun's 7.1.26, halved: the normal tail, within 1e-7.
             const TAIL: [f32; 5] =
                 [0.530_702_7, -0.726_576, 0.710_706_9, -0.142_248_37, 0.127_414_8];
-            let bell = exp(simd, x * x * -0.5);
+            let gaussian = exp(simd, x * x * -0.5);
             let t = one / x.abs().mul_add(0.327_591_1 * std::f32::consts::FRAC_1_SQRT_2, one);
             let mut series = zero;
             for coefficient in TAIL {
                 series = (series + coefficient) * t;
             }
-            let below = negative.select(series * bell, one - series * bell);
-            (x * below, (x * bell).mul_add(0.398_942_3, below))
+            let cdf = negative.select(series * gaussian, one - series * gaussian);
+            Evaluated { value: x * cdf, slope: (x * gaussian).mul_add(0.398_942_3, cdf) }
         }
         Activation::GeluTanh => {
             // (1 + tanh(u)) / 2 is the logistic function of 2u.
@@ -33,7 +41,10 @@ fn evaluate<S: Simd>(simd: S, activation: Activation, x: S::f32s) -> (S::f32s, S
             let inner_slope = (x * x).mul_add(3.0 * 0.044_715, one) * TWICE_ROOT_2_OVER_PI;
             let decay = exp(simd, -inner.abs());
             let gate = negative.select(decay, one) / (one + decay);
-            (x * gate, (x * gate * (one - gate)).mul_add(inner_slope, gate))
+            Evaluated {
+                value: x * gate,
+                slope: (x * gate * (one - gate)).mul_add(inner_slope, gate),
+            }
         }
     }
 }
@@ -50,10 +61,11 @@ pub(crate) fn forward(
     map_blocks([input.rows, width], (input, output), |rows, (mut input, mut output)| {
         let mut mask = Mask::new(dropout, rows, width);
         vectorized!(simd => for row in 0..input.rows {
-            let (input, factors) = (input.row(row), mask.row(row));
+            let input = input.row(row);
+            let factors = mask.row(row);
 
             each_vector!(simd, width, |at| {
-                let (value, _) = evaluate(simd, activation, at.load(input) + at.load(bias));
+                let value = evaluate(simd, activation, at.load(input) + at.load(bias)).value;
                 let target = match &mut output {
                     Some(output) => output.row(row),
                     None => &mut *input,
@@ -64,7 +76,8 @@ pub(crate) fn forward(
     });
 }
 
-/// `saved` is the output for relu, which shows both the slope and the mask, and else the input.
+/// `saved` is the input, except for relu. There it is the output, which is zero wherever the slope
+/// or the mask is, so the mask need not be drawn again.
 pub(crate) fn backward(
     saved: Matrix<'_>,
     bias: &[f32],
@@ -77,15 +90,18 @@ pub(crate) fn backward(
     let is_relu = activation == Activation::Relu;
     let kept_scale = dropout.map_or(1.0, |dropout| dropout.key().scale);
     let partials = map_blocks([saved.rows, width], gradient, |rows, mut gradient| {
-        let mut mask = Mask::new(dropout.filter(|_| !is_relu), rows.clone(), width);
+        let redrawn = if is_relu { None } else { dropout };
+        let mut mask = Mask::new(redrawn, rows.clone(), width);
         let mut bias_sum = vec![0.0; width];
         vectorized!(simd => for row in 0..rows.len() {
-            let (saved, gradient, factors) = (saved.row(rows.start + row), gradient.row(row), mask.row(row));
+            let saved = saved.row(rows.start + row);
+            let gradient = gradient.row(row);
+            let factors = mask.row(row);
             each_vector!(simd, width, |at| {
                 let slope = if is_relu {
-                    evaluate(simd, Activation::Relu, at.load(saved)).1 * kept_scale
+                    evaluate(simd, Activation::Relu, at.load(saved)).slope * kept_scale
                 } else {
-                    at.masked(evaluate(simd, activation, at.load(saved) + at.load(bias)).1, factors)
+                    at.masked(evaluate(simd, activation, at.load(saved) + at.load(bias)).slope, factors)
                 };
                 let passed = at.load(gradient) * slope;
                 at.store(gradient, passed);

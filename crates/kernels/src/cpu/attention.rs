@@ -15,7 +15,7 @@ use super::matrix::Scratch;
 use super::rows::for_each_block;
 use super::simd::*;
 use super::{Matrix, MatrixMut, PackedB};
-use crate::Attention;
+use crate::descriptors::{Attention, Qkv};
 
 const TILE_QUERIES: usize = 48;
 
@@ -55,13 +55,13 @@ struct Workspace {
     mask: Mask,
 }
 
-/// Into how many parts to cut a head with that many rows.
+/// Into how many parts to cut each head, when the longest sentence has `longest` rows.
 fn parts_of(attention: &Attention<'_>, longest: usize) -> usize {
     let is_enough = attention.queries.count() * attention.heads >= 2 * rayon::current_num_threads();
     if is_enough { 1 } else { longest.div_ceil(KC) }
 }
 
-/// Calls `task` with each head and the number of each of its `parts`.
+/// Calls `task` with each head and each index in `0..parts`.
 fn for_each_head(
     attention: &Attention<'_>,
     width: usize,
@@ -71,8 +71,10 @@ fn for_each_head(
     let head_dim = width / attention.heads;
     let tasks = (0..attention.queries.count() * attention.heads * parts).into_par_iter();
     tasks.for_each_init(Workspace::default, |workspace, number| {
-        let (number, part) = (number / parts, number % parts);
-        let (sentence, index) = (number / attention.heads, number % attention.heads);
+        let part = number % parts;
+        let number = number / parts;
+        let sentence = number / attention.heads;
+        let index = number % attention.heads;
         let head = Head {
             index,
             queries: attention.queries.rows(sentence),
@@ -113,7 +115,7 @@ fn load_visible<S: Simd, const FULL: bool>(
 
 pub(crate) fn forward(
     attention: &Attention<'_>,
-    [queries, keys, values]: [Matrix<'_>; 3],
+    Qkv { queries, keys, values }: Qkv<Matrix<'_>>,
     output: MatrixMut<'_>,
     logsumexp: MatrixMut<'_>,
 ) {
@@ -123,13 +125,12 @@ pub(crate) fn forward(
             .refill(keys.block(head.keys.clone(), head.columns.clone()).transposed());
         work.values.refill(values.block(head.keys.clone(), head.columns.clone()));
         for rows in head.tiles().skip(part).step_by(parts) {
-            // SAFETY: sentences and parts share no rows and heads no columns, so the blocks are this task's.
-            let (output, mut logsumexp) = unsafe {
-                (
-                    output.claim(rows.clone(), head.columns.clone()),
-                    logsumexp.claim(rows.clone(), head.index..head.index + 1),
-                )
-            };
+            // SAFETY: sentences and parts share no queries, and heads no columns, so no other task
+            // has this block.
+            let output = unsafe { output.claim(rows.clone(), head.columns.clone()) };
+            // SAFETY: the same rows, and each head has its own column.
+            let mut logsumexp =
+                unsafe { logsumexp.claim(rows.clone(), head.index..head.index + 1) };
             let seen = head.visible(rows.end - 1);
             let tile = queries.block(rows.clone(), head.columns.clone());
             let mut scores = score(tile, &work.keys_transposed, seen, &mut work.scores);
@@ -140,7 +141,9 @@ pub(crate) fn forward(
                 0..scores.columns,
             );
             vectorized!(simd => for (local, row) in rows.clone().enumerate() {
-                let (scores, factors, visible) = (scores.row(local), work.mask.row(local), head.visible(row));
+                let scores = scores.row(local);
+                let factors = work.mask.row(local);
+                let visible = head.visible(row);
                 let mut largest = splat(simd, f32::NEG_INFINITY);
                 each_vector!(simd, scores.len(), |at| {
                     let score = load_visible(at, scores, visible, f32::NEG_INFINITY);
@@ -162,10 +165,15 @@ pub(crate) fn forward(
 
 pub(crate) fn backward(
     attention: &Attention<'_>,
-    [queries, keys, values, output, logsumexp, gradient]: [Matrix<'_>; 6],
-    [query_gradient, key_gradient, value_gradient]: [MatrixMut<'_>; 3],
+    Qkv { queries, keys, values }: Qkv<Matrix<'_>>,
+    output: Matrix<'_>,
+    logsumexp: Matrix<'_>,
+    gradient: Matrix<'_>,
+    results: Qkv<MatrixMut<'_>>,
 ) {
-    let (query_rows, width) = (queries.rows, queries.columns);
+    let Qkv { queries: query_gradient, keys: key_gradient, values: value_gradient } = results;
+    let query_rows = queries.rows;
+    let width = queries.columns;
     let parts = parts_of(attention, attention.keys.longest());
     // Split-K for the queries' gradient: each part but the first leaves its partial sum here.
     let mut later_steps = Scratch::zeroed((parts - 1) * query_rows * width);
@@ -183,21 +191,19 @@ pub(crate) fn backward(
         work.keys.refill(keys);
         work.values.refill(values.transposed());
         let visible = |row: usize| head.visible(row).min(end).saturating_sub(first);
-        let (sums, shift) = match part {
-            0 => (&query_gradient, 0),
-            _ => (&later_steps, (part - 1) * query_rows),
-        };
+        let sums = if part == 0 { &query_gradient } else { &later_steps };
+        let shift = part.saturating_sub(1) * query_rows;
         let mut beta = Beta::Zero;
         for rows in head.tiles().filter(|rows| visible(rows.end - 1) > 0) {
             let seen = visible(rows.end - 1);
-            // SAFETY: sentences and parts share no rows and heads no columns, so the blocks are this task's.
-            let (query_gradient, key_gradient, value_gradient) = unsafe {
-                (
-                    sums.claim(shift + rows.start..shift + rows.end, columns()),
-                    key_gradient.claim(key_rows(seen), columns()),
-                    value_gradient.claim(key_rows(seen), columns()),
-                )
-            };
+            // SAFETY: sentences share no queries and heads no columns, and each part has its own
+            // matrix of sums, so no other task has this block.
+            let query_gradient =
+                unsafe { sums.claim(shift + rows.start..shift + rows.end, columns()) };
+            // SAFETY: sentences and parts share no keys, and heads no columns.
+            let key_gradient = unsafe { key_gradient.claim(key_rows(seen), columns()) };
+            // SAFETY: the values are divided among the tasks as the keys are.
+            let value_gradient = unsafe { value_gradient.claim(key_rows(seen), columns()) };
             let [queries, output, gradient] =
                 [queries, output, gradient].map(|all| all.block(rows.clone(), columns()));
             let mut weights = score(queries, &work.keys_transposed, seen, &mut work.scores);
@@ -209,8 +215,11 @@ pub(crate) fn backward(
                 first..first + weights.columns,
             );
             vectorized!(simd => for (local, row) in rows.clone().enumerate() {
-                let (weights, d_scores, factors) = (weights.row(local), d_scores.row(local), work.mask.row(local));
-                let (row_logsumexp, visible) = (logsumexp.row(row)[head.index], visible(row));
+                let weights = weights.row(local);
+                let d_scores = d_scores.row(local);
+                let factors = work.mask.row(local);
+                let row_logsumexp = logsumexp.row(row)[head.index];
+                let visible = visible(row);
                 // FlashAttention's D: dO · O equals the sum of each weight times its gradient.
                 let delta = dot(simd, gradient.row(local), output.row(local));
                 each_vector!(simd, weights.len(), |at| {

@@ -18,7 +18,9 @@ pub(crate) fn attend(
     map_blocks([queries.rows, 8 * width], output, |rows, mut output| {
         let mut scores = Vec::new();
         vectorized!(simd => for (local, row) in rows.enumerate() {
-            let (query, output, slots) = (queries.row(row), output.row(local), lists.slots_of(row));
+            let query = queries.row(row);
+            let output = output.row(local);
+            let slots = lists.slots_of(row);
             let padded = slots.len().next_multiple_of(lanes(simd));
             scores.clear();
             scores.resize(heads * padded, f32::NEG_INFINITY);

@@ -7,6 +7,7 @@ use super::matrix::Scratch;
 use super::rows::map_blocks;
 use crate::mask::{Dropout, GROUP, MaskKey};
 use crate::philox::philox;
+use crate::tables::sequences::RowPosition;
 
 /// For a block of rows, what dropout multiplies each element by: 0, or 1 / (1 - rate).
 #[derive(Default)]
@@ -24,7 +25,7 @@ impl Mask {
         mask
     }
 
-    /// The `columns` must start a group.
+    /// Draws the factors of another block. `columns` must start at a multiple of [`GROUP`].
     pub(super) fn redraw(
         &mut self,
         dropout: Option<&Dropout<'_>>,
@@ -32,9 +33,13 @@ impl Mask {
         rows: Range<usize>,
         columns: Range<usize>,
     ) {
-        let Some(dropout) = dropout else { return self.stride = 0 };
+        let Some(dropout) = dropout else {
+            self.stride = 0;
+            return;
+        };
         let groups = columns.len().div_ceil(GROUP);
-        (self.stride, self.rows) = (groups * GROUP, rows.len());
+        self.stride = groups * GROUP;
+        self.rows = rows.len();
         let factors = self.factors.take((self.rows * self.stride).next_multiple_of(CALLS * GROUP));
         let row_positions = &dropout.sequences.row_positions()[rows];
         let key = dropout.key().for_head(head);
@@ -57,12 +62,13 @@ const CALLS: usize = 32;
 #[inline(always)]
 fn draw(
     key: MaskKey,
-    row_positions: &[[u32; 2]],
+    row_positions: &[RowPosition],
     first_group: u32,
     groups: u32,
     factors: &mut [f32],
 ) {
-    let (mut row, mut group) = (0, 0);
+    let mut row = 0;
+    let mut group = 0;
     let mut counters = [[0; CALLS]; 3];
     for factors in factors.as_chunks_mut::<{ CALLS * GROUP }>().0 {
         let mut call = 0;
@@ -70,12 +76,14 @@ fn draw(
             let run = (CALLS - call).min((groups - group) as usize);
             for offset in 0..run {
                 counters[0][call + offset] = first_group + group + offset as u32;
-                counters[1][call + offset] = row_positions[row][0];
-                counters[2][call + offset] = row_positions[row][1];
+                counters[1][call + offset] = row_positions[row].position;
+                counters[2][call + offset] = row_positions[row].sentence_id;
             }
-            (call, group) = (call + run, group + run as u32);
+            call += run;
+            group += run as u32;
             if group == groups {
-                (row, group) = (row + 1, 0);
+                row += 1;
+                group = 0;
             }
         }
         let mut words = [[0u32; 4]; CALLS];
@@ -91,11 +99,13 @@ fn draw(
 }
 
 pub(crate) fn apply(values: MatrixMut<'_>, dropout: &Dropout<'_>) {
-    let (rows, width) = (values.rows, values.columns);
+    let rows = values.rows;
+    let width = values.columns;
     map_blocks([rows, width], values, |rows, mut block| {
         let mut mask = Mask::new(Some(dropout), rows, width);
         vectorized!(simd => for row in 0..block.rows {
-            let (values, factors) = (block.row(row), mask.row(row));
+            let values = block.row(row);
+            let factors = mask.row(row);
             each_vector!(simd, width, |at| at.store(values, at.masked(at.load(values), factors)));
         });
     });

@@ -9,10 +9,17 @@ use super::{Matrix, MatrixMut};
 use crate::Dropout;
 use crate::tables::lookup::Buckets;
 
+/// For each row of the output, the row `ids[row]` of `table`.
+#[derive(Clone, Copy)]
+pub(crate) struct Gather<'a> {
+    pub(crate) table: Matrix<'a>,
+    pub(crate) ids: &'a [u32],
+}
+
 pub(crate) fn forward(
-    (table, ids): (Matrix<'_>, &[u32]),
+    Gather { table, ids }: Gather<'_>,
     scale: f32,
-    positions: Option<(Matrix<'_>, &[u32])>,
+    positions: Option<Gather<'_>>,
     dropout: Option<&Dropout<'_>>,
     output: MatrixMut<'_>,
 ) {
@@ -21,8 +28,9 @@ pub(crate) fn forward(
         let mut mask = Mask::new(dropout, rows.clone(), width);
         vectorized!(simd => for (local, row) in rows.enumerate() {
             let token = table.row(ids[row] as usize);
-            let position = positions.map(|(table, ids)| table.row(ids[row] as usize));
-            let (output, factors) = (output.row(local), mask.row(local));
+            let position = positions.map(|Gather { table, ids }| table.row(ids[row] as usize));
+            let output = output.row(local);
+            let factors = mask.row(local);
             each_vector!(simd, width, |at| {
                 let mut value = at.load(token) * scale;
                 if let Some(position) = position {

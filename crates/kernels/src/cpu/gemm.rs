@@ -7,8 +7,8 @@ use std::cell::RefCell;
 
 use rayon::prelude::*;
 
-use super::matrix::Scratch;
-use super::microkernel::{TILE_ROWS, Tile};
+use super::matrix::{Block, Scratch};
+use super::microkernel::{InitialValues, TILE_ROWS, Tile};
 use super::pack::pack;
 use super::rows::map_blocks;
 use super::simd::*;
@@ -36,7 +36,7 @@ pub(crate) fn gemm(lhs: Matrix<'_>, rhs: &PackedB, beta: Beta<'_>, output: Matri
     let is_transposed = lhs.column_stride != 1;
     let [block_rows, block_columns] = block_shape(output.rows, rhs, is_transposed);
     let blocks = output.into_blocks(block_rows, block_columns);
-    blocks.into_par_iter().with_max_len(4).for_each(|([row, column], block)| {
+    blocks.into_par_iter().with_max_len(4).for_each(|Block { row, column, matrix: block }| {
         let lhs = lhs.row_range(row..row + block.rows);
         if is_transposed {
             gemm_transposed_block(lhs, rhs, column, beta, block);
@@ -51,7 +51,9 @@ pub(crate) fn gemm_tn(lhs: Matrix<'_>, rhs: Matrix<'_>, mut output: MatrixMut<'_
     const SMALL_OUTPUT: usize = 1 << 16;
     /// Rows are packed this many at a time, so that they are still in the cache when used.
     const PACKED_K: usize = 4 * KC;
-    let (rows, columns, k) = (output.rows, output.columns, lhs.rows);
+    let rows = output.rows;
+    let columns = output.columns;
+    let k = lhs.rows;
     assert!(lhs.columns == rows && rhs.columns == columns && rhs.rows == k);
     if rows * columns <= SMALL_OUTPUT && k > KC {
         return gemm_tn_split_k(lhs, rhs, output);
@@ -67,7 +69,9 @@ pub(crate) fn gemm_tn(lhs: Matrix<'_>, rhs: Matrix<'_>, mut output: MatrixMut<'_
 /// threads take steps of K instead, which are then added up in the order that [`gemm`] has.
 fn gemm_tn_split_k(lhs: Matrix<'_>, rhs: Matrix<'_>, output: MatrixMut<'_>) {
     thread_local!(static PACKED: RefCell<PackedB> = RefCell::default());
-    let (rows, columns, k) = (output.rows, output.columns, lhs.rows);
+    let rows = output.rows;
+    let columns = output.columns;
+    let k = lhs.rows;
     let steps = k.div_ceil(KC);
     let block_rows =
         rows.div_ceil(rayon::current_num_threads().div_ceil(steps)).next_multiple_of(TILE_ROWS);
@@ -75,10 +79,10 @@ fn gemm_tn_split_k(lhs: Matrix<'_>, rhs: Matrix<'_>, output: MatrixMut<'_>) {
     let tasks: Vec<_> = (sums.take(steps * rows * columns).chunks_mut(rows * columns).enumerate())
         .flat_map(|(step, sum)| {
             let blocks = MatrixMut::from_slice(sum, rows, columns).into_blocks(block_rows, columns);
-            blocks.into_iter().map(move |([row, _], block)| (step * KC, row, block))
+            blocks.into_iter().map(move |block| (step * KC, block))
         })
         .collect();
-    tasks.into_par_iter().with_max_len(1).for_each(|(first, row, block)| {
+    tasks.into_par_iter().with_max_len(1).for_each(|(first, Block { row, matrix: block, .. })| {
         let step = first..k.min(first + KC);
         PACKED.with_borrow_mut(|packed| {
             packed.refill(rhs.row_range(step.clone()));
@@ -96,28 +100,33 @@ fn gemm_tn_split_k(lhs: Matrix<'_>, rhs: Matrix<'_>, output: MatrixMut<'_>) {
     });
 }
 
+/// The rows and columns of a task's block of the output.
+///
 /// Large blocks reuse more of what they load, but every thread should get several. Blocks side by
 /// side would each gather the same part of a transposed lhs, so there they stay wide.
 fn block_shape(rows: usize, rhs: &PackedB, is_transposed: bool) -> [usize; 2] {
     const LEAST_MULTIPLICATIONS: usize = 1 << 17;
     let threads = rayon::current_num_threads();
-    let mut tiles = [
-        rows.div_ceil(TILE_ROWS).min(BLOCK_TILES),
-        rhs.columns.min(1024).div_ceil(rhs.panel_width),
-    ];
+    let mut tiles_down = rows.div_ceil(TILE_ROWS).min(BLOCK_TILES);
+    let mut tiles_across = rhs.columns.min(1024).div_ceil(rhs.panel_width);
     loop {
-        let shape = [tiles[0] * TILE_ROWS, tiles[1] * rhs.panel_width];
-        let blocks = rows.div_ceil(shape[0]) * rhs.columns.div_ceil(shape[1]);
-        if blocks >= 8 * threads || shape[0] * shape[1] * rhs.k <= LEAST_MULTIPLICATIONS {
-            return shape;
+        let height = tiles_down * TILE_ROWS;
+        let width = tiles_across * rhs.panel_width;
+        let blocks = rows.div_ceil(height) * rhs.columns.div_ceil(width);
+        if blocks >= 8 * threads || height * width * rhs.k <= LEAST_MULTIPLICATIONS {
+            return [height, width];
         }
         let least_tiles = if blocks < threads { 1 } else { 4 };
-        let (tall, wide) = (tiles[0] > least_tiles, tiles[1] > 1);
-        if !tall && !wide {
-            return shape;
+        let can_shorten = tiles_down > least_tiles;
+        let can_narrow = tiles_across > 1;
+        let prefers_narrow = !is_transposed && width > height;
+        if can_narrow && (prefers_narrow || !can_shorten) {
+            tiles_across = tiles_across.div_ceil(2);
+        } else if can_shorten {
+            tiles_down = tiles_down.div_ceil(2);
+        } else {
+            return [height, width];
         }
-        let side = usize::from(wide && (!tall || (!is_transposed && shape[1] > shape[0])));
-        tiles[side] = tiles[side].div_ceil(2);
     }
 }
 
@@ -161,14 +170,17 @@ pub(super) fn gemm_block(
     );
     let mut addend = match beta {
         Beta::Zero => None,
-        Beta::One => Some((output.start.cast_const(), output.stride)),
-        Beta::Bias(bias) => Some((bias[first_column..][..output.columns].as_ptr(), 0)),
+        Beta::One => Some(InitialValues { start: output.start, stride: output.stride }),
+        Beta::Bias(bias) => Some(InitialValues {
+            start: bias[first_column..][..output.columns].as_ptr(),
+            stride: 0,
+        }),
     };
     vectorized!(simd => for k in (0..lhs.columns).step_by(KC) {
         let lhs = lhs.block(0..lhs.rows, k..lhs.columns.min(k + KC));
         for column in (0..output.columns).step_by(rhs.panel_width) {
-            let (panel, panel_stride) = rhs.panel(first_column + column, first_k + k);
-            let (next_panel, _) = match column + rhs.panel_width {
+            let panel = rhs.panel(first_column + column, first_k + k);
+            let next_panel = match column + rhs.panel_width {
                 next if next < output.columns => rhs.panel(first_column + next, first_k + k),
                 _ => rhs.panel(first_column, first_k + k + lhs.columns),
             };
@@ -176,11 +188,11 @@ pub(super) fn gemm_block(
             for row in (0..lhs.rows).step_by(TILE_ROWS) {
                 let tile = Tile {
                     lhs: lhs.row_range(row..lhs.rows.min(row + TILE_ROWS)),
-                    panel,
-                    panel_stride,
-                    upcoming: next_panel.wrapping_add(row / TILE_ROWS % BLOCK_TILES * share),
+                    panel: panel.start,
+                    panel_stride: panel.width,
+                    upcoming: next_panel.start.wrapping_add(row / TILE_ROWS % BLOCK_TILES * share),
                     columns: rhs.panel_width.min(output.columns - column),
-                    addend: addend.map(|(start, stride)| (start.wrapping_add(row * stride + column), stride)),
+                    addend: addend.map(|addend| addend.at(row, column)),
                     output: output.start.wrapping_add(row * output.stride + column),
                     output_stride: output.stride,
                 };
@@ -189,7 +201,7 @@ pub(super) fn gemm_block(
                 unsafe { tile.run(simd) };
             }
         }
-        addend = Some((output.start.cast_const(), output.stride));
+        addend = Some(InitialValues { start: output.start, stride: output.stride });
     });
 }
 

@@ -16,10 +16,12 @@ pub(crate) fn cross_entropy(
     let classes = logits.columns;
     for_each_block([logits.rows, classes], (logits, losses), |rows, (mut logits, mut losses)| {
         vectorized!(simd => for (row, &target) in targets[rows].iter().enumerate() {
-            let (logits, target) = (logits.row(row), target as usize);
+            let logits = logits.row(row);
+            let target = target as usize;
             let largest = max(simd, logits);
             let chosen = logits[target] - largest;
-            let (mut shifted_sum, mut power_sum) = (Sum::new(simd), Sum::new(simd));
+            let mut shifted_sum = Sum::new(simd);
+            let mut power_sum = Sum::new(simd);
             each_vector!(simd, classes, |at| {
                 shifted_sum.add(at.load_or(logits, largest) - largest);
                 let power = exp(simd, at.load_or(logits, f32::NEG_INFINITY) - largest);
@@ -33,7 +35,8 @@ pub(crate) fn cross_entropy(
             losses.row(row).copy_from_slice(&[loss, nll, f32::from(chosen == 0.0)]);
 
             if let Some(scale) = gradient_scale {
-                let (slope, shift) = (scale / partition, -scale * smoothing.on_each);
+                let slope = scale / partition;
+                let shift = -scale * smoothing.on_each;
                 each_vector!(simd, classes, |at| at.store(logits, at.load(logits).mul_add(slope, shift)));
                 logits[target] -= scale * smoothing.on_target;
             }

@@ -26,6 +26,13 @@ pub(crate) struct MatrixMut<'a> {
     borrow: PhantomData<&'a mut [f32]>,
 }
 
+/// A part of a matrix, with the row and the column at which it starts.
+pub(super) struct Block<'a> {
+    pub(super) row: usize,
+    pub(super) column: usize,
+    pub(super) matrix: MatrixMut<'a>,
+}
+
 // SAFETY: it is a shared borrow of floats.
 unsafe impl Send for Matrix<'_> {}
 // SAFETY: it only reads, like `&[f32]`.
@@ -132,19 +139,18 @@ impl<'a> MatrixMut<'a> {
         unsafe { self.claim(rows, columns) }
     }
 
-    /// Cuts the matrix into blocks of at most `rows` by `columns`, row after row, each with the
-    /// row and the column at which it starts.
-    pub(super) fn into_blocks(self, rows: usize, columns: usize) -> Vec<([usize; 2], Self)> {
+    /// Cuts the matrix into blocks of at most `rows` by `columns`, row after row.
+    pub(super) fn into_blocks(self, rows: usize, columns: usize) -> Vec<Block<'a>> {
         let mut blocks = Vec::new();
         for row in (0..self.rows).step_by(rows) {
             for column in (0..self.columns).step_by(columns) {
-                let block = Self {
+                let matrix = Self {
                     start: self.start.wrapping_add(row * self.stride + column),
                     rows: rows.min(self.rows - row),
                     columns: columns.min(self.columns - column),
                     ..self
                 };
-                blocks.push(([row, column], block));
+                blocks.push(Block { row, column, matrix });
             }
         }
         blocks

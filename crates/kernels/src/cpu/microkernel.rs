@@ -1,5 +1,5 @@
-//! The BLIS-style micro-kernel of the GEMM: a tile of the output is accumulated in registers, by one
-//! rank-1 update for each step along K.
+//! The BLIS-style micro-kernel of the GEMM: a tile of the output is accumulated in registers, by
+//! one rank-1 update for each step along K.
 
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
@@ -12,6 +12,20 @@ pub(super) const TILE_ROWS: usize = 6;
 /// The steps along K in one iteration of the loop, which share a prefetch.
 const UNROLLED: usize = 4;
 
+/// The matrix that a tile's result is added to: the output itself, or a bias with stride 0.
+#[derive(Clone, Copy)]
+pub(super) struct InitialValues {
+    pub(super) start: *const f32,
+    pub(super) stride: usize,
+}
+
+impl InitialValues {
+    #[inline(always)]
+    pub(super) fn at(self, row: usize, column: usize) -> Self {
+        Self { start: self.start.wrapping_add(row * self.stride + column), ..self }
+    }
+}
+
 /// A part of the output small enough to be summed in registers.
 pub(super) struct Tile<'a> {
     pub(super) lhs: Matrix<'a>,
@@ -20,8 +34,7 @@ pub(super) struct Tile<'a> {
     /// Where to prefetch a sixteenth of the next panel from. The address need not be valid.
     pub(super) upcoming: *const f32,
     pub(super) columns: usize,
-    /// The first element and the stride of what is added, which may be the output itself.
-    pub(super) addend: Option<(*const f32, usize)>,
+    pub(super) addend: Option<InitialValues>,
     pub(super) output: *mut f32,
     pub(super) output_stride: usize,
 }
@@ -48,8 +61,8 @@ impl Tile<'_> {
         unsafe { for_shapes!(1 2 3 4 5 6) }
     }
 
-    /// Each shape is a function of its own: inlined into the loops around it, it would have to share
-    /// the registers, and would keep its addresses on the stack.
+    /// Each shape is a function of its own: inlined into the loops around it, it would have to
+    /// share the registers, and would keep its addresses on the stack.
     ///
     /// # Safety
     /// As for `run`; the tile must be `ROWS` by `VECTORS`.
@@ -77,7 +90,8 @@ impl Tile<'_> {
         simd: S,
         strides: [usize; 2],
     ) {
-        let (k, lanes) = (self.lhs.columns, lanes(simd));
+        let k = self.lhs.columns;
+        let lanes = lanes(simd);
         let mut sums = [[splat(simd, 0.0); VECTORS]; ROWS];
         for row in 0..ROWS {
             for column in (0..VECTORS * lanes).step_by(MAX_LANES) {
@@ -104,8 +118,8 @@ impl Tile<'_> {
                     // SAFETY: the vector is within the tile, and the addend's slice is gone
                     // before the output's is made.
                     unsafe {
-                        if let Some((addend, stride)) = self.addend {
-                            let start = addend.add(row * stride + vector * lanes);
+                        if let Some(InitialValues { start, stride }) = self.addend {
+                            let start = start.add(row * stride + vector * lanes);
                             sum += S::f32s::from_slice(simd, from_raw_parts(start, lanes));
                         }
                         let start = self.output.add(row * self.output_stride + vector * lanes);
@@ -161,9 +175,9 @@ impl Tile<'_> {
             for (column, sum) in sums[..self.columns].iter().enumerate() {
                 // SAFETY: the element is within the tile.
                 unsafe {
-                    let added = self
-                        .addend
-                        .map_or(0.0, |(start, stride)| *start.add(row * stride + column));
+                    let added = self.addend.map_or(0.0, |InitialValues { start, stride }| {
+                        *start.add(row * stride + column)
+                    });
                     *self.output.add(row * self.output_stride + column) = sum + added;
                 }
             }

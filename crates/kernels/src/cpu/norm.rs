@@ -7,34 +7,50 @@ use super::{Matrix, MatrixMut};
 use crate::Dropout;
 use crate::descriptors::LAYER_NORM_EPSILON;
 
+/// What is added to the input: the bias before dropout, and the residual after it.
+#[derive(Clone, Copy)]
+pub(crate) struct BiasAndResidual<'a> {
+    pub(crate) bias: &'a [f32],
+    pub(crate) residual: Matrix<'a>,
+}
+
+/// The parameters of a layer norm.
+#[derive(Clone, Copy)]
+pub(crate) struct Affine<'a> {
+    pub(crate) weight: &'a [f32],
+    pub(crate) bias: &'a [f32],
+}
+
 pub(crate) struct Forward<'a> {
-    /// The bias and the residual.
-    pub(crate) branch: Option<(&'a [f32], Matrix<'a>)>,
+    pub(crate) branch: Option<BiasAndResidual<'a>>,
     pub(crate) dropout: Option<&'a Dropout<'a>>,
-    /// The norm's weight and bias.
-    pub(crate) norm: Option<(&'a [f32], &'a [f32])>,
+    pub(crate) norm: Option<Affine<'a>>,
 }
 
 impl Forward<'_> {
-    /// Turns `values` into the sum. `normed` is the output, and each row's mean and 1 / deviation.
+    /// Turns `values` into the sum. With a norm, it also fills `output` and `moments`, which is
+    /// each row's mean and 1 / deviation.
     pub(crate) fn run(
         &self,
         values: MatrixMut<'_>,
-        normed: Option<(MatrixMut<'_>, MatrixMut<'_>)>,
+        output: Option<MatrixMut<'_>>,
+        moments: Option<MatrixMut<'_>>,
     ) {
+        let normed = output.zip(moments);
         let width = values.columns;
         map_blocks([values.rows, width], (values, normed), |rows, (mut values, mut normed)| {
             let mut mask = Mask::new(self.dropout, rows.clone(), width);
             vectorized!(simd => for row in 0..rows.len() {
-                let (values, factors) = (values.row(row), mask.row(row));
-                if let Some((bias, residual)) = self.branch {
+                let values = values.row(row);
+                let factors = mask.row(row);
+                if let Some(BiasAndResidual { bias, residual }) = self.branch {
                     let residual = residual.row(rows.start + row);
                     each_vector!(simd, width, |at| {
                         let branch = at.masked(at.load(values) + at.load(bias), factors);
                         at.store(values, at.load(residual) + branch);
                     });
                 }
-                if let Some(((weight, bias), (output, moments))) = self.norm.zip(normed.as_mut()) {
+                if let Some((Affine { weight, bias }, (output, moments))) = self.norm.zip(normed.as_mut()) {
                     let found = normalize(simd, values, weight, bias, output.row(row));
                     moments.row(row).copy_from_slice(&found);
                 }
@@ -52,7 +68,8 @@ fn normalize<S: Simd>(
     output: &mut [f32],
 ) -> [f32; 2] {
     let width = values.len();
-    let (mut sum, mut squares) = (Sum::new(simd), Sum::new(simd));
+    let mut sum = Sum::new(simd);
+    let mut squares = Sum::new(simd);
     each_vector!(simd, width, |at| sum.add(at.load(values)));
     let mean = sum.total() / width as f32;
     each_vector!(simd, width, |at| {
@@ -69,10 +86,16 @@ fn normalize<S: Simd>(
     [mean, scale]
 }
 
+/// What the backward pass needs of a layer norm.
+#[derive(Clone, Copy)]
+pub(crate) struct SavedNorm<'a> {
+    pub(crate) weight: &'a [f32],
+    pub(crate) moments: Matrix<'a>,
+}
+
 pub(crate) struct Backward<'a> {
     pub(crate) sum: Matrix<'a>,
-    /// The norm's weight, and the moments.
-    pub(crate) norm: Option<(&'a [f32], Matrix<'a>)>,
+    pub(crate) norm: Option<SavedNorm<'a>>,
     /// A gradient that reaches the sum without passing through the norm.
     pub(crate) bypass: Option<Matrix<'a>>,
     pub(crate) dropout: Option<&'a Dropout<'a>>,
@@ -95,14 +118,15 @@ impl Backward<'_> {
             let (norm_sums, bias_sum) = partial.split_at_mut(2 * width);
             vectorized!(simd => for (local, row) in rows.enumerate() {
                 let gradient = gradient.row(local);
-                if let Some((weight, moments)) = self.norm {
+                if let Some(SavedNorm { weight, moments }) = self.norm {
                     normalize_backward(simd, self.sum.row(row), moments.row(row), weight, gradient, norm_sums);
                 }
                 if let Some(bypass) = self.bypass {
                     add_scaled(simd, gradient, bypass.row(row), 1.0);
                 }
                 if let Some(branch) = &mut branch {
-                    let (branch, factors) = (branch.row(local), mask.row(local));
+                    let branch = branch.row(local);
+                    let factors = mask.row(local);
                     each_vector!(simd, width, |at| {
                         let passed = at.masked(at.load(gradient), factors);
                         at.store(branch, passed);
@@ -127,18 +151,23 @@ fn normalize_backward<S: Simd>(
     gradient: &mut [f32],
     sums: &mut [f32],
 ) {
-    let (width, mean, scale) = (values.len(), moments[0], moments[1]);
+    let width = values.len();
+    let mean = moments[0];
+    let scale = moments[1];
     let (weight_sum, bias_sum) = sums.split_at_mut(width);
-    let (mut shift, mut stretch) = (Sum::new(simd), Sum::new(simd));
+    let mut shift = Sum::new(simd);
+    let mut stretch = Sum::new(simd);
     each_vector!(simd, width, |at| {
-        let (incoming, standard) = (at.load(gradient), (at.load(values) - mean) * scale);
+        let incoming = at.load(gradient);
+        let standard = (at.load(values) - mean) * scale;
         at.add(weight_sum, incoming * standard);
         at.add(bias_sum, incoming);
         let weighted = incoming * at.load(weight);
         shift.add(weighted);
         stretch.add_product(weighted, standard);
     });
-    let (shift, stretch) = (shift.total() / width as f32, stretch.total() / width as f32);
+    let shift = shift.total() / width as f32;
+    let stretch = stretch.total() / width as f32;
     each_vector!(simd, width, |at| {
         let standard = (at.load(values) - mean) * scale;
         let weighted = at.load(gradient) * at.load(weight);

@@ -15,14 +15,21 @@ pub(crate) fn sum_of_squares(values: &[f32]) -> f32 {
     partials.into_iter().map(f64::from).sum::<f64>() as f32
 }
 
-pub(crate) fn adam(step: AdamCoefficients, buffers: [&mut [f32]; 4]) {
-    let [weights, gradients, first, second] = buffers.map(|buffer| buffer.par_chunks_mut(BLOCK));
+pub(crate) fn adam(
+    step: AdamCoefficients,
+    weights: &mut [f32],
+    gradients: &mut [f32],
+    first: &mut [f32],
+    second: &mut [f32],
+) {
+    let [weights, gradients, first, second] =
+        [weights, gradients, first, second].map(|buffer| buffer.par_chunks_mut(BLOCK));
     (weights, gradients, first, second).into_par_iter().for_each(
         |(weights, gradients, first, second)| {
             vectorized!(simd => each_vector!(simd, weights.len(), |at| {
                 let gradient = at.load(gradients) * step.gradient_scale;
-                let mean = at.load(first) * step.beta1 + gradient * step.rest1;
-                let square = at.load(second) * step.beta2 + gradient * gradient * step.rest2;
+                let mean = at.load(first) * step.beta1 + gradient * step.one_minus_beta1;
+                let square = at.load(second) * step.beta2 + gradient * gradient * step.one_minus_beta2;
                 let weight = at.load(weights);
                 let decayed = weight - weight * step.decay;
                 at.store(weights, decayed - mean / (square.sqrt() + step.epsilon) * step.step_size);

@@ -11,9 +11,21 @@ pub(super) const fn tile_vectors<S: Simd>() -> usize {
     if S::f32s::LEN == 16 || cfg!(target_arch = "aarch64") { 4 } else { 2 }
 }
 
+/// The floats in a vector and in a row of a full panel, for the instructions in use.
+struct Widths {
+    vector: usize,
+    panel: usize,
+}
+
 #[inline(always)]
-fn panel_shape<S: Simd>(simd: S) -> (usize, usize) {
-    (lanes(simd), lanes(simd) * tile_vectors::<S>())
+fn widths<S: Simd>(simd: S) -> Widths {
+    Widths { vector: lanes(simd), panel: lanes(simd) * tile_vectors::<S>() }
+}
+
+/// The rows of one panel, from some row on.
+pub(super) struct Panel {
+    pub(super) start: *const f32,
+    pub(super) width: usize,
 }
 
 /// A `[k, columns]` matrix as panels one tile wide, each stored row after row. The last panel
@@ -50,13 +62,17 @@ impl PackedB {
         self.resize_for(matrix).for_each(|(source, panel)| pack(source, panel));
     }
 
+    /// Takes the shape of `matrix`, and gives each panel's columns of it with the panel's memory.
     fn resize_for<'a>(
         &mut self,
         matrix: Matrix<'a>,
     ) -> impl Iterator<Item = (Matrix<'a>, &mut [f32])> {
-        let (lanes, width) = vectorized!(simd => panel_shape(simd));
-        let (k, columns) = (matrix.rows, matrix.columns);
-        (self.k, self.columns, self.panel_width) = (k, columns, width);
+        let Widths { vector: lanes, panel: width } = vectorized!(simd => widths(simd));
+        let k = matrix.rows;
+        let columns = matrix.columns;
+        self.k = k;
+        self.columns = columns;
+        self.panel_width = width;
         self.lanes = lanes;
         let length = k * self.padded(columns);
         let panels = self.values.take(length).chunks_mut(k * width);
@@ -71,11 +87,11 @@ impl PackedB {
         (columns + self.lanes - 1) & !(self.lanes - 1)
     }
 
-    /// Where row `k` of the panel that starts at `column` begins, and that panel's width.
+    /// The panel that starts at `column`, from row `k` on.
     #[inline(always)]
-    pub(super) fn panel(&self, column: usize, k: usize) -> (*const f32, usize) {
+    pub(super) fn panel(&self, column: usize, k: usize) -> Panel {
         let width = self.panel_width.min(self.padded(self.columns) - column);
-        (self.values.as_ptr().wrapping_add(column * self.k + k * width), width)
+        Panel { start: self.values.as_ptr().wrapping_add(column * self.k + k * width), width }
     }
 }
 

@@ -24,7 +24,7 @@ impl Outputs for () {
 
 impl Outputs for MatrixMut<'_> {
     fn cut(self, rows: usize) -> impl Iterator<Item = Self> {
-        self.into_blocks(rows, usize::MAX).into_iter().map(|(_, block)| block)
+        self.into_blocks(rows, usize::MAX).into_iter().map(|block| block.matrix)
     }
 }
 
@@ -41,8 +41,8 @@ impl<A: Outputs, B: Outputs> Outputs for (A, B) {
     }
 }
 
-/// Calls `task` with each block's rows and those rows of `outputs`; `width` says how much work a
-/// row is. Returns the results in order.
+/// Calls `task` with each block's rows and those rows of `outputs`; `width` is the work in a row,
+/// in elements. Returns the results in order.
 pub(super) fn map_blocks<O: Outputs, T: Send>(
     [rows, width]: [usize; 2],
     outputs: O,
@@ -52,7 +52,7 @@ pub(super) fn map_blocks<O: Outputs, T: Send>(
     map_blocks_of((BLOCK_ELEMENTS / width).max(8), rows, outputs, task)
 }
 
-/// The same for kernels that sum nothing down columns, so that one wide row can be a task.
+/// [`map_blocks`] for kernels without column sums, whose blocks may be as small as one row.
 pub(super) fn for_each_block<O: Outputs>(
     [rows, width]: [usize; 2],
     outputs: O,

@@ -33,7 +33,8 @@ macro_rules! vectorized {
 /// Runs `$body` for each vector's worth of `0..$length`, with `$at` as its [`Lanes`].
 macro_rules! each_vector {
     ($simd:expr, $length:expr, |$at:ident| $body:expr) => {{
-        let (simd, length) = ($simd, $length);
+        let simd = $simd;
+        let length = $length;
         let lanes = $crate::cpu::simd::lanes(simd);
         let mut start = 0;
         while start + lanes <= length {
@@ -143,7 +144,7 @@ pub(super) fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
 
 #[inline(always)]
 pub(super) fn max<S: Simd>(simd: S, row: &[f32]) -> f32 {
-    // Several running values, so that each waits less for the one before.
+    // Four independent maxima hide the latency of each.
     let mut largest = [splat(simd, f32::NEG_INFINITY); 4];
     let mut groups = row.chunks_exact(4 * lanes(simd));
     for group in &mut groups {
@@ -157,12 +158,12 @@ pub(super) fn max<S: Simd>(simd: S, row: &[f32]) -> f32 {
     largest.reduce_max()
 }
 
-/// A sum along a row, in [`MAX_LANES`] running parts whatever the vectors' width, so that the width
-/// does not decide how it is rounded. Narrower vectors take turns.
+/// A sum along a row, in [`MAX_LANES`] accumulators whatever the vectors' width, so that the width
+/// does not decide how it is rounded. Narrower vectors rotate through the accumulators.
 pub(super) struct Sum<S: Simd>([S::f32s; 4]);
 
 impl<S: Simd> Sum<S> {
-    const TURNS: usize = MAX_LANES / S::f32s::LEN;
+    const VECTORS: usize = MAX_LANES / S::f32s::LEN;
 
     #[inline(always)]
     pub(super) fn new(simd: S) -> Self {
@@ -170,9 +171,9 @@ impl<S: Simd> Sum<S> {
     }
 
     #[inline(always)]
-    fn pass_turn(&mut self, updated: S::f32s) {
+    fn rotate(&mut self, updated: S::f32s) {
         let [_, second, third, fourth] = self.0;
-        self.0 = match Self::TURNS {
+        self.0 = match Self::VECTORS {
             1 => [updated, second, third, fourth],
             2 => [second, updated, third, fourth],
             _ => [second, third, fourth, updated],
@@ -181,19 +182,19 @@ impl<S: Simd> Sum<S> {
 
     #[inline(always)]
     pub(super) fn add(&mut self, values: S::f32s) {
-        self.pass_turn(self.0[0] + values);
+        self.rotate(self.0[0] + values);
     }
 
     #[inline(always)]
     pub(super) fn add_product(&mut self, left: S::f32s, right: S::f32s) {
-        self.pass_turn(left.mul_add(right, self.0[0]));
+        self.rotate(left.mul_add(right, self.0[0]));
     }
 
-    /// Halves are added to halves, which gives the same whichever part's turn it is.
+    /// A tree sum of lanes 8, 4, 2 and 1 apart, so the result does not depend on the rotation.
     #[inline(always)]
     pub(super) fn total(self) -> f32 {
         let [first, second, third, fourth] = self.0;
-        let vector = match Self::TURNS {
+        let vector = match Self::VECTORS {
             1 => first,
             2 => first + second,
             _ => (first + third) + (second + fourth),

@@ -43,7 +43,13 @@ impl Gpu<'_> {
 
     /// # Safety
     /// As for `launch`.
-    pub(crate) unsafe fn gemm(self, _: [Operand<'_>; 2], _: bool, _: &ViewMut<'_>) -> Result<()> {
+    pub(crate) unsafe fn gemm(
+        self,
+        _: Operand<'_>,
+        _: Operand<'_>,
+        _: bool,
+        _: &ViewMut<'_>,
+    ) -> Result<()> {
         Err(Error::NotCompiledWithCudaSupport)
     }
 }

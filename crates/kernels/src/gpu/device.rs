@@ -24,8 +24,8 @@ fn dotted([major, minor]: [u32; 2]) -> String {
 
 /// By default the pool hands freed memory back at each wait, and maps it anew for the next step.
 fn keep_pool_memory(index: i32) -> Result<(), DriverError> {
-    let (threshold, mut bytes) =
-        (sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
+    let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+    let mut bytes = u64::MAX;
     // SAFETY: the handles come from the driver, and this attribute is a 64-bit number.
     unsafe {
         mem_pool::set_attribute(
@@ -72,15 +72,13 @@ fn card(index: i32) -> Result<Card, DriverError> {
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
     };
     let handle = device::get(index)?;
-    // SAFETY: the handle has just come from the driver.
-    let (major, minor, memory) = unsafe {
-        (
-            device::get_attribute(handle, MAJOR)?,
-            device::get_attribute(handle, MINOR)?,
-            device::total_mem(handle)?,
-        )
+    // SAFETY: the handle has just come from the driver, and these calls only query it.
+    let capability = unsafe {
+        [device::get_attribute(handle, MAJOR)? as u32, device::get_attribute(handle, MINOR)? as u32]
     };
-    Ok(Card { name: device::get_name(handle)?, capability: [major as u32, minor as u32], memory })
+    // SAFETY: the handle is still valid.
+    let memory = unsafe { device::total_mem(handle)? };
+    Ok(Card { name: device::get_name(handle)?, capability, memory })
 }
 
 /// Opens the visible GPU with this `index`, having checked that it can compute in `dtype`.

@@ -68,7 +68,8 @@ impl Gpu<'_> {
     /// output must have that type or f32.
     pub(crate) unsafe fn gemm(
         self,
-        [lhs, rhs]: [Operand<'_>; 2],
+        lhs: Operand<'_>,
+        rhs: Operand<'_>,
         add: bool,
         output: &ViewMut<'_>,
     ) -> Result<()> {
@@ -77,12 +78,16 @@ impl Gpu<'_> {
             DType::BF16 => blas::cudaDataType::CUDA_R_16BF,
             _ => blas::cudaDataType::CUDA_R_32F,
         };
-        let operation = |operand: Operand<'_>| match operand.transposed {
-            true => blas::cublasOperation_t::CUBLAS_OP_T,
-            false => blas::cublasOperation_t::CUBLAS_OP_N,
+        let operation = |operand: Operand<'_>| {
+            if operand.transposed {
+                blas::cublasOperation_t::CUBLAS_OP_T
+            } else {
+                blas::cublasOperation_t::CUBLAS_OP_N
+            }
         };
         let k = if lhs.transposed { lhs.view.rows } else { lhs.view.columns };
-        let (alpha, beta) = (1f32, f32::from(add));
+        let alpha = 1f32;
+        let beta = f32::from(add);
         // cuBLAS is column-major and sees each matrix transposed, so the operands are swapped.
         // SAFETY: the views are locked device memory with these shapes, which fit 32 bits.
         unsafe {

@@ -10,7 +10,7 @@ pub enum GpuUnavailable {
     Unusable {
         /// What is wrong.
         cause: String,
-        /// What would mend it.
+        /// What would fix it.
         remedy: String,
     },
 }

@@ -57,7 +57,7 @@ impl Communicator {
         };
         let compute = device.as_cuda_device()?.cuda_stream();
         let side_stream =
-            overlaps.then(|| compute.context().new_stream_with_priority(-1)).transpose().w()?;
+            if overlaps { Some(compute.context().new_stream_with_priority(-1).w()?) } else { None };
         compute.context().bind_to_thread().w()?;
         let mut handle = std::ptr::null_mut();
         // SAFETY: the call writes one handle, for the context that has just been made current.
@@ -66,8 +66,8 @@ impl Communicator {
         Ok(Self { handle, compute, side_stream, in_flight: RefCell::default() })
     }
 
-    /// Starts replacing the f32 vector `buffer` with its sum over the ranks, after the work submitted
-    /// so far. Nothing may use the buffer until [`finish`](Self::finish) has been called.
+    /// Starts replacing the f32 vector `buffer` with its sum over the ranks, after the work
+    /// submitted so far. Nothing may use the buffer until [`finish`](Self::finish) has been called.
     pub fn start_all_reduce(&self, buffer: &Tensor) -> Result<()> {
         expect("a buffer to all-reduce", buffer, DType::F32, &[buffer.elem_count()])?;
         if !Arc::ptr_eq(&buffer.device().as_cuda_device()?.cuda_stream(), &self.compute) {
@@ -79,7 +79,8 @@ impl Communicator {
         }
         let stream = self.side_stream.as_ref().unwrap_or(&self.compute).cu_stream();
         with_views([], [Some(buffer)], |_, [], [view]| {
-            let (kind, sum) = (sys::ncclDataType_t::ncclFloat32, sys::ncclRedOp_t::ncclSum);
+            let kind = sys::ncclDataType_t::ncclFloat32;
+            let sum = sys::ncclRedOp_t::ncclSum;
             // SAFETY: the view is that many f32s on this device. It is freed only on the compute
             // stream, which either runs the all-reduce or waits for it before `in_flight` lets go.
             unsafe {
@@ -100,11 +101,9 @@ impl Communicator {
 
     /// Makes the work submitted from now on come after the all-reduces.
     pub fn finish(&self) -> Result<()> {
-        self.side_stream
-            .as_ref()
-            .map(|side_stream| self.compute.join(side_stream))
-            .transpose()
-            .w()?;
+        if let Some(side_stream) = &self.side_stream {
+            self.compute.join(side_stream).w()?;
+        }
         self.in_flight.borrow_mut().clear();
         Ok(())
     }

@@ -103,8 +103,8 @@ kernels! {
         wanted_count: usize);
     fn square_partials(values: &View<'_>, partials: &ViewMut<'_>, length: u64);
     fn adam(weights: &ViewMut<'_>, gradients: &ViewMut<'_>, first: &ViewMut<'_>, second: &ViewMut<'_>,
-        half: &ViewMut<'_>, length: u64, gradient_scale: f32, beta1: f32, rest1: f32, beta2: f32,
-        rest2: f32, epsilon: f32, decay: f32, step_size: f32);
+        half: &ViewMut<'_>, length: u64, gradient_scale: f32, beta1: f32, one_minus_beta1: f32, beta2: f32,
+        one_minus_beta2: f32, epsilon: f32, decay: f32, step_size: f32);
 }
 
 #[cfg(feature = "cuda")]

@@ -4,7 +4,7 @@ use candle_core::{Result, Tensor};
 
 use super::dropout::{mask_argument, row_positions};
 use super::sums::{add_partials, uninit_strip_partials};
-use crate::access::{expect, matrix_shape, with_views};
+use crate::access::{MatrixShape, expect, matrix_shape, with_views};
 use crate::gpu::Launch;
 use crate::memory::uninit_like;
 use crate::{Activation, Dropout, Parameter, cpu};
@@ -14,7 +14,7 @@ use crate::{Activation, Dropout, Parameter, cpu};
 pub struct Activated {
     /// `dropout(activation(input + bias))`.
     pub output: Tensor,
-    /// The input, or for relu the output again, which has overwritten it.
+    /// The input. Relu works in place, so for it this is the output.
     saved: Tensor,
     activation: Activation,
 }
@@ -26,7 +26,7 @@ pub fn activate(
     activation: Activation,
     dropout: Option<Dropout<'_>>,
 ) -> Result<Activated> {
-    let (dtype, rows, width) = matrix_shape("an activation's input", &input)?;
+    let MatrixShape { dtype, rows, width } = matrix_shape("an activation's input", &input)?;
     let dropout = dropout.as_ref();
     let output = if activation == Activation::Relu {
         None
@@ -50,9 +50,10 @@ pub fn activate(
                 );
                 return Ok(());
             };
-            let (launch, mask) =
-                (Launch::groups(dtype, rows, width), mask_argument(dropout, &row_positions));
-            // SAFETY: the matrices are `rows` by `width`, and the bias and the positions match them.
+            let launch = Launch::groups(dtype, rows, width);
+            let mask = mask_argument(dropout, &row_positions);
+            // SAFETY: the matrices are `rows` by `width`, and the bias and the positions match
+            // them.
             unsafe {
                 gpu.activate(launch, &input, &bias, &output, rows, width, activation as usize, mask)
             }
@@ -69,7 +70,7 @@ pub fn activate_backward(
     gradient: Tensor,
 ) -> Result<Tensor> {
     let Activated { saved, activation, .. } = activated;
-    let (dtype, rows, width) = matrix_shape("an activation's input", &saved)?;
+    let MatrixShape { dtype, rows, width } = matrix_shape("an activation's input", &saved)?;
     expect("an activation's gradient", &gradient, dtype, &[rows, width])?;
     let dropout = dropout.as_ref();
     // SAFETY: the kernel writes every column of every strip before `add_partials` reads it.
@@ -78,7 +79,8 @@ pub fn activate_backward(
     let writes = [Some(&gradient), Some(bias.gradient()?), partials.as_ref()];
     with_views(reads, writes, |gpu, [saved, bias, row_positions], [gradient, total, partials]| {
         let Some(gpu) = gpu else {
-            let (bias, gradient) = (bias.matrix().row(0), gradient.into_matrix());
+            let bias = bias.matrix().row(0);
+            let gradient = gradient.into_matrix();
             cpu::activation::backward(
                 saved.matrix(),
                 bias,
@@ -89,8 +91,8 @@ pub fn activate_backward(
             );
             return Ok(());
         };
-        let (launch, mask) =
-            (Launch::strips(dtype, rows, width), mask_argument(dropout, &row_positions));
+        let launch = Launch::strips(dtype, rows, width);
+        let mask = mask_argument(dropout, &row_positions);
         // SAFETY: the matrices are `rows` by `width`, and the vectors and partials match them.
         unsafe {
             gpu.activate_backward(

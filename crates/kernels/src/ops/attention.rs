@@ -5,6 +5,7 @@ use candle_core::{DType, Result, Tensor, bail};
 
 use super::dropout::{mask_argument, row_positions};
 use crate::access::{expect, matrix_shape, with_views};
+use crate::descriptors::Qkv;
 use crate::gpu::{Gpu, Launch, has_tensor_cores};
 use crate::memory::{uninit, uninit_like};
 use crate::view::View;
@@ -25,19 +26,23 @@ pub enum Projections {
 }
 
 impl Projections {
-    fn split(&self) -> Result<[Tensor; 3]> {
+    fn split(&self) -> Result<Qkv<Tensor>> {
         let part = |whole: &Tensor, index: usize, parts: usize| {
-            let (_, _, columns) = matrix_shape("attention's projections", whole)?;
+            let columns = matrix_shape("attention's projections", whole)?.width;
             if !columns.is_multiple_of(parts) {
                 bail!("{columns} columns are not {parts} projections")
             }
             whole.narrow(1, index * columns / parts, columns / parts)
         };
         Ok(match self {
-            Self::Joined(all) => [part(all, 0, 3)?, part(all, 1, 3)?, part(all, 2, 3)?],
-            Self::Apart { queries, keys_and_values: rest } => {
-                [part(queries, 0, 1)?, part(rest, 0, 2)?, part(rest, 1, 2)?]
+            Self::Joined(all) => {
+                Qkv { queries: part(all, 0, 3)?, keys: part(all, 1, 3)?, values: part(all, 2, 3)? }
             }
+            Self::Apart { queries, keys_and_values } => Qkv {
+                queries: part(queries, 0, 1)?,
+                keys: part(keys_and_values, 0, 2)?,
+                values: part(keys_and_values, 1, 2)?,
+            },
         })
     }
 
@@ -62,17 +67,17 @@ pub struct Attended {
 }
 
 impl Attention<'_> {
-    /// The three inputs, their type and their width, if they fit this attention.
-    fn check(&self, inputs: &Projections) -> Result<([Tensor; 3], DType, usize)> {
-        let parts = inputs.split()?;
-        let (dtype, width) = (parts[0].dtype(), parts[0].dim(1)?);
+    /// The three inputs, if they have one type and width and fit this attention.
+    fn check(&self, inputs: &Projections) -> Result<Qkv<Tensor>> {
+        let inputs = inputs.split()?;
+        let dtype = inputs.queries.dtype();
+        let width = inputs.queries.dim(1)?;
+        let parts = [&inputs.queries, &inputs.keys, &inputs.values];
         let rows = [self.queries.tokens(), self.keys.tokens(), self.keys.tokens()];
-        if parts
-            .iter()
-            .zip(rows)
-            .any(|(part, rows)| part.dtype() != dtype || part.dims() != [rows, width])
-        {
-            bail!("attention for {rows:?} rows cannot take {parts:?}")
+        for (part, part_rows) in parts.iter().zip(rows) {
+            if part.dtype() != dtype || part.dims() != [part_rows, width] {
+                bail!("attention for {rows:?} rows cannot take {parts:?}")
+            }
         }
         if self.heads == 0 || !width.is_multiple_of(self.heads) {
             bail!("a width of {width} cannot have {} heads", self.heads)
@@ -85,10 +90,11 @@ impl Attention<'_> {
         {
             bail!("the queries' sentences do not match the keys'")
         }
-        Ok((parts, dtype, width))
+        Ok(inputs)
     }
 
-    /// Whether the kernels of cuda/tensor_attention.cuh take these matrices, of which the first is the queries.
+    /// Whether the kernels of cuda/tensor_attention.cuh take these matrices, of which the first
+    /// is the queries.
     fn fits_tensor_cores(&self, matrices: &[&View<'_>]) -> bool {
         has_tensor_cores(matrices[0].dtype)
             && [32, 64].contains(&(matrices[0].columns / self.heads))
@@ -97,8 +103,8 @@ impl Attention<'_> {
 
     /// A block for each sentence, tile of `own` rows, head, and part of a head.
     fn launch(&self, dtype: DType, width: usize, own: &Sequences, on_tensor_cores: bool) -> Launch {
-        let (parts, tile_rows) =
-            ((width / self.heads).div_ceil(64), if on_tensor_cores { 64 } else { 16 });
+        let parts = (width / self.heads).div_ceil(64);
+        let tile_rows = if on_tensor_cores { 64 } else { 16 };
         Launch {
             dtype,
             blocks: [own.count(), own.longest().div_ceil(tile_rows), self.heads * parts],
@@ -108,27 +114,29 @@ impl Attention<'_> {
 
     /// Mixes the values by the softmax of the scaled dot products of queries and keys.
     pub fn forward(&self, inputs: Projections) -> Result<Attended> {
-        let ([queries, keys, values], dtype, width) = self.check(&inputs)?;
-        let (rows, dropout) = (self.queries.tokens(), self.dropout.as_ref());
+        let Qkv { queries, keys, values } = self.check(&inputs)?;
+        let dtype = queries.dtype();
+        let width = queries.dim(1)?;
+        let rows = self.queries.tokens();
+        let dropout = self.dropout.as_ref();
         // SAFETY: `check` found each query in a sentence and the heads dividing the width, and no
         // sentence of keys is empty. So each kernel overwrites every head of every row.
         let output = unsafe { uninit(rows, width, dtype, queries.device())? };
         // SAFETY: likewise each kernel stores a value for every query and head, and reads none.
         let logsumexp = unsafe { uninit(rows, self.heads, DType::F32, queries.device())? };
-        let [query_spans, key_spans] =
-            [self.queries, self.keys].map(|rows| Some(rows.span_table()));
+
         let reads = [
             Some(&queries),
             Some(&keys),
             Some(&values),
-            query_spans,
-            key_spans,
+            Some(self.queries.span_table()),
+            Some(self.keys.span_table()),
             row_positions(dropout, rows)?,
         ];
         with_views(reads, [Some(&output), Some(&logsumexp)], |gpu, reads, [output, logsumexp]| {
             let [queries, keys, values, query_spans, key_spans, row_positions] = reads;
             let Some(gpu) = gpu else {
-                let inputs = [queries, keys, values].map(|view| view.matrix());
+                let inputs = Qkv { queries, keys, values }.map(|view| view.matrix());
                 cpu::attention::forward(
                     self,
                     inputs,
@@ -167,8 +175,11 @@ impl Attention<'_> {
     /// The inputs' gradients, in the same form as the inputs, given the output's.
     pub fn backward(&self, attended: Attended, gradient: &Tensor) -> Result<Projections> {
         let Attended { output, inputs, logsumexp } = &attended;
-        let ([queries, keys, values], dtype, width) = self.check(inputs)?;
-        let (rows, dropout) = (self.queries.tokens(), self.dropout.as_ref());
+        let Qkv { queries, keys, values } = self.check(inputs)?;
+        let dtype = queries.dtype();
+        let width = queries.dim(1)?;
+        let rows = self.queries.tokens();
+        let dropout = self.dropout.as_ref();
         expect("attention's output", output, dtype, &[rows, width])?;
         expect("attention's gradient", gradient, dtype, &[rows, width])?;
         expect("attention's logsumexp", logsumexp, DType::F32, &[rows, self.heads])?;
@@ -181,7 +192,7 @@ impl Attention<'_> {
             // No kernel writes the gradient of a key that is never seen.
             inputs.map(Tensor::zeros_like)?
         };
-        let [first, second, third] = gradients.split()?;
+        let results = gradients.split()?;
         let deltas = if gradient.device().is_cuda() {
             // SAFETY: the pass for the queries stores one for every query and head, and only the
             // later pass for the keys reads them.
@@ -189,8 +200,7 @@ impl Attention<'_> {
         } else {
             None
         };
-        let [query_spans, key_spans] =
-            [self.queries, self.keys].map(|rows| Some(rows.span_table()));
+
         let reads = [
             Some(&queries),
             Some(&keys),
@@ -198,64 +208,70 @@ impl Attention<'_> {
             Some(output),
             Some(logsumexp),
             Some(gradient),
-            query_spans,
-            key_spans,
+            Some(self.queries.span_table()),
+            Some(self.keys.span_table()),
             row_positions(dropout, rows)?,
         ];
-        let writes = [deltas.as_ref(), Some(&first), Some(&second), Some(&third)];
-        with_views(
-            reads,
-            writes,
-            |gpu, [inputs @ .., query_spans, key_spans, row_positions], [deltas, results @ ..]| {
-                let Some(gpu) = gpu else {
-                    cpu::attention::backward(
-                        self,
-                        inputs.map(|view| view.matrix()),
-                        results.map(|view| view.into_matrix()),
-                    );
-                    return Ok(());
-                };
-                let [queries, keys, values, output, logsumexp, gradient] = inputs;
-                let on_tensor_cores =
-                    self.fits_tensor_cores(&[&queries, &keys, &values, &output, &gradient]);
-                let kernel = if on_tensor_cores {
-                    Gpu::attend_backward_on_tensor_cores
-                } else {
-                    Gpu::attend_backward
-                };
-                // The pass for the queries leaves the deltas that the pass for the keys needs.
-                for (own, for_keys) in [(self.queries, false), (self.keys, true)] {
-                    // SAFETY: as in `forward`; each result has the shape and stride of its input.
-                    unsafe {
-                        kernel(
-                            gpu,
-                            self.launch(dtype, width, own, on_tensor_cores),
-                            &queries,
-                            queries.stride,
-                            &keys,
-                            &values,
-                            keys.stride,
-                            &query_spans,
-                            &key_spans,
-                            &output,
-                            &logsumexp,
-                            &gradient,
-                            &deltas,
-                            &results[0],
-                            &results[1],
-                            &results[2],
-                            for_keys,
-                            self.heads,
-                            width / self.heads,
-                            self.causal,
-                            self.scale(width),
-                            mask_argument(dropout, &row_positions),
-                        )?;
-                    }
+        let writes =
+            [deltas.as_ref(), Some(&results.queries), Some(&results.keys), Some(&results.values)];
+        with_views(reads, writes, |gpu, reads, writes| {
+            let [queries, keys, values, output, logsumexp, gradient, tables @ ..] = reads;
+            let [query_spans, key_spans, row_positions] = tables;
+            let [deltas, query_gradient, key_gradient, value_gradient] = writes;
+            let results =
+                Qkv { queries: query_gradient, keys: key_gradient, values: value_gradient };
+            let Some(gpu) = gpu else {
+                cpu::attention::backward(
+                    self,
+                    Qkv { queries, keys, values }.map(|view| view.matrix()),
+                    output.matrix(),
+                    logsumexp.matrix(),
+                    gradient.matrix(),
+                    results.map(|view| view.into_matrix()),
+                );
+                return Ok(());
+            };
+
+            let on_tensor_cores =
+                self.fits_tensor_cores(&[&queries, &keys, &values, &output, &gradient]);
+            let kernel = if on_tensor_cores {
+                Gpu::attend_backward_on_tensor_cores
+            } else {
+                Gpu::attend_backward
+            };
+            // The pass for the queries leaves the deltas that the pass for the keys needs.
+            for (own, for_keys) in [(self.queries, false), (self.keys, true)] {
+                // SAFETY: `check` found the spans within the matrices and the heads within the
+                // width, and each result has the shape and stride of its input.
+                unsafe {
+                    kernel(
+                        gpu,
+                        self.launch(dtype, width, own, on_tensor_cores),
+                        &queries,
+                        queries.stride,
+                        &keys,
+                        &values,
+                        keys.stride,
+                        &query_spans,
+                        &key_spans,
+                        &output,
+                        &logsumexp,
+                        &gradient,
+                        &deltas,
+                        &results.queries,
+                        &results.keys,
+                        &results.values,
+                        for_keys,
+                        self.heads,
+                        width / self.heads,
+                        self.causal,
+                        self.scale(width),
+                        mask_argument(dropout, &row_positions),
+                    )?;
                 }
-                Ok(())
-            },
-        )?;
+            }
+            Ok(())
+        })?;
         Ok(gradients)
     }
 }

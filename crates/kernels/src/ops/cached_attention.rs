@@ -3,7 +3,7 @@
 
 use candle_core::{Result, Tensor, bail};
 
-use crate::access::{expect, matrix_shape, with_views};
+use crate::access::{MatrixShape, expect, matrix_shape, with_views};
 use crate::cpu;
 use crate::gpu::{BLOCK_WARPS, Launch};
 use crate::memory::uninit_like;
@@ -16,7 +16,7 @@ pub fn attend_to_cache(
     lists: &KeyLists,
     heads: usize,
 ) -> Result<Tensor> {
-    let (dtype, rows, width) = matrix_shape("the queries", queries)?;
+    let MatrixShape { dtype, rows, width } = matrix_shape("the queries", queries)?;
     expect("the cache", cache, dtype, &[cache.dim(0)?.max(lists.rows_needed), 2 * width])?;
     if lists.queries() != rows || heads == 0 || !width.is_multiple_of(heads) {
         bail!("{} lists and {heads} heads do not fit queries of [{rows}, {width}]", lists.queries())
@@ -24,7 +24,7 @@ pub fn attend_to_cache(
     // SAFETY: each row has a list and the heads divide the width, so both kernels store every
     // element. Neither reads the output.
     let output = unsafe { uninit_like(queries)? };
-    let reads = [queries, cache, &lists.tables[0], &lists.tables[1]].map(Some);
+    let reads = [queries, cache, &lists.span_table, &lists.slot_table].map(Some);
     with_views(reads, [Some(&output)], |gpu, [queries, cache, spans, slots], [output]| {
         let Some(gpu) = gpu else {
             cpu::cached_attention::attend(

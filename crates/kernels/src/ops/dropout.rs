@@ -2,7 +2,7 @@
 
 use candle_core::{Result, Tensor, bail};
 
-use crate::access::{matrix_shape, with_views};
+use crate::access::{MatrixShape, matrix_shape, with_views};
 use crate::cpu;
 use crate::gpu::{Launch, MaskArgument};
 use crate::mask::{Dropout, MaskKey};
@@ -13,7 +13,8 @@ pub(crate) fn row_positions<'a>(
     dropout: Option<&Dropout<'a>>,
     rows: usize,
 ) -> Result<Option<&'a Tensor>> {
-    let Some(sequences) = dropout.map(|dropout| dropout.sequences) else { return Ok(None) };
+    let Some(dropout) = dropout else { return Ok(None) };
+    let sequences = dropout.sequences;
     if sequences.tokens() != rows {
         bail!("dropout is for {} rows, not {rows}", sequences.tokens())
     }
@@ -31,7 +32,7 @@ pub(crate) fn mask_argument(
 /// Dropout by itself. Applied to a gradient, it is its own backward pass.
 pub fn dropout(values: Tensor, dropout: Option<Dropout<'_>>) -> Result<Tensor> {
     let Some(dropout) = &dropout else { return Ok(values) };
-    let (dtype, rows, width) = matrix_shape("dropout's input", &values)?;
+    let MatrixShape { dtype, rows, width } = matrix_shape("dropout's input", &values)?;
     with_views(
         [row_positions(Some(dropout), rows)?],
         [Some(&values)],

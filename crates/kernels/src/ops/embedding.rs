@@ -3,7 +3,8 @@
 use candle_core::{DType, Result, Tensor};
 
 use super::dropout::{mask_argument, row_positions};
-use crate::access::{expect, matrix_shape, with_views};
+use crate::access::{MatrixShape, expect, matrix_shape, with_views};
+use crate::cpu::embedding::Gather;
 use crate::gpu::Launch;
 use crate::memory::uninit;
 use crate::tables::lookup::{Buckets, Lookup};
@@ -17,7 +18,8 @@ pub fn embed(
     dropout: Option<Dropout<'_>>,
     dtype: DType,
 ) -> Result<Tensor> {
-    let (rows, width) = (ids.ids().len(), table.dim(1)?);
+    let rows = ids.ids().len();
+    let width = table.dim(1)?;
     let checked = |table: &Tensor, ids: &Lookup| {
         expect("an embedding table", table, DType::F32, &[table.dim(0)?, width])?;
         ids.checked(rows, table.dim(0)?).cloned()
@@ -40,18 +42,14 @@ pub fn embed(
         [Some(&output)],
         |gpu, [table, token_ids, position_table, position_ids, row_positions], [output]| {
             let Some(gpu) = gpu else {
-                let positions = position_table.optional().zip(positions.map(|(_, ids)| ids.ids()));
-                cpu::embedding::forward(
-                    (table.matrix(), ids.ids()),
-                    scale,
-                    positions,
-                    dropout,
-                    output.into_matrix(),
-                );
+                let tokens = Gather { table: table.matrix(), ids: ids.ids() };
+                let positions = positions
+                    .map(|(_, ids)| Gather { table: position_table.matrix(), ids: ids.ids() });
+                cpu::embedding::forward(tokens, scale, positions, dropout, output.into_matrix());
                 return Ok(());
             };
-            let (launch, mask) =
-                (Launch::groups(dtype, rows, width), mask_argument(dropout, &row_positions));
+            let launch = Launch::groups(dtype, rows, width);
+            let mask = mask_argument(dropout, &row_positions);
             // SAFETY: the tables are `width` wide, and each row has ids within them and a position.
             unsafe {
                 gpu.embed(
@@ -79,7 +77,7 @@ pub fn embed_backward(
     scale: f32,
     gradient: &Tensor,
 ) -> Result<()> {
-    let (dtype, rows, width) = matrix_shape("an embedding's gradient", gradient)?;
+    let MatrixShape { dtype, rows, width } = matrix_shape("an embedding's gradient", gradient)?;
     let total = table.gradient()?;
     expect("an embedding table", total, DType::F32, &[total.dim(0)?, width])?;
     ids.checked(rows, total.dim(0)?)?;
@@ -90,8 +88,7 @@ pub fn embed_backward(
     if buckets.ids.is_empty() {
         return Ok(());
     }
-    let [ids, starts, members] = &buckets.tables;
-    let reads = [gradient, ids, starts, members].map(Some);
+    let reads = [gradient, &buckets.id_table, &buckets.start_table, &buckets.row_table].map(Some);
     with_views(reads, [Some(total)], |gpu, [gradient, ids, starts, members], [total]| {
         let Some(gpu) = gpu else {
             cpu::embedding::backward(gradient.matrix(), buckets, scale, total.into_matrix());
@@ -123,6 +120,8 @@ pub fn gather_rows(matrix: &Tensor, rows: &Lookup) -> Result<Tensor> {
 /// The gradient of a matrix of `count` rows, given that of [`gather_rows`]. It is summed in f32.
 pub fn gather_rows_backward(gradient: &Tensor, rows: &Lookup, count: usize) -> Result<Tensor> {
     let sums = Tensor::zeros((count, gradient.dim(1)?), DType::F32, gradient.device())?;
-    embed_backward((&Parameter::trainable(sums.clone(), None, sums.clone()), rows), 1.0, gradient)?;
+    // A gather is an embedding lookup, whose backward pass reads only the table's gradient.
+    let table = Parameter::trainable(sums.clone(), None, sums.clone());
+    embed_backward((&table, rows), 1.0, gradient)?;
     sums.to_dtype(gradient.dtype())
 }

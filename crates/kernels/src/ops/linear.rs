@@ -31,8 +31,8 @@ pub fn linear_into(
     Rhs::forward(weight)?.gemm(input, false, Addend::bias(bias), output)
 }
 
-/// Adds to the gradients of `weight` and `bias`, and returns that of `input`, added to `accumulator`
-/// if one is given.
+/// Adds to the gradients of `weight` and `bias`, and returns that of `input`, added to
+/// `accumulator` if one is given.
 pub fn linear_backward(
     input: &Tensor,
     weight: &Parameter,
@@ -60,7 +60,10 @@ pub(crate) fn add_parameter_gradients(
     let unpacked = Rhs { tensor: input, transposed: false, packed: None };
     matrix_shape("a linear layer's input", input)?;
     unpacked.gemm(gradient, true, Addend::Output, weight.gradient()?)?;
-    bias.map_or(Ok(()), |bias| add_column_sums(gradient, bias.gradient()?))
+    if let Some(bias) = bias {
+        add_column_sums(gradient, bias.gradient()?)?;
+    }
+    Ok(())
 }
 
 /// What a GEMM adds its result to.
@@ -89,8 +92,11 @@ impl<'a> Rhs<'a> {
     fn new(tensor: &'a Tensor, transposed: bool) -> Result<Self> {
         matrix_shape("a GEMM's rhs", tensor)?;
         let packed = with_views([Some(tensor)], [], |gpu, [view], []| {
-            let matrix = || if transposed { view.matrix().transposed() } else { view.matrix() };
-            Ok(gpu.is_none().then(|| Arc::new(PackedB::new(matrix()))))
+            if gpu.is_some() {
+                return Ok(None);
+            }
+            let matrix = if transposed { view.matrix().transposed() } else { view.matrix() };
+            Ok(Some(Arc::new(PackedB::new(matrix))))
         })?;
         Ok(Self { tensor, transposed, packed })
     }
@@ -104,11 +110,13 @@ impl<'a> Rhs<'a> {
                 packed: Some(packed.clone()),
             });
         }
-        let factor = Self::new(weight.gemm_operand(), true)?;
-        if let Some(packed) = factor.packed.clone().filter(|_| weight.is_for_inference()) {
-            weight.packed.get_or_init(|| packed);
+        let rhs = Self::new(weight.gemm_operand(), true)?;
+        if weight.is_for_inference()
+            && let Some(packed) = &rhs.packed
+        {
+            weight.packed.get_or_init(|| packed.clone());
         }
-        Ok(factor)
+        Ok(rhs)
     }
 
     /// The weight, which takes the outputs' gradient to the inputs'.
@@ -138,7 +146,11 @@ impl<'a> Rhs<'a> {
         }
         let output_type = if output.dtype() == DType::F32 { DType::F32 } else { dtype };
         if output.dtype() != output_type || output.dims() != [rows, columns] {
-            bail!("a GEMM's output should be {output_type:?} [{rows}, {columns}], not {output:?}")
+            bail!(
+                "a GEMM's output should be {output_type:?} [{rows}, {columns}], not {:?} {:?}",
+                output.dtype(),
+                output.dims()
+            )
         }
         let bias = match addend {
             Addend::Bias(bias) => Some(bias.vector(columns)?),
@@ -157,18 +169,20 @@ impl<'a> Rhs<'a> {
                         return Ok(());
                     };
                     let lhs = if transposed { lhs.matrix().transposed() } else { lhs.matrix() };
-                    let beta =
-                        bias.vector().map_or(if add { Beta::One } else { Beta::Zero }, Beta::Bias);
+                    let beta = match bias.vector() {
+                        Some(bias) => Beta::Bias(bias),
+                        None if add => Beta::One,
+                        None => Beta::Zero,
+                    };
                     cpu::gemm::gemm(lhs, packed, beta, output.into_matrix());
                     return Ok(());
                 };
-                let operands = [
-                    Operand { view: lhs, transposed },
-                    Operand { view: rhs, transposed: self.transposed },
-                ];
-                // SAFETY: the shapes were checked above.
+                let lhs = Operand { view: lhs, transposed };
+                let rhs = Operand { view: rhs, transposed: self.transposed };
+                // SAFETY: the types and shapes of the operands, the output and the bias were
+                // checked above.
                 unsafe {
-                    gpu.gemm(operands, add, &output)?;
+                    gpu.gemm(lhs, rhs, add, &output)?;
                     if !bias.is_present() {
                         return Ok(());
                     }

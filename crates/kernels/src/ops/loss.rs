@@ -6,7 +6,7 @@ use std::ops::Range;
 use candle_core::{DType, Result, Tensor};
 
 use super::linear::{Addend, Rhs, add_parameter_gradients};
-use crate::access::{matrix_shape, with_views};
+use crate::access::{MatrixShape, matrix_shape, with_views};
 use crate::descriptors::Smoothing;
 use crate::gpu::Launch;
 use crate::memory::{uninit, uninit_like};
@@ -55,8 +55,9 @@ impl OutputLoss<'_> {
         gradient_scale: Option<f32>,
         mut use_gradient: impl FnMut(Range<usize>, &Tensor) -> Result<()>,
     ) -> Result<Tensor> {
-        let (dtype, rows, _) = matrix_shape("the hidden states", hidden)?;
-        let (classes, device) = (self.weight.value().dim(0)?, hidden.device());
+        let MatrixShape { dtype, rows, .. } = matrix_shape("the hidden states", hidden)?;
+        let classes = self.weight.value().dim(0)?;
+        let device = hidden.device();
         let targets = self.targets.checked(rows, classes)?;
         let on_each = f64::from(self.label_smoothing) / (classes.max(2) - 1) as f64;
         let on_target = 1.0 - f64::from(self.label_smoothing) - on_each;
@@ -95,9 +96,10 @@ impl OutputLoss<'_> {
                         return Ok(());
                     };
                     let Smoothing { on_target, on_each } = smoothing;
-                    let (differentiate, scale) =
-                        (gradient_scale.is_some(), gradient_scale.unwrap_or(0.0));
-                    // SAFETY: each block has a row of `classes` logits, a target among them and its losses.
+                    let differentiate = gradient_scale.is_some();
+                    let scale = gradient_scale.unwrap_or(0.0);
+                    // SAFETY: each block has a row of `classes` logits, a target among them and its
+                    // losses.
                     unsafe {
                         gpu.cross_entropy(
                             Launch::blocks(dtype, chunk.len()),

@@ -1,4 +1,5 @@
-//! The public operations. Each checks its tensors, borrows them, and runs the kernel of their device.
+//! The public operations. Each checks its tensors, borrows them, and runs the kernel of their
+//! device.
 
 pub(crate) mod activation;
 pub(crate) mod attention;

@@ -4,7 +4,8 @@ use candle_core::{DType, Result, Tensor, bail};
 
 use super::dropout::{mask_argument, row_positions};
 use super::sums::{add_partials, uninit_strip_partials};
-use crate::access::{expect, matrix_shape, with_views};
+use crate::access::{MatrixShape, expect, matrix_shape, with_views};
+use crate::cpu::norm::{Affine, BiasAndResidual, SavedNorm};
 use crate::descriptors::LAYER_NORM_EPSILON;
 use crate::gpu::{BLOCK_WARPS, Launch, STRIP_ROWS};
 use crate::memory::{uninit, uninit_like};
@@ -32,9 +33,9 @@ pub struct Norm<'a> {
 /// is the input, and without a norm the output is the sum.
 #[derive(Debug, Clone, Copy)]
 pub struct AddNorm<'a> {
-    /// The first step.
+    /// The bias and dropout before the residual is added.
     pub branch: Option<Branch<'a>>,
-    /// The second step.
+    /// The layer norm after it.
     pub norm: Option<Norm<'a>>,
 }
 
@@ -63,7 +64,8 @@ impl<'a> AddNorm<'a> {
         self.branch.as_ref()?.dropout.as_ref()
     }
 
-    /// The norm's weight, the norm's bias and the branch's bias, each through `part`.
+    /// The norm's weight, the norm's bias and the branch's bias, each as the tensor that `part`
+    /// picks from it.
     fn vectors(
         &self,
         part: impl Fn(&'a Parameter) -> Result<&'a Tensor>,
@@ -73,13 +75,13 @@ impl<'a> AddNorm<'a> {
             self.norm.map(|norm| norm.bias),
             self.branch.map(|branch| branch.bias),
         ];
-        let [first, second, third] = parameters.map(|parameter| parameter.map(&part).transpose());
-        Ok([first?, second?, third?])
+        let [weight, shift, bias] = parameters.map(|parameter| parameter.map(&part).transpose());
+        Ok([weight?, shift?, bias?])
     }
 
     /// There must be a `residual` exactly when there is a branch.
     pub fn forward(&self, input: Tensor, residual: Option<&Tensor>) -> Result<Normed> {
-        let (dtype, rows, width) = matrix_shape("a norm's input", &input)?;
+        let MatrixShape { dtype, rows, width } = matrix_shape("a norm's input", &input)?;
         expect("a residual", residual, dtype, &[rows, width])?;
         if residual.is_some() != self.branch.is_some() {
             bail!("a residual and a branch go together")
@@ -101,19 +103,23 @@ impl<'a> AddNorm<'a> {
             writes,
             |gpu, [weight, shift, bias, residual, row_positions], [values, output, moments]| {
                 let Some(gpu) = gpu else {
-                    let (branch, norm) = (
-                        bias.vector().zip(residual.optional()),
-                        weight.vector().zip(shift.vector()),
+                    let branch = bias
+                        .vector()
+                        .map(|bias| BiasAndResidual { bias, residual: residual.matrix() });
+                    let norm = weight
+                        .vector()
+                        .map(|weight| Affine { weight, bias: shift.matrix().row(0) });
+                    cpu::norm::Forward { branch, dropout, norm }.run(
+                        values.into_matrix(),
+                        output.into_optional(),
+                        moments.into_optional(),
                     );
-                    let normed = output.into_optional().zip(moments.into_optional());
-                    cpu::norm::Forward { branch, dropout, norm }.run(values.into_matrix(), normed);
                     return Ok(());
                 };
-                let (launch, mask) = (
-                    Launch::blocks(dtype, rows.div_ceil(BLOCK_WARPS)),
-                    mask_argument(dropout, &row_positions),
-                );
-                // SAFETY: the matrices are `rows` by `width`, and the vectors and positions match them.
+                let launch = Launch::blocks(dtype, rows.div_ceil(BLOCK_WARPS));
+                let mask = mask_argument(dropout, &row_positions);
+                // SAFETY: the matrices are `rows` by `width`, and the vectors and positions match
+                // them.
                 unsafe {
                     gpu.add_norm(
                         launch,
@@ -142,7 +148,7 @@ impl<'a> AddNorm<'a> {
         gradient: Tensor,
         sum_gradient: Option<&Tensor>,
     ) -> Result<AddNormGradients> {
-        let (dtype, rows, width) = matrix_shape("a norm's input", &normed.sum)?;
+        let MatrixShape { dtype, rows, width } = matrix_shape("a norm's input", &normed.sum)?;
         expect("a norm's gradient", &gradient, dtype, &[rows, width])?;
         expect("a residual's gradient", sum_gradient, dtype, &[rows, width])?;
         expect("a norm's moments", normed.moments.as_ref(), DType::F32, &[rows, 2])?;
@@ -160,7 +166,7 @@ impl<'a> AddNorm<'a> {
         // takes, before `add_partials` reads them.
         let partials = unsafe { uninit_strip_partials(&gradient, 3 * width)? };
         let [weight, ..] = self.vectors(|parameter| parameter.vector(width))?;
-        let [first, second, third] = self.vectors(Parameter::gradient)?;
+        let [weight_total, shift_total, bias_total] = self.vectors(Parameter::gradient)?;
         let reads = [
             Some(&normed.sum),
             normed.moments.as_ref(),
@@ -168,7 +174,14 @@ impl<'a> AddNorm<'a> {
             sum_gradient,
             row_positions(dropout, rows)?,
         ];
-        let writes = [Some(&gradient), branch.as_ref(), partials.as_ref(), first, second, third];
+        let writes = [
+            Some(&gradient),
+            branch.as_ref(),
+            partials.as_ref(),
+            weight_total,
+            shift_total,
+            bias_total,
+        ];
         with_views(
             reads,
             writes,
@@ -176,8 +189,10 @@ impl<'a> AddNorm<'a> {
              [sum, moments, weight, bypass, row_positions],
              [gradient, branch, partials, totals @ ..]| {
                 let Some(gpu) = gpu else {
-                    let (norm, bypass) =
-                        (weight.vector().zip(moments.optional()), bypass.optional());
+                    let norm = weight
+                        .vector()
+                        .map(|weight| SavedNorm { weight, moments: moments.matrix() });
+                    let bypass = bypass.optional();
                     cpu::norm::Backward { sum: sum.matrix(), norm, bypass, dropout }.run(
                         gradient.into_matrix(),
                         branch.into_optional(),
@@ -185,11 +200,10 @@ impl<'a> AddNorm<'a> {
                     );
                     return Ok(());
                 };
-                let (launch, mask) = (
-                    Launch::blocks(dtype, rows.div_ceil(STRIP_ROWS)),
-                    mask_argument(dropout, &row_positions),
-                );
-                // SAFETY: the matrices are `rows` by `width`, and the vectors and partials match them.
+                let launch = Launch::blocks(dtype, rows.div_ceil(STRIP_ROWS));
+                let mask = mask_argument(dropout, &row_positions);
+                // SAFETY: the matrices are `rows` by `width`, and the vectors and partials match
+                // them.
                 unsafe {
                     gpu.add_norm_backward(
                         launch, &sum, &moments, &weight, &bypass, &gradient, &branch, &partials,

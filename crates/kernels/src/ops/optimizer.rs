@@ -11,12 +11,14 @@ use crate::memory::uninit;
 
 /// Adds the sum of the squares of the f32 vector `values` to the single f32 in `total`.
 pub fn add_sum_of_squares(values: &Tensor, total: &Tensor) -> Result<()> {
-    let (length, device) = (values.elem_count(), values.device());
+    let length = values.elem_count();
+    let device = values.device();
     expect("the values to square", values, DType::F32, &[length])?;
     expect("the total", total, DType::F32, &[1])?;
     let blocks = length.div_ceil(8 * BLOCK_THREADS).min(1024);
     let partials = if device.is_cuda() {
-        // SAFETY: each block of `square_partials` writes its partial before `add_partials` reads it.
+        // SAFETY: each block of `square_partials` writes its partial before `add_partials` reads
+        // it.
         Some(unsafe { uninit(blocks, 1, DType::F32, device)? })
     } else {
         None
@@ -59,14 +61,15 @@ pub struct AdamBuffers<'a> {
     pub second_moment: &'a Tensor,
 }
 
-/// One step of fairseq's Adam: its decay is decoupled, and epsilon meets the uncorrected moment.
+/// One step of fairseq's Adam: its weight decay is decoupled, and epsilon is added to the root of
+/// the second moment before bias correction.
 #[derive(Debug, Clone, Copy)]
 pub struct AdamStep {
     /// The step's number, from 1.
     pub step: u64,
     /// The learning rate.
     pub learning_rate: f64,
-    /// How much of each moment is kept.
+    /// The decay rates of the two moments.
     pub betas: [f64; 2],
     /// Added to the root of the second moment.
     pub epsilon: f64,
@@ -83,9 +86,9 @@ impl AdamStep {
         AdamCoefficients {
             gradient_scale: self.gradient_scale as f32,
             beta1: beta1 as f32,
-            rest1: (1.0 - beta1) as f32,
+            one_minus_beta1: (1.0 - beta1) as f32,
             beta2: beta2 as f32,
-            rest2: (1.0 - beta2) as f32,
+            one_minus_beta2: (1.0 - beta2) as f32,
             epsilon: self.epsilon as f32,
             decay: (self.weight_decay * self.learning_rate) as f32,
             step_size: (self.learning_rate * correction2.sqrt() / correction1) as f32,
@@ -106,7 +109,9 @@ impl AdamStep {
             [half_weights, Some(weights), Some(gradients), Some(first_moment), Some(second_moment)];
         with_views([], writes, |gpu, [], [half, buffers @ ..]| {
             let Some(gpu) = gpu else {
-                cpu::optimizer::adam(step, buffers.map(|buffer| buffer.into_matrix().into_row(0)));
+                let [weights, gradients, first, second] =
+                    buffers.map(|buffer| buffer.into_matrix().into_row(0));
+                cpu::optimizer::adam(step, weights, gradients, first, second);
                 return Ok(());
             };
             let [weights, gradients, first, second] = &buffers;
@@ -122,9 +127,9 @@ impl AdamStep {
                     length as u64,
                     step.gradient_scale,
                     step.beta1,
-                    step.rest1,
+                    step.one_minus_beta1,
                     step.beta2,
-                    step.rest2,
+                    step.one_minus_beta2,
                     step.epsilon,
                     step.decay,
                     step.step_size,

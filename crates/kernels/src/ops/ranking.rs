@@ -2,7 +2,7 @@
 
 use candle_core::{DType, Result, Tensor, bail};
 
-use crate::access::{expect, matrix_shape, with_views};
+use crate::access::{MatrixShape, expect, matrix_shape, with_views};
 use crate::gpu::Launch;
 use crate::memory::uninit;
 use crate::{Lookup, cpu};
@@ -10,8 +10,11 @@ use crate::{Lookup, cpu};
 /// The logarithm of the mean of the softmaxes of `logits / temperature`, in f32.
 pub fn log_probabilities(ensemble: Vec<Tensor>, temperature: f32) -> Result<Tensor> {
     let Some(first) = ensemble.first() else { bail!("an ensemble needs a model") };
-    let ((rows, classes), device) = (first.dims2()?, first.device().clone());
-    let (scale, shift) = (1.0 / temperature, -(ensemble.len() as f32).ln());
+    let (rows, classes) = first.dims2()?;
+    let device = first.device().clone();
+    // Dividing each softmax by the number of models makes their sum the mean.
+    let scale = 1.0 / temperature;
+    let shift = -(ensemble.len() as f32).ln();
     let mut mixture: Option<Tensor> = None;
     for logits in ensemble {
         let dtype = logits.dtype();
@@ -78,9 +81,10 @@ impl Ranking {
 
 /// Finds the `count` highest f32 `scores` of each row, and those in the row's `wanted` columns.
 pub fn rank<const N: usize>(scores: &Tensor, count: usize, wanted: &[[u32; N]]) -> Result<Ranking> {
-    let (_, rows, classes) = matrix_shape("the scores", scores)?;
+    let MatrixShape { rows, width: classes, .. } = matrix_shape("the scores", scores)?;
     expect("the scores", scores, DType::F32, &[wanted.len(), classes])?;
-    let (count, device) = (count.clamp(1, classes), scores.device());
+    let count = count.clamp(1, classes);
+    let device = scores.device();
     let columns = Lookup::new(wanted.as_flattened().to_vec(), device)?;
     let columns = columns.checked(rows * N, classes)?;
     if device.is_cpu() {
@@ -94,15 +98,17 @@ pub fn rank<const N: usize>(scores: &Tensor, count: usize, wanted: &[[u32; N]]) 
         });
     }
 
-    // One copy brings it all: pairs of a score's bits and a column, then the wanted scores' bits.
-    // SAFETY: each row's block stores `count` pairs, however few scores qualify, and `N` scores.
+    // To need only one copy, a row holds pairs of a score's bits and a column, then the wanted
+    // scores' bits. SAFETY: each row's block stores `count` pairs, however few scores qualify, and
+    // `N` scores.
     let found = unsafe { uninit(rows, 2 * count + N, DType::U32, device)? };
     with_views(
         [Some(scores), Some(columns)],
         [Some(&found)],
         |gpu, [scores, columns], [found]| {
             let Some(gpu) = gpu else { bail!("there are no kernels for {device:?}") };
-            // SAFETY: each block has a row of scores, `N` columns within it, and room for its results.
+            // SAFETY: each block has a row of scores, `N` columns within it, and room for its
+            // results.
             unsafe {
                 gpu.rank(
                     Launch::blocks(DType::F32, rows),

@@ -10,7 +10,8 @@ use crate::view::ViewMut;
 
 /// Adds the sum of each column of `matrix` to the f32 vector `sums`.
 pub fn add_column_sums(matrix: &Tensor, sums: &Tensor) -> Result<()> {
-    let (dtype, (rows, width)) = (matrix.dtype(), matrix.dims2()?);
+    let dtype = matrix.dtype();
+    let (rows, width) = matrix.dims2()?;
     expect("the sums", sums, DType::F32, &[width])?;
     // SAFETY: `column_partials` writes every column of every strip before `add_partials` reads it.
     let partials = unsafe { uninit_strip_partials(matrix, width)? };
@@ -38,7 +39,7 @@ pub fn add_column_sums(matrix: &Tensor, sums: &Tensor) -> Result<()> {
     )
 }
 
-/// On a GPU, room for each strip of the rows of `matrix` to leave `width` sums.
+/// On a GPU, a row of `width` partial sums for each strip of the rows of `matrix`.
 ///
 /// # Safety
 /// As for [`uninit`].
@@ -57,7 +58,8 @@ pub(crate) unsafe fn uninit_strip_partials(
 /// Each row of `partials` holds `width` sums for each of up to three `totals`; adds them up.
 ///
 /// # Safety
-/// `partials` must be contiguous f32s that a kernel has filled, and each total absent or `width` f32s.
+/// `partials` must be contiguous f32s that a kernel has filled, and each total absent or `width`
+/// f32s.
 pub(crate) unsafe fn add_partials(
     gpu: Gpu<'_>,
     partials: &ViewMut<'_>,
@@ -67,6 +69,7 @@ pub(crate) unsafe fn add_partials(
     assert_eq!(partials.columns, totals.len() * width);
     let mut launch = Launch::blocks(DType::F32, width.div_ceil(32));
     launch.blocks[1] = totals.len();
+    // The kernel always takes three pointers, so the last total stands in for missing ones.
     let [first, second, third] = [0, 1, 2].map(|index| totals[index.min(totals.len() - 1)]);
     // SAFETY: the caller vouches for the totals, the assertion for the partials' width, and the
     // kernel uses only the first `blocks[1]` totals.

@@ -1,19 +1,21 @@
 //! The rows of a KV cache that each query attends to.
 
+use bytemuck::cast_slice;
 use candle_core::{Device, Result, Tensor, bail};
 
+use super::sequences::Span;
 use super::upload::{Table, Tables, upload};
 
 /// For each query, the rows of a cache that it attends to.
 #[derive(Debug)]
 pub struct KeyLists {
-    /// Where each query's list starts in `slots`, and its length.
-    spans: Vec<[u32; 2]>,
+    /// Where each query's list lies in `slots`.
+    spans: Vec<Span>,
     slots: Vec<u32>,
     /// The fewest rows that a cache may have.
     pub(crate) rows_needed: usize,
-    /// The spans and the slots on the device.
-    pub(crate) tables: [Tensor; 2],
+    pub(crate) span_table: Tensor,
+    pub(crate) slot_table: Tensor,
 }
 
 impl KeyLists {
@@ -22,18 +24,20 @@ impl KeyLists {
         lists: impl IntoIterator<Item = List>,
         device: &Device,
     ) -> Result<Self> {
-        let (mut spans, mut slots) = (Vec::new(), Vec::new());
+        let mut spans = Vec::new();
+        let mut slots = Vec::new();
         for list in lists {
             let start = slots.len();
             slots.extend(list);
             if slots.len() == start {
                 bail!("a query has no key to attend to")
             }
-            spans.push([start as u32, u32::try_from(slots.len())? - start as u32]);
+            let end = u32::try_from(slots.len())?;
+            spans.push(Span { start: start as u32, length: end - start as u32 });
         }
         let rows_needed = slots.iter().max().map_or(0, |&last| last as usize + 1);
-        let tables = upload([spans.as_flattened(), &slots], device)?;
-        Ok(Self { spans, slots, rows_needed, tables })
+        let [span_table, slot_table] = upload([cast_slice(&spans), &slots], device)?;
+        Ok(Self { spans, slots, rows_needed, span_table, slot_table })
     }
 
     pub(crate) fn queries(&self) -> usize {
@@ -41,13 +45,13 @@ impl KeyLists {
     }
 
     pub(crate) fn slots_of(&self, query: usize) -> &[u32] {
-        let [start, length] = self.spans[query];
+        let Span { start, length } = self.spans[query];
         &self.slots[start as usize..][..length as usize]
     }
 }
 
 impl Tables for KeyLists {
     fn tables(&mut self) -> Vec<Table<'_>> {
-        self.tables.iter_mut().map(Table).collect()
+        vec![Table(&mut self.span_table), Table(&mut self.slot_table)]
     }
 }

@@ -39,7 +39,7 @@ impl Lookup {
         &self.ids
     }
 
-    /// The ids on the device, once it is sure that there are `rows` of them, all below `limit`.
+    /// The ids on the device, after checking that there are `rows` of them, all below `limit`.
     pub(crate) fn checked(&self, rows: usize, limit: usize) -> Result<&Tensor> {
         if let Some(id) = self.ids.iter().find(|&&id| id as usize >= limit) {
             bail!("id {id} is beyond a table of {limit} rows")
@@ -51,11 +51,11 @@ impl Lookup {
 
 impl Tables for Lookup {
     fn tables(&mut self) -> Vec<Table<'_>> {
-        [&mut self.table]
-            .into_iter()
-            .chain(self.buckets.iter_mut().flat_map(|buckets| &mut buckets.tables))
-            .map(Table)
-            .collect()
+        let mut tables = vec![Table(&mut self.table)];
+        if let Some(Buckets { id_table, start_table, row_table, .. }) = &mut self.buckets {
+            tables.extend([id_table, start_table, row_table].map(Table));
+        }
+        tables
     }
 }
 
@@ -66,8 +66,9 @@ pub(crate) struct Buckets {
     /// Bucket `i` is `rows[starts[i]..starts[i + 1]]`.
     pub(crate) starts: Vec<u32>,
     pub(crate) rows: Vec<u32>,
-    /// Those three on the device.
-    pub(crate) tables: [Tensor; 3],
+    pub(crate) id_table: Tensor,
+    pub(crate) start_table: Tensor,
+    pub(crate) row_table: Tensor,
 }
 
 impl Buckets {
@@ -75,13 +76,16 @@ impl Buckets {
         let mut sorted: Vec<(u32, u32)> = lookup.ids.iter().copied().zip(0..).collect();
         sorted.retain(|&(id, _)| Some(id) != lookup.padding_index);
         sorted.sort_unstable();
-        let (mut ids, mut starts, mut rows) = (Vec::new(), vec![0], Vec::new());
+        let mut ids = Vec::new();
+        let mut starts = vec![0];
+        let mut rows = Vec::new();
         for bucket in sorted.chunk_by(|a, b| a.0 == b.0) {
             ids.push(bucket[0].0);
             rows.extend(bucket.iter().map(|&(_, row)| row));
             starts.push(rows.len() as u32);
         }
-        let tables = upload([&ids, &starts, &rows], lookup.table.device())?;
-        Ok(Self { ids, starts, rows, tables })
+        let [id_table, start_table, row_table] =
+            upload([&ids, &starts, &rows], lookup.table.device())?;
+        Ok(Self { ids, starts, rows, id_table, start_table, row_table })
     }
 }

@@ -7,7 +7,7 @@ pub struct Table<'a>(pub(crate) &'a mut Tensor);
 
 /// Something that keeps vectors of `u32` on a device.
 pub trait Tables {
-    /// Those vectors.
+    /// The vectors that it keeps.
     fn tables(&mut self) -> Vec<Table<'_>>;
 }
 
@@ -18,7 +18,9 @@ pub fn send_together(parts: &mut [&mut dyn Tables], device: &Device) -> Result<(
     }
     let tables: Vec<_> = parts.iter_mut().flat_map(|part| part.tables()).collect();
     let values = tables.iter().map(|table| table.0.to_vec1()).collect::<Result<Vec<_>>>()?;
-    tables.into_iter().zip(upload_all(&values, device)?).for_each(|(table, sent)| *table.0 = sent);
+    for (table, sent) in tables.into_iter().zip(upload_all(&values, device)?) {
+        *table.0 = sent;
+    }
     Ok(())
 }
 
@@ -28,12 +30,15 @@ fn upload_all(tables: &[impl std::borrow::Borrow<[u32]>], device: &Device) -> Re
         bail!("a batch cannot be empty")
     }
     let length = joined.len();
-    let (joined, mut end) = (Tensor::from_vec(joined, length, device)?, 0);
-    let part = |length| {
-        end += length;
-        joined.narrow(0, end - length, length)
-    };
-    tables.iter().map(|table| table.borrow().len()).map(part).collect()
+    let joined = Tensor::from_vec(joined, length, device)?;
+    let mut parts = Vec::with_capacity(tables.len());
+    let mut start = 0;
+    for table in tables {
+        let length = table.borrow().len();
+        parts.push(joined.narrow(0, start, length)?);
+        start += length;
+    }
+    Ok(parts)
 }
 
 /// Sends several tables to the device in one copy.

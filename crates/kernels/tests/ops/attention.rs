@@ -16,8 +16,8 @@ fn plain_attention(
     let head_dim = queries.dim(1)? / attention.heads;
     let mut sentences = Vec::new();
     for sentence in 0..attention.queries.count() {
-        let (query_rows, key_rows) =
-            (attention.queries.rows(sentence), attention.keys.rows(sentence));
+        let query_rows = attention.queries.rows(sentence);
+        let key_rows = attention.keys.rows(sentence);
         let mut heads = Vec::new();
         for head in 0..attention.heads {
             let part = |all: &Tensor, rows: &std::ops::Range<usize>| {
@@ -71,10 +71,8 @@ fn check_self_attention(target: &Target, lengths: &[usize], shapes: &[(usize, us
                 causal,
                 dropout: Dropout::new(rate, SEED, 4, &rows),
             };
-            let (joined, incoming) = (
-                target.random(&[rows.tokens(), 3 * width]),
-                target.random(&[rows.tokens(), width]),
-            );
+            let joined = target.random(&[rows.tokens(), 3 * width]);
+            let incoming = target.random(&[rows.tokens(), width]);
             let parts = [0, 1, 2].map(|part| joined.narrow(1, part * width, width).unwrap());
             let expected = plain_attention(&attention, rate, parts)?;
             let plain = backward(&expected, &incoming);
@@ -107,10 +105,8 @@ fn check_cross_attention(
         let dropout = Dropout::new(0.25, SEED, 4, &query_rows);
         let attention =
             Attention { queries: &query_rows, keys: &key_rows, heads, causal: false, dropout };
-        let (queries, rest) = (
-            target.random(&[query_rows.tokens(), width]),
-            target.random(&[key_rows.tokens(), 2 * width]),
-        );
+        let queries = target.random(&[query_rows.tokens(), width]);
+        let rest = target.random(&[key_rows.tokens(), 2 * width]);
         let incoming = target.random(&[query_rows.tokens(), width]);
         let parts =
             [queries.as_tensor().clone(), rest.narrow(1, 0, width)?, rest.narrow(1, width, width)?];
@@ -135,10 +131,12 @@ fn check_cross_attention(
 
 fn cached_attention(target: &Target) -> Outcome {
     let lists: [Vec<u32>; 3] = [vec![4], vec![9, 0, 4], (0..40).rev().collect()];
-    let (queries, keys) = (target.sequences(&[1; 3]), target.sequences(&[1, 3, 40]));
+    let queries = target.sequences(&[1; 3]);
+    let keys = target.sequences(&[1, 3, 40]);
     for (heads, head_dim) in HEADS {
         let width = heads * head_dim;
-        let (asked, cache) = (target.random(&[3, width]), target.random(&[41, 2 * width]));
+        let asked = target.random(&[3, width]);
+        let cache = target.random(&[41, 2 * width]);
         let listed = cache.index_select(&Tensor::new(lists.concat(), &Device::Cpu)?, 0)?;
         let attention =
             Attention { queries: &queries, keys: &keys, heads, causal: false, dropout: None };

@@ -43,7 +43,7 @@ macro_rules! on_every_target {
 }
 pub(crate) use on_every_target;
 
-/// One value twice: for the kernels, and for autograd on the CPU.
+/// The same weight as a parameter of the kernels, and as a variable of autograd on the CPU.
 pub(crate) struct Twin {
     pub(crate) fused: Parameter,
     pub(crate) plain: Var,
@@ -98,7 +98,8 @@ impl Target {
             _ => 1e-5,
         };
         assert_eq!(actual.dims(), expected.dims(), "{what}");
-        let (actual, expected) = (values(actual), values(expected));
+        let actual = values(actual);
+        let expected = values(expected);
         let size = expected.iter().fold(0.1f32, |size, value| size.max(value.abs()));
         for (index, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
             let error = (actual - expected).abs() / size;
@@ -130,7 +131,8 @@ pub(crate) fn id_of(sentence: usize) -> u32 {
 /// The definition of one sentence's dropout factors.
 pub(crate) fn sentence_mask(rate: f32, site: u32, id: u32, rows: usize, width: usize) -> Tensor {
     let factor = |index: usize| {
-        let (row, column) = ((index / width) as u32, index % width);
+        let row = (index / width) as u32;
+        let column = index % width;
         let words = philox::philox([column as u32 / 8, row, id, site], [SEED.seed, SEED.update]);
         let draw = words[column % 8 / 2] >> (16 * (column % 2)) & 0xFFFF;
         if (draw as f32) < (rate * 65536.0).round() { 0.0 } else { 1.0 / (1.0 - rate) }

@@ -12,21 +12,23 @@ fn linear_layers(target: &Target) -> Outcome {
     for [rows, inputs, outputs] in
         [[1, 1, 1], [7, 5, 3], [43, 33, 130], [290, 48, 19], [100, 270, 64]]
     {
-        let (weight, bias) = (target.parameter(&[outputs, inputs]), target.parameter(&[outputs]));
-        let (input, incoming) = (target.random(&[rows, inputs]), target.random(&[rows, outputs]));
+        let weight = target.parameter(&[outputs, inputs]);
+        let bias = target.parameter(&[outputs]);
+        let input = target.random(&[rows, inputs]);
+        let incoming = target.random(&[rows, outputs]);
         let earlier = target.random(&[rows, inputs]);
         let expected = input.matmul(&weight.plain.t()?)?.broadcast_add(&bias.plain)?;
         let plain = backward(&expected, &incoming);
 
         let output = linear(&target.put(&input), &weight.fused, Some(&bias.fused))?;
         target.assert_close("output", &output, &expected);
-        let onto = Some(target.put(&earlier));
+        let accumulator = Some(target.put(&earlier));
         let gradient = linear_backward(
             &target.put(&input),
             &weight.fused,
             Some(&bias.fused),
             &target.put(&incoming),
-            onto,
+            accumulator,
         )?;
         target.assert_close(
             "input",
@@ -44,7 +46,8 @@ fn activations(target: &Target) -> Outcome {
     for activation in [Activation::Relu, Activation::Gelu, Activation::GeluTanh] {
         for (width, rate) in [(3, 0.25), (64, 0.0), (301, 0.25)] {
             let bias = target.parameter(&[width]);
-            let (unit, incoming) = (target.random(&[ROWS, width]), target.random(&[ROWS, width]));
+            let unit = target.random(&[ROWS, width]);
+            let incoming = target.random(&[ROWS, width]);
             let input = (unit.as_tensor() * 4.0)?;
             let sum = input.broadcast_add(&bias.plain)?;
             let activated = match activation {
@@ -127,7 +130,8 @@ fn embeddings(target: &Target) -> Outcome {
     let token_ids: Vec<u32> = (0..ROWS as u32).map(|row| row * row % 11).collect();
     let position_ids: Vec<u32> = rows.positions().collect();
     for width in [5, 40] {
-        let (tokens, positions) = (target.parameter(&[11, width]), target.parameter(&[40, width]));
+        let tokens = target.parameter(&[11, width]);
+        let positions = target.parameter(&[40, width]);
         let incoming = target.random(&[ROWS, width]);
         let select =
             |table: &Tensor, ids: &[u32]| table.index_select(&Tensor::new(ids, &Device::Cpu)?, 0);
@@ -166,7 +170,8 @@ fn output_losses(target: &Target) -> Outcome {
         cases.push((400, 9001, 0.1));
     }
     for (rows, classes, smoothing) in cases {
-        let (weight, bias) = (target.parameter(&[classes, 6]), target.parameter(&[classes]));
+        let weight = target.parameter(&[classes, 6]);
+        let bias = target.parameter(&[classes]);
         let hidden = target.random(&[rows, 6]);
         let ids: Vec<u32> = (0..rows).map(|row| (row * 97 % classes) as u32).collect();
         let logits = hidden.matmul(&weight.plain.t()?)?.broadcast_add(&bias.plain)?;

@@ -46,7 +46,8 @@ fn adam_is_fairseqs(target: &Target) -> Outcome {
 
 fn squares_are_summed(target: &Target) -> Outcome {
     for length in [1, 70_001] {
-        let (numbers, earlier) = (target.random(&[length]), target.random(&[1]));
+        let numbers = target.random(&[length]);
+        let earlier = target.random(&[1]);
         let total = target.put_f32(&earlier);
         add_sum_of_squares(&target.put_f32(&numbers), &total)?;
         let squares = numbers.to_dtype(DType::F64)?.sqr()?.sum_keepdim(0)?.to_dtype(DType::F32)?;
