@@ -18,7 +18,7 @@ pub struct LabelTable {
     header: Vec<String>,
     file_column: usize,
     /// Each with its line in the file.
-    rows: Vec<crate::table::Row>,
+    rows: Vec<crate::io::table::Row>,
 }
 
 /// macOS spells accents in file names as separate characters.
@@ -36,7 +36,7 @@ impl LabelTable {
     pub fn read(path: &Path) -> Result<Self> {
         let text = Lines::open(path)?.read_all()?.nfc().collect::<String>();
         let parse = |delimiter: u8| {
-            let rows = crate::table::rows(text.as_bytes(), delimiter, true).flatten();
+            let rows = crate::io::table::rows(text.as_bytes(), delimiter, true).flatten();
             // The header is the first row with two cells; a title or a comment may stand above it.
             rows.skip_while(|(_, cells)| {
                 cells.iter().filter(|cell| !cell.is_empty()).count() < 2

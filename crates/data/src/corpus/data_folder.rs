@@ -1,0 +1,161 @@
+//! A folder of preprocessed translation data: its languages, dictionaries and splits.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::file_names::{dictionary_path, file_names, numbered_split, tokenizer_path};
+use super::parallel_corpus::Part;
+use crate::{Dataset, Dictionary, InputError, ParallelCorpus, Result, Tokenizer};
+
+/// The output of `preprocess` for one direction of translation.
+#[derive(Debug, Clone)]
+pub struct DataFolder {
+    path: PathBuf,
+    languages: [String; 2],
+    dictionaries: [Dictionary; 2],
+}
+
+impl DataFolder {
+    /// Whether `folder` has a dictionary, of any language or of none.
+    #[doc(hidden)]
+    pub fn has_any_dictionary(folder: &Path) -> bool {
+        let is_dictionary =
+            |entry: std::fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b"dict.");
+        folder.read_dir().is_ok_and(|entries| entries.flatten().any(is_dictionary))
+    }
+
+    /// Loads the dictionaries. A language that is not given is taken from the files' names.
+    pub fn open(path: &Path, source: Option<&str>, target: Option<&str>) -> Result<Self> {
+        let names = file_names(path)?;
+        let languages = match (source, target) {
+            (Some(source), Some(target)) => [source.to_owned(), target.to_owned()],
+            _ => guess_languages(&names, source, target).map_err(|e| e.within(path.display()))?,
+        };
+        let load = |language: &str| Dictionary::load(&dictionary_path(path, language));
+        let dictionaries = [load(&languages[0])?, load(&languages[1])?];
+        Ok(Self { path: path.to_owned(), languages, dictionaries })
+    }
+
+    /// Whether the folder at `path` has a dictionary for `language`.
+    #[doc(hidden)]
+    pub fn has_dictionary(path: &Path, language: &str) -> bool {
+        dictionary_path(path, language).exists()
+    }
+
+    /// The folder.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The source language and the target language.
+    pub fn languages(&self) -> &[String; 2] {
+        &self.languages
+    }
+
+    /// The source dictionary and the target dictionary.
+    pub fn dictionaries(&self) -> &[Dictionary; 2] {
+        &self.dictionaries
+    }
+
+    /// The source's and the target's tokenizer, if `preprocess` applied any.
+    pub fn tokenizers(&self) -> Result<[Option<Tokenizer>; 2]> {
+        let [source, target] = self.languages.each_ref().map(|language| {
+            let path = tokenizer_path(&self.path, Some(language));
+            path.exists().then(|| Tokenizer::load(&path)).transpose()
+        });
+        Ok([source?, target?])
+    }
+
+    /// Opens a split. Its target side may be missing.
+    pub fn split(&self, name: &str) -> Result<ParallelCorpus> {
+        let part = self.part(name)?.ok_or_else(|| {
+            let [source, target] = &self.languages;
+            InputError::new(
+                format!(
+                    "{} has no split named {name:?}: there is no {name}.{source}-{target}.{source}.idx",
+                    self.path.display()
+                ),
+                "make it with `preprocess` (--trainpref, --validpref, --testpref), or name another \
+                 with --train-subset, --valid-subset or --gen-subset",
+            )
+        })?;
+        Ok(ParallelCorpus::new(part, name != "test"))
+    }
+
+    /// Opens a split with `NAME1`, `NAME2` and so on appended to it.
+    pub fn combined_split(&self, name: &str) -> Result<ParallelCorpus> {
+        let mut corpus = self.split(name)?;
+        while let Some(part) = self.part(&numbered_split(name, corpus.parts.len()))? {
+            corpus.parts.push(part);
+        }
+        if corpus.count() > u32::MAX as usize {
+            return Err(InputError::new(
+                format!("{name} has {} pairs, beyond the limit of {}", corpus.count(), u32::MAX),
+                "train on a part of it",
+            ));
+        }
+        Ok(corpus)
+    }
+
+    fn part(&self, name: &str) -> Result<Option<Part>> {
+        let [source, target] = &self.languages;
+        let prefix = |pair: &str, language| self.path.join(format!("{name}.{pair}.{language}"));
+        let pairs = [format!("{source}-{target}"), format!("{target}-{source}")];
+        let Some(pair) = pairs.iter().find(|pair| Dataset::exists(&prefix(pair, source))) else {
+            return Ok(None);
+        };
+        let source = Dataset::open(&prefix(pair, source), &self.dictionaries[0])?;
+        let target = Some(prefix(pair, target))
+            .filter(|prefix| Dataset::exists(prefix))
+            .map(|prefix| Dataset::open(&prefix, &self.dictionaries[1]))
+            .transpose()?;
+        if let Some(target) = target.as_ref().filter(|target| target.count() != source.count()) {
+            return Err(InputError::new(
+                format!(
+                    "{} has {} sentences but {} has {}",
+                    source.path().display(),
+                    source.count(),
+                    target.path().display(),
+                    target.count()
+                ),
+                "sentence N of one side must translate sentence N of the other; mend the text \
+                 and run `preprocess` again",
+            ));
+        }
+        Ok(Some(Part { source, target }))
+    }
+}
+
+fn guess_languages(
+    names: &[String],
+    source: Option<&str>,
+    target: Option<&str>,
+) -> Result<[String; 2]> {
+    let fits = |pair: &[&str; 2]| {
+        source.is_none_or(|source| source == pair[0])
+            && target.is_none_or(|target| target == pair[1])
+    };
+    let pairs: BTreeSet<[&str; 2]> = names
+        .iter()
+        .filter_map(|name| {
+            let mut parts = name.split('.').skip(1);
+            let (first, second) = parts.next()?.split_once('-')?;
+            parts.next().filter(|language| [first, second].contains(language))?;
+            [[first, second], [second, first]].into_iter().find(fits)
+        })
+        .collect();
+    match Vec::from_iter(pairs)[..] {
+        [pair] => Ok(pair.map(str::to_owned)),
+        [] => Err(InputError::new(
+            "no file is named like SPLIT.SOURCE-TARGET.LANGUAGE.idx for these languages",
+            "name the --destdir of `preprocess`, and check --source-lang and --target-lang",
+        )),
+        ref several => {
+            let several: Vec<_> = several.iter().map(|pair| pair.join("-")).collect();
+            Err(InputError::new(
+                format!("there is data for several language pairs: {}", several.join(", ")),
+                "choose one with --source-lang and --target-lang",
+            ))
+        }
+    }
+}

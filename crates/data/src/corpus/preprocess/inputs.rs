@@ -1,0 +1,74 @@
+//! The languages and the splits that the flags name.
+
+use std::path::{Path, PathBuf};
+
+use super::options::PreprocessOptions;
+use crate::corpus::file_names::numbered_split;
+use crate::text::Selection;
+use crate::{InputError, Result};
+
+/// One language of the corpus. A corpus of one side need not name it.
+pub(super) struct Side<'a> {
+    pub(super) language: Option<&'a str>,
+    pub(super) given_dictionary: Option<&'a Path>,
+    pub(super) selection: Selection,
+}
+
+impl Side<'_> {
+    pub(super) fn file(&self, prefix: &str) -> String {
+        self.language.map_or_else(|| prefix.to_owned(), |language| format!("{prefix}.{language}"))
+    }
+}
+
+/// The text of one split: a file for each side.
+pub(super) struct SplitFiles {
+    pub(super) name: String,
+    pub(super) paths: Vec<PathBuf>,
+}
+
+pub(super) fn sides(options: &PreprocessOptions) -> Result<Vec<Side<'_>>> {
+    let selection = |least_count, most: i64| Selection {
+        least_count,
+        most_symbols: usize::try_from(most).ok().filter(|&most| most > 0),
+        padding_factor: options.padding_factor.into(),
+    };
+    let (srcdict, tgtdict) = (options.srcdict.as_deref(), options.tgtdict.as_deref());
+    if options.joined_dictionary && srcdict.is_some() && tgtdict.is_some() {
+        return Err(InputError::new(
+            "--joined-dictionary takes one dictionary, but --srcdict and --tgtdict are both given",
+            "drop one of the three flags",
+        ));
+    }
+    let source = Side {
+        language: options.source_lang.as_deref(),
+        given_dictionary: srcdict.or(tgtdict.filter(|_| options.joined_dictionary)),
+        selection: selection(options.thresholdsrc, options.nwordssrc),
+    };
+    if options.only_source {
+        return Ok(vec![source]);
+    }
+    let target = Side {
+        language: options.target_lang.as_deref(),
+        given_dictionary: tgtdict,
+        selection: selection(options.thresholdtgt, options.nwordstgt),
+    };
+    if source.language.is_none() || target.language.is_none() || source.language == target.language
+    {
+        return Err(InputError::new(
+            "--source-lang and --target-lang must name two different file endings",
+            "for train.en and train.de give `-s en -t de`; for one side give --only-source",
+        ));
+    }
+    Ok(vec![source, target])
+}
+
+/// The name of each split and the prefix of its text files.
+pub(super) fn splits(options: &PreprocessOptions) -> Vec<(String, &str)> {
+    let mut splits: Vec<_> = options.trainpref.iter().map(|p| ("train".to_owned(), &**p)).collect();
+    for (name, prefixes) in [("valid", &options.validpref), ("test", &options.testpref)] {
+        for (number, prefix) in prefixes.iter().flat_map(|list| list.split(',')).enumerate() {
+            splits.push((numbered_split(name, number), prefix));
+        }
+    }
+    splits
+}

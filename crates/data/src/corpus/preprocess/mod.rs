@@ -1,0 +1,12 @@
+//! From text to dictionaries and indexed datasets.
+
+mod binarize;
+mod inputs;
+mod options;
+mod pair_table;
+mod pipeline;
+mod raw_text;
+mod scan;
+
+pub use options::PreprocessOptions;
+pub use pipeline::preprocess;

@@ -1,0 +1,129 @@
+//! Writing a file so that a crash leaves the old one or the new one, whole.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use crate::{InputError, Result, create_folder};
+
+const PARTIAL_MARK: &str = ".partial-";
+
+/// A file that is written beside its name and takes that name only when [committed](Self::commit).
+#[derive(Debug)]
+pub struct AtomicFile {
+    path: PathBuf,
+    partial: PathBuf,
+    writer: BufWriter<File>,
+}
+
+impl AtomicFile {
+    /// Starts the file that will become `path`, creating its folder if need be.
+    pub fn create(path: &Path) -> Result<Self> {
+        let replaceable = !path.exists() || path.is_file();
+        let Some(name) = path.file_name().filter(|_| replaceable) else {
+            return Err(InputError::new(
+                format!("cannot write {}: it is a folder or a device", path.display()),
+                "give the name of a file",
+            ));
+        };
+        create_folder(folder_of(path))?;
+        let partial =
+            path.with_file_name(format!(".{}{PARTIAL_MARK}{}", name.display(), std::process::id()));
+        let file = File::create(&partial).map_err(|cause| InputError::io("write", path, &cause))?;
+        Ok(Self { path: path.to_owned(), partial, writer: BufWriter::with_capacity(1 << 16, file) })
+    }
+
+    /// Starts the file with `bytes`.
+    pub fn with_contents(path: &Path, bytes: &[u8]) -> Result<Self> {
+        let mut file = Self::create(path)?;
+        file.write(bytes)?;
+        Ok(file)
+    }
+
+    /// Writes a small file in one go.
+    pub fn save(path: &Path, bytes: &[u8]) -> Result<()> {
+        Self::with_contents(path, bytes)?.commit()
+    }
+
+    /// The unfinished file, for a library that does its own writing.
+    pub fn stream(&mut self) -> &mut (impl Write + Seek) {
+        &mut self.writer
+    }
+
+    /// Copies `source` to `path`.
+    pub fn copy(source: &Path, path: &Path) -> Result<()> {
+        let mut original =
+            File::open(source).map_err(|cause| InputError::io("read", source, &cause))?;
+        let mut file = Self::create(path)?;
+        io::copy(&mut original, file.writer.get_mut()).map_err(|cause| file.failure(&cause))?;
+        file.commit()
+    }
+
+    /// If `name` is that of an unfinished file, the name that it was to take.
+    pub fn intended_name(name: &str) -> Option<&str> {
+        Some(name.strip_prefix('.')?.rsplit_once(PARTIAL_MARK)?.0)
+    }
+
+    /// Appends `bytes`.
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.writer.write_all(bytes).map_err(|cause| self.failure(&cause))
+    }
+
+    /// Replaces bytes that were written earlier, from `position` on.
+    pub fn overwrite(&mut self, position: u64, bytes: &[u8]) -> Result<()> {
+        (self.writer.seek(SeekFrom::Start(position)))
+            .and_then(|_| self.writer.write_all(bytes))
+            .and_then(|()| self.writer.seek(SeekFrom::End(0)))
+            .map(drop)
+            .map_err(|cause| self.failure(&cause))
+    }
+
+    /// Syncs the file to the disk and renames it into place.
+    pub fn commit(self) -> Result<()> {
+        Self::commit_all(vec![self])
+    }
+
+    /// Commits files that belong together. None takes its name until all are on the disk.
+    pub fn commit_all(mut files: Vec<Self>) -> Result<()> {
+        for file in &mut files {
+            let synced = file.writer.flush().and_then(|()| file.writer.get_ref().sync_all());
+            synced.map_err(|cause| file.failure(&cause))?;
+        }
+        for file in &files {
+            fs::rename(&file.partial, &file.path).map_err(|cause| file.failure(&cause))?;
+            // This makes the rename survive a power cut. Some file systems cannot sync a folder.
+            let _ = File::open(folder_of(&file.path)).and_then(|folder| folder.sync_all());
+        }
+        Ok(())
+    }
+
+    fn failure(&self, cause: &io::Error) -> InputError {
+        InputError::io("write", &self.path, cause)
+    }
+}
+
+impl Drop for AtomicFile {
+    fn drop(&mut self) {
+        // After a commit there is nothing left to remove.
+        let _ = fs::remove_file(&self.partial);
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_abandoned_write_leaves_the_old_file_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        AtomicFile::save(&path, b"old").unwrap();
+        AtomicFile::create(&path).unwrap().write(b"new").unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"old");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}

@@ -1,0 +1,14 @@
+//! Files of any subject: mapping and writing them, checksums, tables and TensorBoard's events.
+
+mod atomic_file;
+mod checksum;
+mod event_file;
+mod files;
+pub(crate) mod protobuf;
+pub(crate) mod table;
+
+pub use atomic_file::AtomicFile;
+pub use checksum::checksum;
+pub use event_file::EventFile;
+pub(crate) use files::with_suffix;
+pub use files::{create_folder, map_file};

@@ -1,0 +1,70 @@
+//! BLEU as fairseq computes it: over white-space tokens, without smoothing.
+
+use super::ngrams::matches;
+use crate::words;
+
+const MAX_ORDER: usize = 4;
+
+/// The counts behind a BLEU score.
+#[derive(Debug, Clone, Default)]
+pub struct Bleu {
+    matches: [u64; MAX_ORDER],
+    totals: [u64; MAX_ORDER],
+    hypothesis_length: u64,
+    reference_length: u64,
+}
+
+impl Bleu {
+    /// Counts for a single sentence, in which every order above the first starts from one match.
+    pub fn smoothed() -> Self {
+        Self { matches: [0, 1, 1, 1], totals: [0, 1, 1, 1], ..Self::default() }
+    }
+
+    /// Adds a sentence. `<unk>` in the reference matches nothing.
+    pub fn add(&mut self, reference: &str, hypothesis: &str) {
+        let (reference, hypothesis) = (tokens(reference), tokens(hypothesis));
+        self.reference_length += reference.len() as u64;
+        self.hypothesis_length += hypothesis.len() as u64;
+        for order in 1..=MAX_ORDER {
+            let known = reference.windows(order).filter(|ngram| !ngram.contains(&"<unk>"));
+            self.totals[order - 1] += hypothesis.windows(order).len() as u64;
+            self.matches[order - 1] += matches(known, hypothesis.windows(order));
+        }
+    }
+
+    /// fairseq's line for n-grams up to `order`, which is brought within 1 to 4.
+    pub fn report(&self, order: usize) -> String {
+        let order = order.clamp(1, MAX_ORDER);
+        let share =
+            |part: u64, whole: u64| if whole > 0 { part as f64 / whole as f64 } else { 0.0 };
+        let precisions: Vec<f64> =
+            (0..order).map(|n| share(self.matches[n], self.totals[n])).collect();
+        let brevity = (1.0 - share(self.reference_length, self.hypothesis_length)).exp().min(1.0);
+        let mean = (precisions.iter().map(|p| p.ln()).sum::<f64>() / order as f64).exp();
+        let percents: Vec<_> = precisions.iter().map(|p| format!("{:.1}", p * 100.0)).collect();
+        format!(
+            "BLEU{order} = {:.2}, {} (BP={brevity:.3}, ratio={:.3}, syslen={}, reflen={})",
+            brevity * mean * 100.0,
+            percents.join("/"),
+            share(self.hypothesis_length, self.reference_length),
+            self.hypothesis_length,
+            self.reference_length
+        )
+    }
+}
+
+/// An empty line counts as one token, its `</s>`.
+fn tokens(line: &str) -> Vec<&str> {
+    let tokens: Vec<_> = words(line).collect();
+    if tokens.is_empty() { vec!["</s>"] } else { tokens }
+}
+
+#[test]
+fn repeats_are_clipped_and_unknowns_never_match() {
+    let mut bleu = Bleu::default();
+    bleu.add("a b <unk> c d", "a a b <unk>");
+    assert_eq!(
+        bleu.report(2),
+        "BLEU2 = 31.79, 50.0/33.3 (BP=0.779, ratio=0.800, syslen=4, reflen=5)"
+    );
+}

@@ -1,0 +1,73 @@
+//! chrF as sacreBLEU computes it, on plain text.
+
+use super::ngrams::{add_to, overlap};
+use super::sacrebleu::{VERSION, case};
+use crate::words;
+
+const CHARACTER_ORDER: usize = 6;
+
+/// The counts behind chrF, or with word n-grams chrF++.
+#[derive(Debug, Clone)]
+pub struct Chrf {
+    /// For each order of characters, then each order of words.
+    counts: Vec<[u64; 3]>,
+}
+
+/// Words, with one mark of punctuation taken off the end or else the start.
+fn chrf_words(line: &str) -> Vec<&str> {
+    let is_mark = |character: char| character.is_ascii_punctuation();
+    let split = |word: &str| match word.len() {
+        1 => 0,
+        length if word.ends_with(is_mark) => length - 1,
+        _ => usize::from(word.starts_with(is_mark)),
+    };
+    words(line)
+        .flat_map(|word| <[&str; 2]>::from(word.split_at(split(word))))
+        .filter(|part| !part.is_empty())
+        .collect()
+}
+
+impl Chrf {
+    /// A `word_order` of 2 makes it chrF++.
+    pub fn new(word_order: usize) -> Self {
+        Self { counts: vec![[0; 3]; CHARACTER_ORDER + word_order] }
+    }
+
+    /// Adds a sentence.
+    pub fn add(&mut self, reference: &str, hypothesis: &str) {
+        let characters = [reference, hypothesis]
+            .map(|line| words(line).flat_map(str::chars).collect::<Vec<_>>());
+        let tokens = [reference, hypothesis].map(chrf_words);
+        for (order, totals) in (1..).zip(&mut self.counts) {
+            let counts = if order <= CHARACTER_ORDER {
+                overlap(&characters[0], &characters[1], order)
+            } else {
+                overlap(&tokens[0], &tokens[1], order - CHARACTER_ORDER)
+            };
+            // An order that the reference is too short for does not count against the hypothesis.
+            if counts[1] > 0 {
+                add_to(totals, counts);
+            }
+        }
+    }
+
+    /// sacreBLEU's line, with its signature.
+    pub fn report(&self, is_lowercased: bool) -> String {
+        let seen: Vec<_> = self.counts.iter().filter(|counts| counts[0] > 0).collect();
+        let [precision, recall] = [0, 1].map(|side| {
+            seen.iter().map(|counts| counts[2] as f64 / counts[side] as f64).sum::<f64>()
+                / seen.len().max(1) as f64
+        });
+        let score = if recall > 0.0 {
+            500.0 * precision * recall / (4.0 * precision + recall)
+        } else {
+            0.0
+        };
+        let word_order = self.counts.len() - CHARACTER_ORDER;
+        format!(
+            "chrF2{}|nrefs:1|case:{}|eff:yes|nc:{CHARACTER_ORDER}|nw:{word_order}|space:no|version:{VERSION} = {score:.2}",
+            "+".repeat(word_order),
+            case(is_lowercased)
+        )
+    }
+}

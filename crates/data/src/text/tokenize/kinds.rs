@@ -1,0 +1,25 @@
+//! The values of `--tokenizer` and `--bpe`.
+
+/// A way to split text into words.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum WordKind {
+    /// The rules of Moses, for languages that are written with spaces
+    Moses,
+    /// Thai, by the longest matches in --word-list
+    Newmm,
+    /// At white space only
+    Space,
+}
+
+/// A way to split words into subwords.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[value(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SubwordKind {
+    /// Google's SentencePiece
+    Sentencepiece,
+    /// Byte-pair encoding, as subword-nmt does it
+    #[value(alias = "subword-nmt")]
+    SubwordNmt,
+}

@@ -1,0 +1,20 @@
+//! From raw text to the tokens that a model is trained on, and back.
+//!
+//! There are two stages, and either may be absent: splitting into words (Moses, newmm), then
+//! splitting those into subwords (SentencePiece, subword-nmt).
+
+mod kinds;
+mod learn_merges;
+mod learning;
+mod merges;
+mod moses;
+mod moses_join;
+mod newmm;
+mod options;
+mod sentencepiece;
+mod tokenizer;
+
+pub use kinds::{SubwordKind, WordKind};
+pub use learning::SubwordLearningOptions;
+pub use options::TokenizerOptions;
+pub use tokenizer::Tokenizer;

@@ -1,0 +1,173 @@
+//! The flags that choose tokenizers.
+
+use std::path::{Path, PathBuf};
+
+use super::kinds::{SubwordKind, WordKind};
+use super::tokenizer::{SubwordRecipe, Tokenizer, WordRecipe};
+use crate::{InputError, Lines, Result, map_file};
+
+/// A model of a million pieces takes half of this.
+const MAX_MODEL_BYTES: u64 = 32 << 20;
+
+/// fairseq's tokenizer flags.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Tokenizers")]
+pub struct TokenizerOptions {
+    /// How text is split into words
+    #[arg(long, value_name = "NAME")]
+    pub(crate) tokenizer: Option<WordKind>,
+    /// How words are split into subwords
+    #[arg(long, value_name = "NAME")]
+    pub(crate) bpe: Option<SubwordKind>,
+    /// The .model file for --bpe sentencepiece
+    #[arg(long, value_name = "FILE", alias = "sentencepiece-vocab", conflicts_with = "bpe_codes")]
+    sentencepiece_model: Option<PathBuf>,
+    /// The codes for --bpe subword_nmt
+    #[arg(long, value_name = "FILE")]
+    bpe_codes: Option<PathBuf>,
+    /// What subword_nmt puts at the end of a word's inner pieces [default: @@]
+    #[arg(long, value_name = "TEXT")]
+    bpe_separator: Option<String>,
+    /// Moses: do not split words at hyphens
+    #[arg(long)]
+    moses_no_dash_splits: bool,
+    /// Moses: do not turn quotes, brackets and ampersands into XML entities
+    #[arg(long)]
+    moses_no_escape: bool,
+    /// newmm: a file with a Thai word on each line, such as PyThaiNLP's words_th.txt
+    #[arg(long, value_name = "FILE")]
+    word_list: Option<PathBuf>,
+}
+
+impl TokenizerOptions {
+    /// The flags of Moses alone.
+    pub fn moses() -> Self {
+        Self { tokenizer: Some(WordKind::Moses), ..Self::default() }
+    }
+
+    /// The subword stage's kind, which a model's flag implies.
+    #[doc(hidden)]
+    pub fn subword_kind(&self) -> Result<Option<SubwordKind>> {
+        let implied = (self.sentencepiece_model.as_ref().map(|_| SubwordKind::Sentencepiece))
+            .or(self.bpe_codes.as_ref().map(|_| SubwordKind::SubwordNmt));
+        if implied.is_some() && self.bpe.is_some() && implied != self.bpe {
+            return Err(InputError::new(
+                "--bpe names one kind of subwords, and the model's flag another",
+                "sentencepiece takes --sentencepiece-model, and subword_nmt --bpe-codes",
+            ));
+        }
+        Ok(self.bpe.or(implied))
+    }
+
+    pub(crate) fn subword_model(&self) -> Option<&Path> {
+        self.sentencepiece_model.as_deref().or(self.bpe_codes.as_deref())
+    }
+
+    /// The tokenizer that the flags ask for, if they ask for one.
+    pub fn build(&self, language: &str) -> Result<Option<Tokenizer>> {
+        let words = self.word_stage(language)?;
+        match (self.subword_kind()?, self.subword_model()) {
+            (Some(kind), Some(path)) => self.add_subword_file(&words, kind, path).map(Some),
+            (Some(_), None) => Err(InputError::new(
+                "--bpe is given without its model",
+                "add --sentencepiece-model or --bpe-codes; `tokenizer train` makes one",
+            )),
+            (None, _) => Ok(self.tokenizer.map(|_| words)),
+        }
+    }
+
+    /// The same, but a stage that the flags do not name is the `stored` one's.
+    #[doc(hidden)]
+    pub fn build_on(&self, language: &str, stored: Option<Tokenizer>) -> Result<Option<Tokenizer>> {
+        let Some(stored) = stored else { return self.build(language) };
+        self.refuse_idle_word_list(&[self.tokenizer])?;
+        let kept = self.subword_model().is_none()
+            && self.bpe.is_none_or(|kind| stored.subword_file().is_some_and(|file| file.0 == kind));
+        let subwords = if kept { Some(stored.clone()) } else { self.build(language)? };
+        let words = if self.tokenizer.is_some() { self.word_stage(language)? } else { stored };
+        Ok(subwords.map(|subwords| words.followed_by(subwords)))
+    }
+
+    /// A tokenizer with only the word stage, of the flags' kind.
+    #[doc(hidden)]
+    pub fn word_stage(&self, language: &str) -> Result<Tokenizer> {
+        self.refuse_idle_word_list(&[self.tokenizer])?;
+        self.words(self.tokenizer, language)
+    }
+
+    /// Fails if there is a word list, and none of the word stages of these `kinds` reads it.
+    pub(crate) fn refuse_idle_word_list(&self, kinds: &[Option<WordKind>]) -> Result<()> {
+        if self.word_list.is_some() && !kinds.contains(&Some(WordKind::Newmm)) {
+            return Err(InputError::new(
+                "--word-list applies only to newmm",
+                "add --tokenizer newmm",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn words(&self, kind: Option<WordKind>, language: &str) -> Result<Tokenizer> {
+        let recipe = match kind {
+            Some(WordKind::Moses) => Some(WordRecipe::Moses {
+                language: language.to_owned(),
+                splits_dashes: !self.moses_no_dash_splits,
+                escapes: !self.moses_no_escape,
+            }),
+            Some(WordKind::Newmm) => {
+                let words = self
+                    .word_list
+                    .as_deref()
+                    .map(|path| Lines::open(path)?.read_all())
+                    .transpose()?;
+                let missing = || {
+                    InputError::new(
+                        "newmm has no words",
+                        "name a file with a word on each line with --word-list",
+                    )
+                };
+                Some(WordRecipe::Newmm {
+                    words: words.filter(|words| !words.trim().is_empty()).ok_or_else(missing)?,
+                })
+            }
+            Some(WordKind::Space) | None => None,
+        };
+        Tokenizer::new(recipe, None)
+    }
+
+    pub(crate) fn add_subword_file(
+        &self,
+        words: &Tokenizer,
+        kind: SubwordKind,
+        path: &Path,
+    ) -> Result<Tokenizer> {
+        if let Some(size) =
+            path.metadata().ok().map(|file| file.len()).filter(|&size| size > MAX_MODEL_BYTES)
+        {
+            return Err(InputError::new(
+                format!(
+                    "{} has {size} bytes, and the limit for a subword model is {MAX_MODEL_BYTES}",
+                    path.display()
+                ),
+                "name the .model or the codes, not the text",
+            ));
+        }
+        let model = match kind {
+            SubwordKind::Sentencepiece => map_file(path)?.to_vec(),
+            SubwordKind::SubwordNmt => (Lines::open(path)?.read_all()? + "\n").into_bytes(),
+        };
+        self.add_subwords(words, kind, &model).map_err(|error| error.within(path.display()))
+    }
+
+    pub(crate) fn add_subwords(
+        &self,
+        words: &Tokenizer,
+        kind: SubwordKind,
+        model: &[u8],
+    ) -> Result<Tokenizer> {
+        words.with_subwords(Some(SubwordRecipe::new(
+            kind,
+            model,
+            self.bpe_separator.as_deref().unwrap_or("@@"),
+        )))
+    }
+}

@@ -1,0 +1,12 @@
+//! Google's SentencePiece models: reading a `.model`, applying it, and learning one.
+
+mod lattice;
+mod learning;
+mod model;
+mod normalizer;
+mod proto;
+mod trie;
+
+pub(super) use learning::learn;
+pub(super) use model::SentencePiece;
+pub(super) use normalizer::tidy;

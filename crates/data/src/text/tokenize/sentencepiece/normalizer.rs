@@ -1,0 +1,114 @@
+//! What a SentencePiece model does to text before splitting it.
+
+use super::proto::{all_bytes, integer};
+use super::trie::Trie;
+use crate::io::protobuf::{Message, Wire};
+
+/// What stands for a space.
+pub(super) const SPACE: char = '\u{2581}';
+
+pub(super) struct Normalizer {
+    /// Maps text to the place of its replacement in `replacements`, where a NUL ends each.
+    rules: Trie,
+    replacements: String,
+    adds_space: bool,
+    trims_spaces: bool,
+    escapes_spaces: bool,
+    space_is_suffix: bool,
+}
+
+impl Normalizer {
+    pub(super) fn parse(fields: &[(u64, Wire<'_>)], space_is_suffix: bool) -> Option<Self> {
+        let (rules, replacements) =
+            match all_bytes(fields, 2).last().filter(|table| !table.is_empty()) {
+                Some(table) => table.split_first_chunk().and_then(|(size, rest)| {
+                    rest.split_at_checked(u32::from_le_bytes(*size) as usize)
+                })?,
+                None => (&[][..], &[][..]),
+            };
+        let [adds_space, trims_spaces, escapes_spaces] =
+            [3, 4, 5].map(|number| integer(fields, number) != Some(0));
+        let replacements = String::from_utf8(replacements.to_vec()).ok()?;
+        Some(Self {
+            rules: Trie::from_bytes(rules),
+            replacements,
+            adds_space,
+            trims_spaces,
+            escapes_spaces,
+            space_is_suffix,
+        })
+    }
+
+    /// What the start of `text` becomes, and how many bytes that takes from it.
+    fn first<'a>(&'a self, text: &'a str, user_symbols: &Trie) -> (&'a str, usize) {
+        let kept = |length: usize| (&text[..length], length);
+        let replaced = |(length, place): (usize, u32)| {
+            Some((self.replacements.get(place as usize..)?.split('\0').next()?, length))
+        };
+        (user_symbols.prefixes(text).last().map(|(length, _)| kept(length)))
+            .or_else(|| self.rules.prefixes(text).last().and_then(replaced))
+            .unwrap_or_else(|| kept(text.chars().next().map_or(0, char::len_utf8)))
+    }
+
+    pub(super) fn apply(&self, mut text: &str, user_symbols: &Trie) -> String {
+        let space = if self.escapes_spaces { SPACE } else { ' ' };
+        let mut result = String::from_iter(
+            (self.adds_space && !self.space_is_suffix && !text.is_empty()).then_some(space),
+        );
+        let mut follows_space = true;
+        while !text.is_empty() {
+            let (part, length) = self.first(text, user_symbols);
+            let part = if follows_space && self.trims_spaces {
+                part.trim_start_matches(' ')
+            } else {
+                part
+            };
+            result.extend(
+                part.chars().map(|character| if character == ' ' { space } else { character }),
+            );
+            follows_space = part.ends_with(' ') || part.is_empty() && follows_space;
+            text = &text[length..];
+        }
+        if self.trims_spaces {
+            result.truncate(result.trim_end_matches(space).len());
+        }
+        result.extend(
+            (self.adds_space && self.space_is_suffix && !result.is_empty()).then_some(space),
+        );
+        result
+    }
+}
+
+/// The normalisation of the models that are learned here: every kind of white space becomes a
+/// space, and what is invisible goes. Letters stay as they are, so a translation can spell them.
+fn replacement(character: char) -> Option<&'static str> {
+    match character {
+        ' ' | '\0' => None,
+        '\u{200B}' | '\u{1C}'..='\u{1F}' | SPACE => Some(" "),
+        _ if character.is_whitespace() => Some(" "),
+        '\u{FEFF}' => Some(""),
+        _ => character.is_control().then_some(""),
+    }
+}
+
+/// That normalisation, applied.
+pub(in crate::text::tokenize) fn tidy(text: &str) -> String {
+    text.chars()
+        .filter_map(|character| {
+            replacement(character).map_or(Some(character), |new| new.chars().next())
+        })
+        .collect()
+}
+
+/// That normalisation, as a `.model` describes it.
+pub(super) fn tidying_spec() -> Message {
+    let rules: Vec<_> = ('\0'..='\u{FFFF}')
+        .filter_map(|character| {
+            Some((character.to_string(), u32::from(replacement(character)?.is_empty())))
+        })
+        .collect();
+    let trie = Trie::build(rules.iter().map(|(text, place)| (&**text, *place)));
+    Message::default()
+        .bytes(1, "user_defined")
+        .bytes(2, [&(trie.len() as u32).to_le_bytes()[..], &trie, b" \0"].concat())
+}

@@ -1,0 +1,240 @@
+//! The tokenizer of one language, and the JSON in which it is stored.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+
+use super::kinds::{SubwordKind, WordKind};
+use super::merges::Merges;
+use super::moses::Moses;
+use super::newmm::Newmm;
+use super::sentencepiece::SentencePiece;
+use crate::{InputError, Lines, Result};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// The stage that splits text into words, with all that it needs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(crate) enum WordRecipe {
+    Moses { language: String, splits_dashes: bool, escapes: bool },
+    Newmm { words: String },
+}
+
+/// The stage that splits words into subwords, with all that it needs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(crate) enum SubwordRecipe {
+    Sentencepiece { model_base64: String },
+    SubwordNmt { codes: String, separator: String },
+}
+
+impl SubwordRecipe {
+    /// `model` is the contents of a `.model` file or of a file of codes.
+    pub(crate) fn new(kind: SubwordKind, model: &[u8], separator: &str) -> Self {
+        match kind {
+            SubwordKind::Sentencepiece => {
+                Self::Sentencepiece { model_base64: BASE64_STANDARD.encode(model) }
+            }
+            SubwordKind::SubwordNmt => Self::SubwordNmt {
+                codes: String::from_utf8_lossy(model).into_owned(),
+                separator: separator.to_owned(),
+            },
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Recipe {
+    ferroseq_tokenizer: u32,
+    words: Option<WordRecipe>,
+    subwords: Option<SubwordRecipe>,
+}
+
+enum Words {
+    Moses(Box<Moses>),
+    Newmm(Newmm),
+}
+
+enum Subwords {
+    SentencePiece(SentencePiece),
+    Merges(Merges),
+}
+
+/// The tokenizer of one language.
+#[derive(Clone)]
+pub struct Tokenizer {
+    recipe: Recipe,
+    words: Option<Arc<Words>>,
+    subwords: Option<Arc<Subwords>>,
+}
+
+impl std::fmt::Debug for Tokenizer {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.summary())
+    }
+}
+
+impl PartialEq for Tokenizer {
+    fn eq(&self, other: &Self) -> bool {
+        self.recipe == other.recipe
+    }
+}
+
+impl Tokenizer {
+    pub(crate) fn new(words: Option<WordRecipe>, subwords: Option<SubwordRecipe>) -> Result<Self> {
+        let word_stage = words.as_ref().map(|recipe| match recipe {
+            WordRecipe::Moses { language, splits_dashes, escapes } => {
+                Words::Moses(Box::new(Moses::new(language, *splits_dashes, *escapes)))
+            }
+            WordRecipe::Newmm { words } => Words::Newmm(Newmm::new(words)),
+        });
+        let recipe = Recipe { ferroseq_tokenizer: FORMAT_VERSION, words, subwords: None };
+        Self { recipe, words: word_stage.map(Arc::new), subwords: None }.with_subwords(subwords)
+    }
+
+    /// The same first stage, with another second.
+    pub(crate) fn with_subwords(&self, subwords: Option<SubwordRecipe>) -> Result<Self> {
+        let mut tokenizer =
+            Self { recipe: Recipe { subwords, ..self.recipe.clone() }, ..self.clone() };
+        tokenizer.subwords = match (&tokenizer.recipe.subwords, tokenizer.subword_file()) {
+            (Some(SubwordRecipe::SubwordNmt { codes, separator }), _) => {
+                Some(Subwords::Merges(Merges::parse(codes, separator)?))
+            }
+            (_, Some((_, model))) => Some(Subwords::SentencePiece(SentencePiece::parse(&model)?)),
+            _ => None,
+        }
+        .map(Arc::new);
+        Ok(tokenizer)
+    }
+
+    /// This one's first stage, and `other`'s second.
+    pub(crate) fn followed_by(self, other: Self) -> Self {
+        Self {
+            recipe: Recipe { subwords: other.recipe.subwords, ..self.recipe },
+            subwords: other.subwords,
+            words: self.words,
+        }
+    }
+
+    /// Reads what [`to_json`](Self::to_json) wrote.
+    pub fn from_json(text: &str) -> Result<Self> {
+        let damaged = |cause| {
+            InputError::new(
+                format!("the tokenizer is damaged: {cause}"),
+                "copy it again, or run `preprocess` again",
+            )
+        };
+        let recipe: serde_json::Value = serde_json::from_str(text).map_err(damaged)?;
+        if let Some(newer) =
+            recipe["ferroseq_tokenizer"].as_u64().filter(|&version| version > FORMAT_VERSION.into())
+        {
+            return Err(InputError::new(
+                format!(
+                    "the tokenizer's format is version {newer}, and this ferroseq reads up to {FORMAT_VERSION}"
+                ),
+                "update ferroseq",
+            ));
+        }
+        let recipe: Recipe = serde_json::from_value(recipe).map_err(damaged)?;
+        Self::new(recipe.words, recipe.subwords)
+    }
+
+    /// Reads a `tokenizer.LANG.json`.
+    pub fn load(path: &Path) -> Result<Self> {
+        if path.extension().is_some_and(|ending| ending == "model" || ending == "codes") {
+            return Err(InputError::new(
+                format!("{} is only a subword model", path.display()),
+                "name the .json beside it, or give this to --sentencepiece-model or --bpe-codes",
+            ));
+        }
+        Self::from_json(&Lines::open(path)?.read_all()?)
+            .map_err(|error| error.within(path.display()))
+    }
+
+    /// All that the tokenizer needs, its models included.
+    pub fn to_json(&self) -> String {
+        serde_json::json!(self.recipe).to_string()
+    }
+
+    /// The kind of the subword stage, and its model as its own tool stores it.
+    #[doc(hidden)]
+    pub fn subword_file(&self) -> Option<(SubwordKind, Vec<u8>)> {
+        Some(match self.recipe.subwords.as_ref()? {
+            SubwordRecipe::Sentencepiece { model_base64 } => (
+                SubwordKind::Sentencepiece,
+                BASE64_STANDARD.decode(model_base64).unwrap_or_default(),
+            ),
+            SubwordRecipe::SubwordNmt { codes, .. } => {
+                (SubwordKind::SubwordNmt, codes.clone().into_bytes())
+            }
+        })
+    }
+
+    /// The kind of the word stage.
+    #[doc(hidden)]
+    pub fn word_kind(&self) -> WordKind {
+        match self.recipe.words {
+            Some(WordRecipe::Moses { .. }) => WordKind::Moses,
+            Some(WordRecipe::Newmm { .. }) => WordKind::Newmm,
+            None => WordKind::Space,
+        }
+    }
+
+    /// Whether Moses, if that is the word stage, splits at dashes and escapes XML, as it does by
+    /// default; and whether subword-nmt, if that is the other, marks subwords with `@@`.
+    #[doc(hidden)]
+    pub fn has_default_marks(&self) -> bool {
+        !matches!(self.recipe.words, Some(WordRecipe::Moses { splits_dashes, escapes, .. }) if !(splits_dashes && escapes))
+            && !matches!(&self.recipe.subwords, Some(SubwordRecipe::SubwordNmt { separator, .. }) if separator != "@@")
+    }
+
+    /// Its stages, in words.
+    pub fn summary(&self) -> String {
+        let words = self.recipe.words.as_ref().map(|words| match words {
+            WordRecipe::Moses { language, .. } => format!("Moses ({language})"),
+            WordRecipe::Newmm { words } => format!("newmm ({} words)", words.lines().count()),
+        });
+        let subwords = self.subwords.as_deref().map(|subwords| match subwords {
+            Subwords::SentencePiece(model) => format!("SentencePiece ({} pieces)", model.size()),
+            Subwords::Merges(merges) => format!("subword-nmt ({} merges)", merges.count()),
+        });
+        let stages: Vec<_> = words.into_iter().chain(subwords).collect();
+        if stages.is_empty() { "white space".to_owned() } else { stages.join(", then ") }
+    }
+
+    /// A line's tokens, separated by spaces.
+    pub fn encode(&self, line: &str) -> String {
+        let words = match self.words.as_deref() {
+            Some(Words::Moses(moses)) => moses.split(line),
+            Some(Words::Newmm(newmm)) => newmm.split(line),
+            None => line.to_owned(),
+        };
+        match self.subwords.as_deref() {
+            Some(Subwords::SentencePiece(model)) => model.encode(&words),
+            Some(Subwords::Merges(merges)) => merges.encode(&words),
+            None => words,
+        }
+    }
+
+    /// Whether it has a subword stage.
+    pub(crate) fn has_subwords(&self) -> bool {
+        self.subwords.is_some()
+    }
+
+    /// The plain text of some tokens.
+    pub fn decode(&self, tokens: &str) -> String {
+        let words = match self.subwords.as_deref() {
+            Some(Subwords::SentencePiece(model)) => model.decode(tokens),
+            Some(Subwords::Merges(merges)) => merges.decode(tokens),
+            None => tokens.to_owned(),
+        };
+        match self.words.as_deref() {
+            Some(Words::Moses(moses)) => moses.join(&words),
+            Some(Words::Newmm(_)) => Newmm::join(&words),
+            None => words,
+        }
+    }
+}
