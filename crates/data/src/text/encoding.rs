@@ -1,13 +1,16 @@
 //! Undoes gzip, UTF-16, a byte order mark and lone carriage returns as line ends.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufRead, Cursor, Read};
 
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_16BE, UTF_16LE};
 use flate2::read::MultiGzDecoder;
 
-type Source = Box<dyn Read>;
+type Reader = Box<dyn Read>;
+
+const BLOCK_BYTES: usize = 1 << 16;
 
 /// The same text as UTF-8 bytes whose lines end in `\n`.
-pub(super) fn to_utf8(source: Source) -> io::Result<Source> {
+pub(super) fn to_utf8(source: Reader) -> io::Result<Reader> {
     let (head, mut source) = peek(source, 1)?;
     if head.first() == Some(&0x1F) {
         let (magic, whole) = peek(source, 2)?;
@@ -16,9 +19,10 @@ pub(super) fn to_utf8(source: Source) -> io::Result<Source> {
     }
 
     let (head, mut source) = peek(source, 1)?;
-    let byte_orders: [fn([u8; 2]) -> u16; 2] = [u16::from_le_bytes, u16::from_be_bytes];
-    if let Some(unit) = byte_orders.into_iter().find(|&unit| is_utf16(&head, unit)) {
-        source = Box::new(Utf16 { source, unit, undecoded: Vec::new(), ready: Cursor::default() });
+    if is_utf16(&head, u16::from_le_bytes) {
+        source = Box::new(Transcoder::new(source, UTF_16LE));
+    } else if is_utf16(&head, u16::from_be_bytes) {
+        source = Box::new(Transcoder::new(source, UTF_16BE));
     }
 
     let (head, mut source) = peek(source, 1)?;
@@ -33,16 +37,15 @@ pub(super) fn to_utf8(source: Source) -> io::Result<Source> {
 
 /// The first bytes, and a reader that still starts with them. It waits for no more than `least`
 /// bytes, since the source may be a person at a terminal.
-fn peek(mut source: Source, least: usize) -> io::Result<(Vec<u8>, Source)> {
-    let mut head = vec![0; 1 << 16];
+fn peek(mut source: Reader, least: usize) -> io::Result<(Vec<u8>, Reader)> {
+    let mut head = vec![0; BLOCK_BYTES];
     let mut filled = 0;
     while filled < least {
         match source.read(&mut head[filled..])? {
             0 => {
-                return Ok((
-                    head[..filled].to_vec(),
-                    Box::new(Cursor::new(head[..filled].to_vec())),
-                ));
+                // A terminal that is read again after its end would wait for more.
+                source = Box::new(io::empty());
+                break;
             }
             count => filled += count,
         }
@@ -62,51 +65,54 @@ fn is_utf16(head: &[u8], unit: fn([u8; 2]) -> u16) -> bool {
     }
 }
 
-struct Utf16 {
-    source: Source,
-    unit: fn([u8; 2]) -> u16,
-    undecoded: Vec<u8>,
-    ready: Cursor<Vec<u8>>,
+/// Reads text of another encoding as UTF-8. `encoding_rs_io` would hide broken input behind
+/// U+FFFD; here it becomes a byte that UTF-8 never has, so that its line and column get reported.
+struct Transcoder {
+    source: Reader,
+    decoder: Decoder,
+    decoded: Cursor<Vec<u8>>,
+    is_at_end: bool,
 }
 
-impl Utf16 {
-    /// Broken input becomes a byte that UTF-8 never has, so that its line gets reported.
-    const INVALID: u8 = 0xFF;
+impl Transcoder {
+    fn new(source: Reader, encoding: &'static Encoding) -> Self {
+        let decoder = encoding.new_decoder_without_bom_handling();
+        Self { source, decoder, decoded: Cursor::default(), is_at_end: false }
+    }
 
-    fn decode_more(&mut self) -> io::Result<()> {
-        let at_end = (&mut self.source).take(1 << 16).read_to_end(&mut self.undecoded)? == 0;
-        let mut units: Vec<u16> =
-            self.undecoded.as_chunks().0.iter().map(|&pair| (self.unit)(pair)).collect();
-        units.pop_if(|last| !at_end && (0xD800..0xDC00).contains(last));
-        self.undecoded.drain(..2 * units.len());
-        let mut text = Vec::with_capacity(2 * units.len());
-        for character in char::decode_utf16(units) {
-            match character {
-                Ok(character) => text.extend(character.encode_utf8(&mut [0; 4]).bytes()),
-                Err(_) => text.push(Self::INVALID),
+    fn decode_block(&mut self) -> io::Result<Vec<u8>> {
+        let mut block = Vec::new();
+        self.is_at_end = (&mut self.source).take(BLOCK_BYTES as u64).read_to_end(&mut block)? == 0;
+        let mut unread = &block[..];
+        let mut text = Vec::new();
+        let mut buffer = [0; 4096];
+        loop {
+            let (result, read, written) = self.decoder.decode_to_utf8_without_replacement(
+                unread,
+                &mut buffer,
+                self.is_at_end,
+            );
+            unread = &unread[read..];
+            text.extend(&buffer[..written]);
+            match result {
+                DecoderResult::InputEmpty => return Ok(text),
+                DecoderResult::OutputFull => {}
+                DecoderResult::Malformed(..) => text.push(0xFF),
             }
         }
-        if at_end && self.undecoded.pop().is_some() {
-            text.push(Self::INVALID);
-        }
-        self.ready = Cursor::new(text);
-        Ok(())
     }
 }
 
-impl Read for Utf16 {
+impl Read for Transcoder {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.ready.position() == self.ready.get_ref().len() as u64 {
-            self.decode_more()?;
-            if self.undecoded.is_empty() {
-                break;
-            }
+        while self.decoded.fill_buf()?.is_empty() && !self.is_at_end {
+            self.decoded = Cursor::new(self.decode_block()?);
         }
-        self.ready.read(buffer)
+        self.decoded.read(buffer)
     }
 }
 
-struct CarriageReturnLines(Source);
+struct CarriageReturnLines(Reader);
 
 impl Read for CarriageReturnLines {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -143,6 +149,36 @@ mod tests {
     #[test]
     fn half_a_code_unit_is_invalid_text() {
         assert_eq!(decoded(vec![0xFF, 0xFE, b'a', 0, b'b']), b"a\xFF");
+    }
+
+    #[test]
+    fn a_lone_surrogate_is_invalid_text_where_it_stands() {
+        let utf16 = |units: &[u16]| units.iter().flat_map(|unit| unit.to_le_bytes()).collect();
+        assert_eq!(
+            decoded(utf16(&[0x61, 0xD800, 0x62, 0xDC00, 0xFFFD])),
+            b"a\xFFb\xFF\xEF\xBF\xBD"
+        );
+        assert_eq!(decoded(utf16(&[0x61, 0xD800])), b"a\xFF");
+
+        let mut across_blocks = vec![0x61; BLOCK_BYTES / 2 - 1];
+        across_blocks.extend([0xD800, 0x62]);
+        assert!(decoded(utf16(&across_blocks)).ends_with(b"a\xFFb"));
+    }
+
+    #[test]
+    fn a_typed_line_is_read_without_waiting_for_the_next() {
+        struct Waiting;
+        impl Read for Waiting {
+            fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+                panic!("a terminal would block here")
+            }
+        }
+        for typed in ["\n", "a\n", "แมว\n"] {
+            let reader = to_utf8(Box::new(typed.as_bytes().chain(Waiting))).unwrap();
+            let mut line = String::new();
+            io::BufReader::new(reader).read_line(&mut line).unwrap();
+            assert_eq!(line, typed);
+        }
     }
 
     #[test]
