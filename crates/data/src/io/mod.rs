@@ -4,7 +4,6 @@ mod atomic_file;
 mod checksum;
 mod event_file;
 mod files;
-pub(crate) mod protobuf;
 pub(crate) mod table;
 
 pub use atomic_file::AtomicFile;

@@ -2,15 +2,15 @@
 //! probabilities and drop those that the text can best do without.
 
 use foldhash::HashMap;
+use prost::Message;
 use rayon::prelude::*;
 
 use super::lattice::Unigrams;
 use super::normalizer::{SPACE, tidying_spec};
-use super::proto::{CONTROL, NORMAL, UNIGRAM, UNKNOWN};
-use crate::io::protobuf::Message;
+use super::proto::{CONTROL, ModelProto, NORMAL, PieceProto, TrainerSpec, UNIGRAM, UNKNOWN};
 use crate::{InputError, Result};
 
-const SPECIALS: [(&str, u64); 3] = [("<unk>", UNKNOWN), ("<s>", CONTROL), ("</s>", CONTROL)];
+const SPECIALS: [(&str, i32); 3] = [("<unk>", UNKNOWN), ("<s>", CONTROL), ("</s>", CONTROL)];
 const LONGEST_PIECE: usize = 16;
 const MOST_SEEDS: usize = 1_000_000;
 const KEPT_EACH_ROUND: f64 = 0.8;
@@ -214,14 +214,21 @@ fn prune(pieces: Pieces, runs: &Counted, letters: usize, kept: usize) -> Pieces 
 }
 
 fn serialize(pieces: &Pieces) -> Vec<u8> {
-    let all = SPECIALS
-        .into_iter()
-        .map(|(text, kind)| (text, 0.0, kind))
-        .chain(pieces.iter().map(|(text, score)| (&**text, *score, NORMAL)));
-    let model = all.fold(Message::default(), |model, (text, score, kind)| {
-        model.bytes(1, Message::default().bytes(1, text).float(2, score).integer(3, kind))
-    });
-    let trainer =
-        Message::default().integer(3, UNIGRAM).integer(4, (pieces.len() + SPECIALS.len()) as u64);
-    model.bytes(2, trainer).bytes(3, tidying_spec()).as_ref().to_vec()
+    let encode = |text: &str, score, kind| {
+        PieceProto { piece: Some(text.to_owned()), score: Some(score), kind: Some(kind) }
+            .encode_to_vec()
+    };
+    let specials = SPECIALS.into_iter().map(|(text, kind)| encode(text, 0.0, kind));
+    let learned = pieces.iter().map(|(text, score)| encode(text, *score, NORMAL));
+    let trainer = TrainerSpec {
+        model_type: Some(UNIGRAM),
+        vocab_size: Some((SPECIALS.len() + pieces.len()) as i32),
+        ..TrainerSpec::default()
+    };
+    let model = ModelProto {
+        pieces: specials.chain(learned).collect(),
+        trainer_spec: Some(trainer.encode_to_vec()),
+        normalizer_spec: Some(tidying_spec().encode_to_vec()),
+    };
+    model.encode_to_vec()
 }

@@ -5,12 +5,15 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use foldhash::HashMap;
+use prost::Message;
 
 use super::lattice::Unigrams;
 use super::normalizer::{Normalizer, SPACE};
-use super::proto::{BPE, NORMAL, UNIGRAM, UNKNOWN, USER_DEFINED, all_bytes, integer};
+use super::proto::{
+    BPE, ModelProto, NORMAL, NormalizerSpec, PieceProto, TrainerSpec, UNIGRAM, UNKNOWN,
+    USER_DEFINED,
+};
 use super::trie::Trie;
-use crate::io::protobuf::{Wire, fields};
 use crate::{InputError, Result};
 /// Far beyond any piece, it keeps the trie shallow.
 const MAX_PIECE_BYTES: usize = 2048;
@@ -33,6 +36,12 @@ pub(in crate::text::tokenize) struct SentencePiece {
 /// A part of the normalised text, and whether it is a piece of the model's.
 type Span = (Range<usize>, bool);
 
+fn decode_piece(bytes: &[u8]) -> Option<PieceProto> {
+    let piece = PieceProto::decode(bytes).ok()?;
+    let is_sound = piece.piece.as_ref()?.len() <= MAX_PIECE_BYTES && piece.score().is_finite();
+    is_sound.then_some(piece)
+}
+
 impl SentencePiece {
     pub(in crate::text::tokenize) fn parse(bytes: &[u8]) -> Result<Self> {
         Self::try_parse(bytes).map_err(|cause| {
@@ -44,40 +53,31 @@ impl SentencePiece {
     }
 
     fn try_parse(bytes: &[u8]) -> std::result::Result<Self, String> {
-        let model = fields(bytes).ok_or("it is cut short, or is another kind of file")?;
-        let part = |number, name| {
-            all_bytes(&model, number)
-                .last()
-                .and_then(fields)
-                .ok_or(format!("its {name} is missing or damaged"))
-        };
-        let (trainer, normalizer) = (part(2, "description")?, part(3, "normaliser")?);
-        let piece = |(index, bytes)| {
-            let parsed = fields(bytes).and_then(|piece| {
-                let score = piece.iter().find_map(|field| {
-                    if let (2, Wire::Float(score)) = *field { Some(score) } else { None }
-                });
-                let text = std::str::from_utf8(all_bytes(&piece, 1).next()?).ok()?;
-                Some((text, score.unwrap_or(0.0), integer(&piece, 3).unwrap_or(NORMAL)))
-                    .filter(|piece| piece.1.is_finite() && text.len() <= MAX_PIECE_BYTES)
-            });
-            parsed.ok_or(format!("piece {index} is damaged"))
-        };
-        let pieces = all_bytes(&model, 1)
-            .enumerate()
-            .map(piece)
-            .collect::<std::result::Result<Vec<_>, _>>()?;
-        if !pieces.iter().any(|piece| piece.2 == UNKNOWN) {
+        let model = ModelProto::decode_within_limit(bytes)
+            .ok_or("it is cut short, or is another kind of file")?;
+        let trainer = model
+            .trainer_spec
+            .and_then(|bytes| TrainerSpec::decode(&*bytes).ok())
+            .ok_or("its description is missing or damaged")?;
+        let normalizer = model
+            .normalizer_spec
+            .and_then(|bytes| NormalizerSpec::decode(&*bytes).ok())
+            .ok_or("its normaliser is missing or damaged")?;
+        let mut pieces = Vec::new();
+        for (index, bytes) in model.pieces.into_iter().enumerate() {
+            pieces.push(decode_piece(&bytes).ok_or_else(|| format!("piece {index} is damaged"))?);
+        }
+        if !pieces.iter().any(|piece| piece.kind() == UNKNOWN) {
             return Err("it has no piece for the unknown".to_owned());
         }
 
         let of_kind = |kind| {
             pieces
                 .iter()
-                .filter(move |piece| piece.2 == kind)
-                .map(|&(text, score, _)| (text, score))
+                .filter(move |piece| piece.kind() == kind)
+                .map(|piece| (piece.piece(), piece.score()))
         };
-        let algorithm = match integer(&trainer, 3).unwrap_or(UNIGRAM) {
+        let algorithm = match trainer.model_type() {
             UNIGRAM => {
                 // Likelier than any other way to spell it.
                 let boosted = of_kind(USER_DEFINED).map(|(text, _)| (text, -0.1));
@@ -94,11 +94,11 @@ impl SentencePiece {
             _ => return Err("only unigram and BPE models are supported".to_owned()),
         };
         Ok(Self {
-            normalizer: Normalizer::parse(&normalizer, integer(&trainer, 24) == Some(1))
+            normalizer: Normalizer::new(&normalizer, trainer.treat_whitespace_as_suffix())
                 .ok_or("its normaliser is damaged")?,
             algorithm,
             user_symbols: Trie::new(of_kind(USER_DEFINED).map(|(text, _)| (text, 0))),
-            has_byte_fallback: integer(&trainer, 35) == Some(1),
+            has_byte_fallback: trainer.byte_fallback(),
             size: pieces.len(),
         })
     }
@@ -181,5 +181,42 @@ impl SentencePiece {
             .replace([SPACE, '\n', '\r'], " ")
             .trim()
             .to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UNKNOWN_PIECE: &[u8] = b"\x0A\x09\x0A\x05<unk>\x18\x02";
+    const EMPTY_SPECS: &[u8] = b"\x12\0\x1A\0";
+
+    #[test]
+    fn absent_fields_take_their_defaults_and_unused_ones_may_hold_anything() {
+        let piece_without_kind_or_score = b"\x0A\x06\x0A\x04\xE2\x96\x81a";
+        let latin1_input_path = b"\x12\x03\x0A\x01\xE9";
+        let latin1_normalizer_name = b"\x1A\x03\x0A\x01\xE9";
+        let field_200 = b"\xC0\x0C\x01";
+        let bytes = [
+            UNKNOWN_PIECE,
+            piece_without_kind_or_score,
+            latin1_input_path,
+            latin1_normalizer_name,
+            field_200,
+        ];
+        let model = SentencePiece::parse(&bytes.concat()).unwrap();
+        assert_eq!(model.encode(" a  a "), "▁a ▁a");
+    }
+
+    #[test]
+    fn the_damaged_part_is_named() {
+        let cause = |parts: &[&[u8]]| SentencePiece::try_parse(&parts.concat()).err().unwrap();
+        assert_eq!(
+            cause(&[UNKNOWN_PIECE, b"\x0A\x03\x0A\x01\xE9", EMPTY_SPECS]),
+            "piece 1 is damaged"
+        );
+        assert_eq!(cause(&[UNKNOWN_PIECE]), "its description is missing or damaged");
+        assert_eq!(cause(&[EMPTY_SPECS]), "it has no piece for the unknown");
+        assert!(cause(&[&UNKNOWN_PIECE[..5]]).starts_with("it is cut short"));
     }
 }

@@ -1,8 +1,7 @@
 //! What a SentencePiece model does to text before splitting it.
 
-use super::proto::{all_bytes, integer};
+use super::proto::NormalizerSpec;
 use super::trie::Trie;
-use crate::io::protobuf::{Message, Wire};
 
 /// What stands for a space.
 pub(super) const SPACE: char = '\u{2581}';
@@ -18,23 +17,22 @@ pub(super) struct Normalizer {
 }
 
 impl Normalizer {
-    pub(super) fn parse(fields: &[(u64, Wire<'_>)], space_is_suffix: bool) -> Option<Self> {
-        let (rules, replacements) =
-            match all_bytes(fields, 2).last().filter(|table| !table.is_empty()) {
-                Some(table) => table.split_first_chunk().and_then(|(size, rest)| {
-                    rest.split_at_checked(u32::from_le_bytes(*size) as usize)
-                })?,
-                None => (&[][..], &[][..]),
-            };
-        let [adds_space, trims_spaces, escapes_spaces] =
-            [3, 4, 5].map(|number| integer(fields, number) != Some(0));
-        let replacements = String::from_utf8(replacements.to_vec()).ok()?;
+    /// `None` if the table of rules is damaged.
+    pub(super) fn new(spec: &NormalizerSpec, space_is_suffix: bool) -> Option<Self> {
+        // The table is the size of the trie, the trie, and the replacements.
+        let (rules, replacements) = match spec.precompiled_charsmap() {
+            [] => (&[][..], &[][..]),
+            table => {
+                let (size, rest) = table.split_first_chunk()?;
+                rest.split_at_checked(u32::from_le_bytes(*size) as usize)?
+            }
+        };
         Some(Self {
             rules: Trie::from_bytes(rules),
-            replacements,
-            adds_space,
-            trims_spaces,
-            escapes_spaces,
+            replacements: String::from_utf8(replacements.to_vec()).ok()?,
+            adds_space: spec.add_dummy_prefix(),
+            trims_spaces: spec.remove_extra_whitespaces(),
+            escapes_spaces: spec.escape_whitespaces(),
             space_is_suffix,
         })
     }
@@ -101,14 +99,17 @@ pub(in crate::text::tokenize) fn tidy(text: &str) -> String {
 }
 
 /// That normalisation, as a `.model` describes it.
-pub(super) fn tidying_spec() -> Message {
+pub(super) fn tidying_spec() -> NormalizerSpec {
     let rules: Vec<_> = ('\0'..='\u{FFFF}')
         .filter_map(|character| {
             Some((character.to_string(), u32::from(replacement(character)?.is_empty())))
         })
         .collect();
     let trie = Trie::build(rules.iter().map(|(text, place)| (&**text, *place)));
-    Message::default()
-        .bytes(1, "user_defined")
-        .bytes(2, [&(trie.len() as u32).to_le_bytes()[..], &trie, b" \0"].concat())
+    let table = [&(trie.len() as u32).to_le_bytes()[..], &trie, b" \0"].concat();
+    NormalizerSpec {
+        name: Some(b"user_defined".to_vec()),
+        precompiled_charsmap: Some(table),
+        ..NormalizerSpec::default()
+    }
 }
