@@ -102,3 +102,25 @@ impl fmt::Display for InputError {
 }
 
 impl std::error::Error for InputError {}
+
+#[test]
+fn errors_have_the_kind_of_their_cause() {
+    use crate::{DataFolder, Dictionary, SubwordKind, TokenizerOptions};
+
+    fn kind<T>(result: Result<T>) -> Option<ErrorKind> {
+        result.err().map(|error| error.kind())
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let open = || DataFolder::open(folder.path(), Some("en"), Some("de"));
+    assert_eq!(kind(open()), Some(ErrorKind::NotFound));
+    for name in ["dict.en.txt", "dict.de.txt"] {
+        std::fs::write(folder.path().join(name), "a 1\n").unwrap();
+    }
+    assert_eq!(kind(open().unwrap().split("train")), Some(ErrorKind::NotFound));
+
+    assert_eq!(kind(Dictionary::parse("no count", "dict.txt")), Some(ErrorKind::BadInput));
+
+    let mut without_model = TokenizerOptions::moses();
+    without_model.bpe = Some(SubwordKind::Sentencepiece);
+    assert_eq!(kind(without_model.build("en")), Some(ErrorKind::BadSettings));
+}

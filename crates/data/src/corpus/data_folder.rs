@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::file_names::{dictionary_path, file_names, numbered_split, tokenizer_path};
 use super::parallel_corpus::Part;
-use crate::{Dataset, Dictionary, InputError, ParallelCorpus, Result, Tokenizer};
+use crate::{Dataset, Dictionary, ErrorKind, InputError, ParallelCorpus, Result, Tokenizer};
 
 /// The output of `preprocess` for one direction of translation.
 #[derive(Debug, Clone)]
@@ -77,7 +77,7 @@ impl DataFolder {
                 ),
                 "make it with `preprocess` (--trainpref, --validpref, --testpref), or name another \
                  with --train-subset, --valid-subset or --gen-subset",
-            )
+            ).with_kind(ErrorKind::NotFound)
         })?;
         Ok(ParallelCorpus::new(part, name != "test"))
     }
@@ -149,10 +149,11 @@ fn guess_languages(
         [] => Err(InputError::new(
             "no file is named like SPLIT.SOURCE-TARGET.LANGUAGE.idx for these languages",
             "name the --destdir of `preprocess`, and check --source-lang and --target-lang",
-        )),
+        )
+        .with_kind(ErrorKind::NotFound)),
         ref several => {
             let several: Vec<_> = several.iter().map(|pair| pair.join("-")).collect();
-            Err(InputError::new(
+            Err(InputError::settings(
                 format!("there is data for several language pairs: {}", several.join(", ")),
                 "choose one with --source-lang and --target-lang",
             ))

@@ -6,7 +6,7 @@ use std::path::Path;
 use rayon::prelude::*;
 
 use crate::corpus::file_names::{file_names, tokenizer_path};
-use crate::{DataFolder, Dataset, Dictionary, InputError, Result, Tokenizer, UNK};
+use crate::{DataFolder, Dataset, Dictionary, ErrorKind, InputError, Result, Tokenizer, UNK};
 
 /// A line for each dictionary, tokenizer and dataset in `folder`. Every id is read and checked.
 pub fn describe_folder(folder: &Path) -> Result<Vec<String>> {
@@ -35,7 +35,8 @@ pub fn describe_folder(folder: &Path) -> Result<Vec<String>> {
         return Err(InputError::new(
             format!("{} has no dict.*.txt", folder.display()),
             "name the --destdir of `preprocess`, a folder of MIDI files, a checkpoint or an export",
-        ));
+        )
+        .with_kind(ErrorKind::NotFound));
     }
 
     // A `raw` split has no ending of its own, and a dataset may have lost either of its files.
@@ -59,7 +60,8 @@ pub fn describe_folder(folder: &Path) -> Result<Vec<String>> {
             return Err(InputError::new(
                 format!("{} has no dictionary", folder.join(name).display()),
                 "copy its dict.*.txt into the folder",
-            ));
+            )
+            .with_kind(ErrorKind::NotFound));
         };
         lines.push(format!(
             "{name}: {}",

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::random::shuffle;
-use crate::{BatchLimits, Batches, Dataset, Dictionary, EOS, InputError, PAD, Result};
+use crate::{BatchLimits, Batches, Dataset, Dictionary, EOS, ErrorKind, InputError, PAD, Result};
 
 /// What becomes of a pair that is too long.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,7 +74,8 @@ impl ParallelCorpus {
         Err(InputError::new(
             format!("{} has no target side beside it", part.source.path().display()),
             "run `preprocess` on both languages, without --only-source",
-        ))
+        )
+        .with_kind(ErrorKind::NotFound))
     }
 
     fn locate(&self, pair: u32) -> (&Part, usize) {
@@ -173,7 +174,7 @@ impl ParallelCorpus {
             ));
         }
         if count == self.count() {
-            return Err(InputError::new(
+            return Err(InputError::settings(
                 format!("{fault}; all {count} pairs are too long"),
                 "raise --max-tokens, --max-source-positions or --max-target-positions",
             ));

@@ -21,7 +21,7 @@ impl AtomicFile {
     pub fn create(path: &Path) -> Result<Self> {
         let replaceable = !path.exists() || path.is_file();
         let Some(name) = path.file_name().filter(|_| replaceable) else {
-            return Err(InputError::new(
+            return Err(InputError::settings(
                 format!("cannot write {}: it is a folder or a device", path.display()),
                 "give the name of a file",
             ));

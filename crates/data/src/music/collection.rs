@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::octuple::{Field, Note};
 use super::quantize::{Reach, notes_of};
 use super::sources;
-use crate::{InputError, Result, shuffle};
+use crate::{ErrorKind, InputError, Result, shuffle};
 
 /// A piece that has notes.
 #[derive(Debug, Clone)]
@@ -144,6 +144,11 @@ impl Collection {
                 .skipped
                 .first()
                 .map_or(String::new(), |(path, _, cause)| format!("; {path}: {cause}"));
+            let kind = if collection.skipped.is_empty() {
+                ErrorKind::NotFound
+            } else {
+                ErrorKind::BadInput
+            };
             return Err(InputError::new(
                 format!(
                     "there is no usable MIDI file in {} ({}{example})",
@@ -151,7 +156,8 @@ impl Collection {
                     collection.summary()
                 ),
                 "name MIDI files, or folders or zips with files that end in .mid or .midi",
-            ));
+            )
+            .with_kind(kind));
         }
         Ok(collection)
     }

@@ -82,7 +82,7 @@ impl LabelTable {
             &others[..],
         ) {
             (Some(&index), ..) | (None, None, &[index]) => Ok(index),
-            _ => Err(InputError::new(
+            _ => Err(InputError::settings(
                 format!(
                     "{} has no column named {wanted:?}, only {}",
                     self.path.display(),

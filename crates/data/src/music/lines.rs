@@ -6,7 +6,7 @@ use std::path::Path;
 use rayon::prelude::*;
 
 use super::octuple::{CLOSING, FIELDS, Field, OPENING, dictionary};
-use crate::{Dataset, InputError, Result};
+use crate::{Dataset, ErrorKind, InputError, Result};
 
 /// What is wrong with a line of ids, if anything is.
 pub(super) fn fault(ids: &[u32]) -> Option<String> {
@@ -47,7 +47,7 @@ impl OctupleLines {
             return Err(InputError::new(
                 format!("there is no {}.idx", prefix.display()),
                 "make it with `preprocess --only-source`, or name another split with --train-subset or --valid-subset",
-            ));
+            ).with_kind(ErrorKind::NotFound));
         }
         let dataset = Dataset::open(prefix, dictionary())?;
         let (sound, faulty): (Vec<u32>, Vec<u32>) = (0..dataset.count() as u32)

@@ -34,7 +34,7 @@ pub(super) fn sides(options: &PreprocessOptions) -> Result<Vec<Side<'_>>> {
     };
     let (srcdict, tgtdict) = (options.srcdict.as_deref(), options.tgtdict.as_deref());
     if options.joined_dictionary && srcdict.is_some() && tgtdict.is_some() {
-        return Err(InputError::new(
+        return Err(InputError::settings(
             "--joined-dictionary takes one dictionary, but --srcdict and --tgtdict are both given",
             "drop one of the three flags",
         ));
@@ -54,7 +54,7 @@ pub(super) fn sides(options: &PreprocessOptions) -> Result<Vec<Side<'_>>> {
     };
     if source.language.is_none() || target.language.is_none() || source.language == target.language
     {
-        return Err(InputError::new(
+        return Err(InputError::settings(
             "--source-lang and --target-lang must name two different file endings",
             "for train.en and train.de give `-s en -t de`; for one side give --only-source",
         ));

@@ -22,7 +22,7 @@ pub fn preprocess(options: &PreprocessOptions) -> Result<()> {
         .map(|side| side.given_dictionary.map(Dictionary::load).transpose())
         .collect::<Result<Vec<_>>>()?;
     if options.trainpref.is_none() && given.iter().any(Option::is_none) {
-        return Err(InputError::new(
+        return Err(InputError::settings(
             "there is no text to build a dictionary from",
             "give --trainpref, or existing dictionaries with --srcdict and --tgtdict",
         ));
@@ -58,7 +58,7 @@ pub fn preprocess(options: &PreprocessOptions) -> Result<()> {
         &options.target_lang,
     ) {
         if tokenizers[0].is_some() {
-            return Err(InputError::new(
+            return Err(InputError::settings(
                 "--only-source tokenises one side, but --joined-dictionary counts both",
                 "leave out one of the two flags, or give --srcdict",
             ));

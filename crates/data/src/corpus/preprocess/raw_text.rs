@@ -54,7 +54,7 @@ pub(super) fn split_files(
     if pair_table::is_table(Path::new(prefix)) && !paths[0].exists() {
         let [Side { language: Some(source), .. }, Side { language: Some(target), .. }] = sides
         else {
-            return Err(InputError::new(
+            return Err(InputError::settings(
                 format!("{prefix} is a table of pairs, but only one side is asked for"),
                 "leave out --only-source",
             ));
@@ -105,7 +105,7 @@ pub(super) fn tokenizers(
         let model =
             [&own.bpe_model_src, &own.bpe_model_tgt][index].as_deref().or(flags.subword_model());
         if model.is_some() && kind.is_none() {
-            return Err(InputError::new(
+            return Err(InputError::settings(
                 "a subword model is given, but not its kind",
                 "add --bpe sentencepiece or --bpe subword_nmt",
             ));
@@ -155,7 +155,7 @@ pub(super) fn tokenizers(
             other => return Ok(other.as_ref().map(|plan| plan.0.clone())),
         };
         let Some(train) = splits.iter().find(|split| split.name == "train") else {
-            return Err(InputError::new(
+            return Err(InputError::settings(
                 "there is no text to learn subwords from",
                 "give --trainpref, or a model with --sentencepiece-model or --bpe-codes",
             ));

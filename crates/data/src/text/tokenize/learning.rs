@@ -22,7 +22,7 @@ pub struct SubwordLearningOptions {
 impl SubwordLearningOptions {
     pub(crate) fn refuse_if_given(&self) -> Result<()> {
         let idle = || {
-            InputError::new(
+            InputError::settings(
                 "--vocab-size is given, but no subwords are to be learned",
                 "add --bpe sentencepiece; to limit a dictionary of words, use --nwordssrc and --nwordstgt",
             )
@@ -34,7 +34,7 @@ impl SubwordLearningOptions {
     /// its own tool stores it.
     pub fn learn(&self, kind: SubwordKind, texts: &[(&Path, &Tokenizer)]) -> Result<Vec<u8>> {
         if !(0.5..=1.0).contains(&self.character_coverage) {
-            return Err(InputError::new(
+            return Err(InputError::settings(
                 format!("--character-coverage cannot be {}", self.character_coverage),
                 "give a share from 0.5 to 1",
             ));

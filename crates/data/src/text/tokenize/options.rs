@@ -51,7 +51,7 @@ impl TokenizerOptions {
         let implied = (self.sentencepiece_model.as_ref().map(|_| SubwordKind::Sentencepiece))
             .or(self.bpe_codes.as_ref().map(|_| SubwordKind::SubwordNmt));
         if implied.is_some() && self.bpe.is_some() && implied != self.bpe {
-            return Err(InputError::new(
+            return Err(InputError::settings(
                 "--bpe names one kind of subwords, and the model's flag another",
                 "sentencepiece takes --sentencepiece-model, and subword_nmt --bpe-codes",
             ));
@@ -68,7 +68,7 @@ impl TokenizerOptions {
         let words = self.word_stage(language)?;
         match (self.subword_kind()?, self.subword_model()) {
             (Some(kind), Some(path)) => self.add_subword_file(&words, kind, path).map(Some),
-            (Some(_), None) => Err(InputError::new(
+            (Some(_), None) => Err(InputError::settings(
                 "--bpe is given without its model",
                 "add --sentencepiece-model or --bpe-codes; `tokenizer train` makes one",
             )),
@@ -98,7 +98,7 @@ impl TokenizerOptions {
     /// Fails if there is a word list, and none of the word stages of these `kinds` reads it.
     pub(crate) fn refuse_idle_word_list(&self, kinds: &[Option<WordKind>]) -> Result<()> {
         if self.word_list.is_some() && !kinds.contains(&Some(WordKind::Newmm)) {
-            return Err(InputError::new(
+            return Err(InputError::settings(
                 "--word-list applies only to newmm",
                 "add --tokenizer newmm",
             ));
@@ -113,25 +113,21 @@ impl TokenizerOptions {
                 splits_dashes: !self.moses_no_dash_splits,
                 escapes: !self.moses_no_escape,
             }),
-            Some(WordKind::Newmm) => {
-                let words = self
-                    .word_list
-                    .as_deref()
-                    .map(|path| Lines::open(path)?.read_all())
-                    .transpose()?;
-                let missing = || {
-                    InputError::new(
-                        "newmm has no words",
-                        "name a file with a word on each line with --word-list",
-                    )
-                };
-                Some(WordRecipe::Newmm {
-                    words: words.filter(|words| !words.trim().is_empty()).ok_or_else(missing)?,
-                })
-            }
+            Some(WordKind::Newmm) => Some(WordRecipe::Newmm { words: self.read_word_list()? }),
             Some(WordKind::Space) | None => None,
         };
         Tokenizer::new(recipe, None)
+    }
+
+    fn read_word_list(&self) -> Result<String> {
+        let message = "newmm has no words";
+        let help = "name a file with a word on each line with --word-list";
+        let Some(path) = &self.word_list else { return Err(InputError::settings(message, help)) };
+        let words = Lines::open(path)?.read_all()?;
+        if words.trim().is_empty() {
+            return Err(InputError::new(message, help));
+        }
+        Ok(words)
     }
 
     pub(crate) fn add_subword_file(

@@ -145,7 +145,7 @@ impl Tokenizer {
     /// Reads a `tokenizer.LANG.json`.
     pub fn load(path: &Path) -> Result<Self> {
         if path.extension().is_some_and(|ending| ending == "model" || ending == "codes") {
-            return Err(InputError::new(
+            return Err(InputError::settings(
                 format!("{} is only a subword model", path.display()),
                 "name the .json beside it, or give this to --sentencepiece-model or --bpe-codes",
             ));

@@ -30,7 +30,7 @@ pub(in crate::text::tokenize) fn learn(
     let alphabet = alphabet(words, coverage);
     let (letters, wanted) = (alphabet.len(), size.saturating_sub(SPECIALS.len()));
     if wanted < letters {
-        return Err(InputError::new(
+        return Err(InputError::settings(
             format!("--vocab-size {size} has no room for the text's {letters} characters"),
             format!("give more than {}, or lower --character-coverage", letters + SPECIALS.len()),
         ));
