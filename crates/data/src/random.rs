@@ -2,6 +2,7 @@
 
 use rand_mt::Mt;
 
+/// `numpy.random.RandomState`.
 pub(crate) struct Draws(Mt);
 
 impl Draws {
@@ -18,13 +19,21 @@ impl Draws {
     /// From 0 up to, but below, `limit`. A limit of 1 takes no draw.
     pub(crate) fn below(&mut self, limit: usize) -> usize {
         let mask = limit.next_power_of_two() - 1;
-        let mut draws = std::iter::repeat_with(|| self.0.next_u32() as usize & mask);
-        if mask == 0 { 0 } else { draws.find(|&draw| draw < limit).expect("the draws never end") }
+        if mask == 0 {
+            return 0;
+        }
+        loop {
+            let draw = self.0.next_u32() as usize & mask;
+            if draw < limit {
+                return draw;
+            }
+        }
     }
 
     /// From 0 up to, but below, 1.
     pub(crate) fn uniform(&mut self) -> f64 {
-        let (high, low) = (self.0.next_u32() >> 5, self.0.next_u32() >> 6);
+        let high = self.0.next_u32() >> 5;
+        let low = self.0.next_u32() >> 6;
         (f64::from(high) * f64::from(1 << 26) + f64::from(low)) / (1u64 << 53) as f64
     }
 }

@@ -15,7 +15,7 @@ pub struct BatchLimits {
 }
 
 impl BatchLimits {
-    /// The arguments are the fields.
+    /// The limits of `--max-tokens`, `--batch-size` and `--required-batch-size-multiple`.
     pub fn new(max_tokens: Option<usize>, max_sentences: Option<usize>, multiple: usize) -> Self {
         Self { max_tokens, max_sentences, multiple }
     }
@@ -44,16 +44,17 @@ impl Batches {
     /// `length` takes a position in `examples`.
     pub fn new(examples: Vec<u32>, length: impl Fn(usize) -> usize, limits: BatchLimits) -> Self {
         let mut bounds = vec![0];
-        let (mut start, mut longest) = (0, 0);
+        let mut start = 0;
+        let mut longest = 0;
         for next in 0..examples.len() {
-            let newcomer = length(next);
-            // This repeats when what the rounding left over does not fit with the newcomer.
-            while start < next && !limits.allow(next + 1 - start, longest.max(newcomer)) {
+            let next_length = length(next);
+            // This repeats when what the rounding left over does not fit with the next example.
+            while start < next && !limits.allow(next + 1 - start, longest.max(next_length)) {
                 start += limits.round_down(next - start);
                 bounds.push(start);
                 longest = (start..next).map(&length).max().unwrap_or(0);
             }
-            longest = longest.max(newcomer);
+            longest = longest.max(next_length);
         }
         while start < examples.len() {
             start += limits.round_down(examples.len() - start);
@@ -102,7 +103,7 @@ mod tests {
     }
 
     #[test]
-    fn a_leftover_that_does_not_fit_with_the_newcomer_goes_alone() {
+    fn a_leftover_that_does_not_fit_with_the_next_example_goes_alone() {
         let lengths = [&[2; 11][..], &[20, 20, 99]].concat();
         assert_eq!(sizes(&lengths, Some(40), None), [8, 3, 2, 1]);
     }

@@ -1,11 +1,10 @@
 //! A folder of preprocessed translation data: its languages, dictionaries and splits.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::file_names::{dictionary_path, file_names, numbered_split, tokenizer_path};
 use super::parallel_corpus::Part;
-use crate::{Dataset, Dictionary, ErrorKind, InputError, ParallelCorpus, Result, Tokenizer};
+use crate::{Dataset, Dictionary, ErrorKind, InputError, ParallelCorpus, Result, Sides, Tokenizer};
 
 /// The output of `preprocess` for one direction of translation.
 #[derive(Debug, Clone)]
@@ -28,12 +27,15 @@ impl DataFolder {
     pub fn open(path: &Path, source: Option<&str>, target: Option<&str>) -> Result<Self> {
         let names = file_names(path)?;
         let languages = match (source, target) {
-            (Some(source), Some(target)) => [source.to_owned(), target.to_owned()],
+            (Some(source), Some(target)) => Sides { source, target },
             _ => guess_languages(&names, source, target).map_err(|e| e.within(path.display()))?,
         };
         let load = |language: &str| Dictionary::load(&dictionary_path(path, language));
-        let dictionaries = [load(&languages[0])?, load(&languages[1])?];
-        Ok(Self { path: path.to_owned(), languages, dictionaries })
+        Ok(Self {
+            path: path.to_owned(),
+            languages: languages.map(str::to_owned).into(),
+            dictionaries: [load(languages.source)?, load(languages.target)?],
+        })
     }
 
     /// Whether the folder at `path` has a dictionary for `language`.
@@ -104,12 +106,14 @@ impl DataFolder {
         let Some(pair) = pairs.iter().find(|pair| Dataset::exists(&prefix(pair, source))) else {
             return Ok(None);
         };
-        let source = Dataset::open(&prefix(pair, source), &self.dictionaries[0])?;
-        let target = Some(prefix(pair, target))
-            .filter(|prefix| Dataset::exists(prefix))
-            .map(|prefix| Dataset::open(&prefix, &self.dictionaries[1]))
-            .transpose()?;
-        if let Some(target) = target.as_ref().filter(|target| target.count() != source.count()) {
+        let [source_dictionary, target_dictionary] = &self.dictionaries;
+        let target_prefix = prefix(pair, target);
+        let source = Dataset::open(&prefix(pair, source), source_dictionary)?;
+        if !Dataset::exists(&target_prefix) {
+            return Ok(Some(Part { source, target: None }));
+        }
+        let target = Dataset::open(&target_prefix, target_dictionary)?;
+        if target.count() != source.count() {
             return Err(InputError::new(
                 format!(
                     "{} has {} sentences but {} has {}",
@@ -122,37 +126,45 @@ impl DataFolder {
                  and run `preprocess` again",
             ));
         }
-        Ok(Some(Part { source, target }))
+        Ok(Some(Part { source, target: Some(target) }))
     }
 }
 
-fn guess_languages(
-    names: &[String],
+/// The two languages of a file that is named like `train.en-de.en.idx`.
+fn language_pair(name: &str) -> Option<Sides<&str>> {
+    let mut parts = name.split('.').skip(1);
+    let (source, target) = parts.next()?.split_once('-')?;
+    let language = parts.next()?;
+    (language == source || language == target).then_some(Sides { source, target })
+}
+
+/// The one direction among the files' `names` that agrees with the languages that are given.
+fn guess_languages<'a>(
+    names: &'a [String],
     source: Option<&str>,
     target: Option<&str>,
-) -> Result<[String; 2]> {
-    let fits = |pair: &[&str; 2]| {
-        source.is_none_or(|source| source == pair[0])
-            && target.is_none_or(|target| target == pair[1])
+) -> Result<Sides<&'a str>> {
+    let fits = |pair: &Sides<&str>| {
+        source.is_none_or(|source| source == pair.source)
+            && target.is_none_or(|target| target == pair.target)
     };
-    let pairs: BTreeSet<[&str; 2]> = names
-        .iter()
-        .filter_map(|name| {
-            let mut parts = name.split('.').skip(1);
-            let (first, second) = parts.next()?.split_once('-')?;
-            parts.next().filter(|language| [first, second].contains(language))?;
-            [[first, second], [second, first]].into_iter().find(fits)
-        })
-        .collect();
-    match Vec::from_iter(pairs)[..] {
-        [pair] => Ok(pair.map(str::to_owned)),
+    let mut pairs = Vec::new();
+    for pair in names.iter().filter_map(|name| language_pair(name)) {
+        let reversed = Sides { source: pair.target, target: pair.source };
+        pairs.extend([pair, reversed].into_iter().find(fits));
+    }
+    pairs.sort_unstable_by_key(|pair| (pair.source, pair.target));
+    pairs.dedup();
+    match pairs[..] {
+        [pair] => Ok(pair),
         [] => Err(InputError::new(
             "no file is named like SPLIT.SOURCE-TARGET.LANGUAGE.idx for these languages",
             "name the --destdir of `preprocess`, and check --source-lang and --target-lang",
         )
         .with_kind(ErrorKind::NotFound)),
         ref several => {
-            let several: Vec<_> = several.iter().map(|pair| pair.join("-")).collect();
+            let several: Vec<_> =
+                several.iter().map(|pair| format!("{}-{}", pair.source, pair.target)).collect();
             Err(InputError::settings(
                 format!("there is data for several language pairs: {}", several.join(", ")),
                 "choose one with --source-lang and --target-lang",

@@ -12,14 +12,15 @@ use crate::{DataFolder, Dataset, Dictionary, ErrorKind, InputError, Result, Toke
 pub fn describe_folder(folder: &Path) -> Result<Vec<String>> {
     let mut names = file_names(folder)?;
     names.sort();
-    let (mut lines, mut dictionaries) = (Vec::new(), BTreeMap::new());
+    let mut lines = Vec::new();
+    let mut dictionaries = BTreeMap::new();
     for name in &names {
         let Some(middle) = name.strip_prefix("dict.").and_then(|rest| rest.strip_suffix("txt"))
         else {
             continue;
         };
-        let (language, dictionary) =
-            (middle.strip_suffix('.'), Dictionary::load(&folder.join(name))?);
+        let language = middle.strip_suffix('.');
+        let dictionary = Dictionary::load(&folder.join(name))?;
         lines.push(format!("{name}: {} symbols", dictionary.size()));
         let path = tokenizer_path(folder, language);
         if path.exists() {
@@ -55,7 +56,7 @@ pub fn describe_folder(folder: &Path) -> Result<Vec<String>> {
     datasets.dedup();
     for name in datasets {
         let parts: Vec<_> = name.split('.').collect();
-        let language = parts.last().copied().filter(|_| parts.len() > 1);
+        let language = name.rsplit_once('.').map(|(_, language)| language);
         let Some(dictionary) = dictionaries.get(&language).or(dictionaries.get(&None)) else {
             return Err(InputError::new(
                 format!("{} has no dictionary", folder.join(name).display()),
@@ -68,9 +69,9 @@ pub fn describe_folder(folder: &Path) -> Result<Vec<String>> {
             describe(&Dataset::open(&folder.join(name), dictionary)?, dictionary)?
         ));
         if let [split, pair, _] = parts[..]
-            && let Some((source, target)) = pair.split_once('-').filter(|&(source, target)| {
-                Some(source) == language && dictionaries.contains_key(&Some(target))
-            })
+            && let Some((source, target)) = pair.split_once('-')
+            && Some(source) == language
+            && dictionaries.contains_key(&Some(target))
         {
             // This compares the two sides' counts.
             DataFolder::open(folder, Some(source), Some(target))?.split(split)?;
@@ -82,7 +83,8 @@ pub fn describe_folder(folder: &Path) -> Result<Vec<String>> {
 fn describe(dataset: &Dataset, dictionary: &Dictionary) -> Result<String> {
     dataset.check_ids(dictionary, |_| true)?;
     let lengths = (0..dataset.count()).map(|index| dataset.length(index));
-    let (tokens, longest) = (lengths.clone().sum::<usize>(), lengths.max().unwrap_or(0));
+    let tokens: usize = lengths.clone().sum();
+    let longest = lengths.max().unwrap_or(0);
     let unknown: usize = (0..dataset.count())
         .into_par_iter()
         .map(|index| dataset.get(index).iter().filter(|&&id| id == UNK).count())

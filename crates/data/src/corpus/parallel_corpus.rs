@@ -26,6 +26,14 @@ pub struct LengthLimits {
     pub overlong: Overlong,
 }
 
+/// A pair with its lengths, so that sorting has no cache miss at each comparison.
+struct SizedPair {
+    pair: u32,
+    source: u32,
+    target: u32,
+}
+
+/// One of `train`, `train1`, `train2` and so on.
 pub(crate) struct Part {
     pub(crate) source: Dataset,
     pub(crate) target: Option<Dataset>,
@@ -53,7 +61,7 @@ impl ParallelCorpus {
         self.parts.iter().map(|part| part.source.count()).sum()
     }
 
-    /// A few words that differ between two corpora, most likely. It reads only some of the pairs.
+    /// The number of pairs and a checksum of a sample of them, to tell one corpus from another.
     pub fn fingerprint(&self) -> String {
         const SAMPLES: usize = 10_000;
         const LONGEST: usize = 1024;
@@ -127,11 +135,13 @@ impl ParallelCorpus {
             source <= lengths.source && target <= lengths.target
         };
         self.report_overlong(lengths, fits)?;
+        let [source_dictionary, target_dictionary] = dictionaries;
         let mut first = 0;
         for part in &self.parts {
-            let sides = [Some(&part.source), part.target.as_ref()].into_iter().flatten();
-            for (side, dictionary) in sides.zip(dictionaries) {
-                side.check_ids(dictionary, |index| fits((first + index) as u32))?;
+            let is_used = |index| fits((first + index) as u32);
+            part.source.check_ids(source_dictionary, is_used)?;
+            if let Some(target) = &part.target {
+                target.check_ids(target_dictionary, is_used)?;
             }
             first += part.source.count();
         }
@@ -140,16 +150,18 @@ impl ParallelCorpus {
         if self.shuffled {
             shuffle(&mut pairs, seed);
         }
-        // Sorting keys that lie beside the pairs spares a cache miss at each comparison.
-        let mut keyed: Vec<([u32; 2], u32)> = (pairs.into_par_iter())
-            .map(|pair| (self.lengths(pair).map(|length| length as u32), pair))
-            .collect();
-        keyed.retain(|(key, _)| {
-            key[0] as usize <= lengths.source && key[1] as usize <= lengths.target
+
+        let sized = |pair| {
+            let [source, target] = self.lengths(pair);
+            SizedPair { pair, source: source as u32, target: target as u32 }
+        };
+        let mut sorted: Vec<SizedPair> = pairs.into_par_iter().map(sized).collect();
+        sorted.retain(|sized| {
+            sized.source as usize <= lengths.source && sized.target as usize <= lengths.target
         });
-        keyed.par_sort_by_key(|&(key, _)| key);
-        let pairs = keyed.iter().map(|&(_, pair)| pair).collect();
-        let cost = |position: usize| keyed[position].0[0].max(keyed[position].0[1]) as usize;
+        sorted.par_sort_by_key(|sized| (sized.source, sized.target));
+        let pairs = sorted.iter().map(|sized| sized.pair).collect();
+        let cost = |position: usize| sorted[position].source.max(sorted[position].target) as usize;
         Ok(Batches::new(pairs, cost, limits))
     }
 

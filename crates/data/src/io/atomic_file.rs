@@ -20,11 +20,14 @@ impl AtomicFile {
     /// Starts the file that will become `path`, creating its folder if need be.
     pub fn create(path: &Path) -> Result<Self> {
         let replaceable = !path.exists() || path.is_file();
-        let Some(name) = path.file_name().filter(|_| replaceable) else {
-            return Err(InputError::settings(
-                format!("cannot write {}: it is a folder or a device", path.display()),
-                "give the name of a file",
-            ));
+        let name = match path.file_name() {
+            Some(name) if replaceable => name,
+            _ => {
+                return Err(InputError::settings(
+                    format!("cannot write {}: it is a folder or a device", path.display()),
+                    "give the name of a file",
+                ));
+            }
         };
         create_folder(folder_of(path))?;
         let partial =

@@ -2,17 +2,24 @@
 
 use std::io::{self, Read};
 
-/// A row's line in its file, from 1, and its trimmed cells.
-pub(crate) type Row = (u64, Vec<String>);
+#[derive(Debug)]
+pub(crate) struct Row {
+    /// The line of the file on which it starts, from 1.
+    pub(crate) line: u64,
+    /// Trimmed.
+    pub(crate) cells: Vec<String>,
+}
 
 /// People put a space between a delimiter and a quote, which hides the quote from the reader.
 fn tidied(cell: &str, quoting: bool) -> String {
-    let quoted = cell
-        .trim()
-        .strip_prefix('"')
-        .and_then(|rest| rest.strip_suffix('"'))
-        .filter(|_| quoting && cell.starts_with(' '));
-    quoted.map_or_else(|| cell.trim().to_owned(), |inner| inner.replace("\"\"", "\""))
+    let trimmed = cell.trim();
+    if quoting
+        && cell.starts_with(' ')
+        && let Some(inner) = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'))
+    {
+        return inner.replace("\"\"", "\"");
+    }
+    trimmed.to_owned()
 }
 
 /// The rows of UTF-8 `text` that have anything in them. With `quoting`, a cell in quotes may hold
@@ -35,23 +42,22 @@ pub(crate) fn rows(
             // A record's own position is before any blank lines, so this counts back from its end.
             let breaks = record.as_slice().matches('\n').count() as u64 + 1;
             let earliest = record.position().map_or(1, csv::Position::line);
-            Some(Ok((
-                reader.position().line().saturating_sub(breaks).max(earliest),
-                record.iter().map(|cell| tidied(cell, quoting)).collect(),
-            )))
+            Some(Ok(Row {
+                line: reader.position().line().saturating_sub(breaks).max(earliest),
+                cells: record.iter().map(|cell| tidied(cell, quoting)).collect(),
+            }))
         }
         Ok(false) => None,
         Err(cause) => Some(Err(cause.into())),
     };
-    std::iter::from_fn(next).filter(|row| {
-        !row.as_ref().is_ok_and(|(_, cells): &Row| cells.iter().all(String::is_empty))
-    })
+    let is_blank = |row: &Row| row.cells.iter().all(String::is_empty);
+    std::iter::from_fn(next).filter(move |row| !row.as_ref().is_ok_and(is_blank))
 }
 
 #[test]
 fn rows_know_their_first_line() {
     let found: Vec<_> =
         rows(&b"a,b\r\n\r\n\n\"c\nd\",e\n,\nf,\"g\nh"[..], b',', true).flatten().collect();
-    assert_eq!(found.iter().map(|row| row.0).collect::<Vec<_>>(), [1, 4, 7]);
-    assert_eq!(found[1].1, ["c\nd", "e"]);
+    assert_eq!(found.iter().map(|row| row.line).collect::<Vec<_>>(), [1, 4, 7]);
+    assert_eq!(found[1].cells, ["c\nd", "e"]);
 }

@@ -22,7 +22,8 @@ impl Bleu {
 
     /// Adds a sentence. `<unk>` in the reference matches nothing.
     pub fn add(&mut self, reference: &str, hypothesis: &str) {
-        let (reference, hypothesis) = (tokens(reference), tokens(hypothesis));
+        let reference = tokens(reference);
+        let hypothesis = tokens(hypothesis);
         self.reference_length += reference.len() as u64;
         self.hypothesis_length += hypothesis.len() as u64;
         for order in 1..=MAX_ORDER {

@@ -1,6 +1,6 @@
 //! chrF as sacreBLEU computes it, on plain text.
 
-use super::ngrams::{add_to, overlap};
+use super::ngrams::{Overlap, add_to, overlap};
 use super::sacrebleu::{VERSION, case};
 use crate::words;
 
@@ -10,7 +10,7 @@ const CHARACTER_ORDER: usize = 6;
 #[derive(Debug, Clone)]
 pub struct Chrf {
     /// For each order of characters, then each order of words.
-    counts: Vec<[u64; 3]>,
+    counts: Vec<Overlap>,
 }
 
 /// Words, with one mark of punctuation taken off the end or else the start.
@@ -35,17 +35,20 @@ impl Chrf {
 
     /// Adds a sentence.
     pub fn add(&mut self, reference: &str, hypothesis: &str) {
-        let characters = [reference, hypothesis]
-            .map(|line| words(line).flat_map(str::chars).collect::<Vec<_>>());
-        let tokens = [reference, hypothesis].map(chrf_words);
+        let characters = |line| words(line).flat_map(str::chars).collect::<Vec<_>>();
+        let reference_characters = characters(reference);
+        let hypothesis_characters = characters(hypothesis);
+        let reference_words = chrf_words(reference);
+        let hypothesis_words = chrf_words(hypothesis);
         for (order, totals) in (1..).zip(&mut self.counts) {
             let counts = if order <= CHARACTER_ORDER {
-                overlap(&characters[0], &characters[1], order)
+                overlap(&reference_characters, &hypothesis_characters, order)
             } else {
-                overlap(&tokens[0], &tokens[1], order - CHARACTER_ORDER)
+                overlap(&reference_words, &hypothesis_words, order - CHARACTER_ORDER)
             };
+            let [_, in_reference, _] = counts;
             // An order that the reference is too short for does not count against the hypothesis.
-            if counts[1] > 0 {
+            if in_reference > 0 {
                 add_to(totals, counts);
             }
         }
@@ -53,11 +56,18 @@ impl Chrf {
 
     /// sacreBLEU's line, with its signature.
     pub fn report(&self, is_lowercased: bool) -> String {
-        let seen: Vec<_> = self.counts.iter().filter(|counts| counts[0] > 0).collect();
-        let [precision, recall] = [0, 1].map(|side| {
-            seen.iter().map(|counts| counts[2] as f64 / counts[side] as f64).sum::<f64>()
-                / seen.len().max(1) as f64
-        });
+        let mut precision = 0.0;
+        let mut recall = 0.0;
+        let mut orders = 0;
+        for &[in_hypothesis, in_reference, matched] in &self.counts {
+            if in_hypothesis > 0 {
+                precision += matched as f64 / in_hypothesis as f64;
+                recall += matched as f64 / in_reference as f64;
+                orders += 1;
+            }
+        }
+        precision /= f64::from(orders.max(1));
+        recall /= f64::from(orders.max(1));
         let score = if recall > 0.0 {
             500.0 * precision * recall / (4.0 * precision + recall)
         } else {

@@ -33,10 +33,14 @@ impl ClassScores {
             (0..examples.first().map_or(0, Vec::len)).map(class).collect();
         let averages = |score: fn(&[Prediction]) -> Option<f64>| {
             let mean = |groups: &[Vec<Prediction>], weight: fn(&[Prediction]) -> f64| {
-                let scored = groups.iter().filter_map(|group| Some((score(group)?, weight(group))));
-                let (sum, weights) = scored.fold((0.0, 0.0), |(sum, all), (score, weight)| {
-                    (sum + score * weight, all + weight)
-                });
+                let mut sum = 0.0;
+                let mut weights = 0.0;
+                for group in groups {
+                    if let Some(score) = score(group) {
+                        sum += score * weight(group);
+                        weights += weight(group);
+                    }
+                }
                 sum / weights
             };
             [
@@ -55,9 +59,8 @@ fn positives(group: &[Prediction]) -> f64 {
 }
 
 fn f1(group: &[Prediction]) -> Option<f64> {
-    let chosen = group.iter().filter(|prediction| prediction.chosen);
-    let (hits, chosen) =
-        (chosen.clone().filter(|prediction| prediction.truth).count(), chosen.count());
+    let chosen = group.iter().filter(|prediction| prediction.chosen).count();
+    let hits = group.iter().filter(|prediction| prediction.chosen && prediction.truth).count();
     Some(2.0 * hits as f64 / (chosen as f64 + positives(group)).max(1.0))
 }
 
@@ -65,7 +68,8 @@ fn f1(group: &[Prediction]) -> Option<f64> {
 fn roc_auc(group: &[Prediction]) -> Option<f64> {
     let mut sorted = group.to_vec();
     sorted.sort_by(|a, b| a.score.total_cmp(&b.score));
-    let (mut negatives, mut wins) = (0.0, 0.0);
+    let mut negatives = 0.0;
+    let mut wins = 0.0;
     for tie in sorted.chunk_by(|a, b| a.score == b.score) {
         let tied_negatives = tie.len() as f64 - positives(tie);
         wins += positives(tie) * (negatives + tied_negatives / 2.0);

@@ -10,20 +10,33 @@ pub(super) fn matches<'a, T: Hash + Eq + 'a>(
     hypothesis: impl Iterator<Item = &'a [T]>,
 ) -> u64 {
     let mut unmatched: HashMap<&[T], u32> = HashMap::default();
-    reference.for_each(|ngram| *unmatched.entry(ngram).or_default() += 1);
-    hypothesis
-        .filter_map(|ngram| {
-            unmatched.get_mut(ngram).filter(|left| **left > 0).map(|left| *left -= 1)
-        })
-        .count() as u64
+    for ngram in reference {
+        *unmatched.entry(ngram).or_default() += 1;
+    }
+    let mut matches = 0;
+    for ngram in hypothesis {
+        if let Some(left) = unmatched.get_mut(ngram)
+            && *left > 0
+        {
+            *left -= 1;
+            matches += 1;
+        }
+    }
+    matches
 }
 
-/// The n-grams of a hypothesis, of its reference, and of both.
-pub(super) fn overlap<T: Hash + Eq>(reference: &[T], hypothesis: &[T], order: usize) -> [u64; 3] {
-    let (reference, hypothesis) = (reference.windows(order), hypothesis.windows(order));
+/// The n-grams of a hypothesis, of its reference, and of both. It is an array because
+/// `SacreBleu::counts` lends these numbers as one slice.
+pub(super) type Overlap = [u64; 3];
+
+pub(super) fn overlap<T: Hash + Eq>(reference: &[T], hypothesis: &[T], order: usize) -> Overlap {
+    let reference = reference.windows(order);
+    let hypothesis = hypothesis.windows(order);
     [hypothesis.len() as u64, reference.len() as u64, matches(reference, hypothesis)]
 }
 
-pub(super) fn add_to<const N: usize>(totals: &mut [u64; N], counts: [u64; N]) {
-    totals.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
+pub(super) fn add_to(totals: &mut [u64], counts: impl IntoIterator<Item = u64>) {
+    for (total, count) in totals.iter_mut().zip(counts) {
+        *total += count;
+    }
 }

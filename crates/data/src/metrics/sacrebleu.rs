@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::ngrams::{add_to, overlap};
+use super::ngrams::{Overlap, add_to, overlap};
 use crate::words;
 
 pub(super) const VERSION: &str = concat!("ferroseq-", env!("CARGO_PKG_VERSION"));
@@ -74,7 +74,12 @@ impl BleuTokens {
     }
 
     fn name(self) -> &'static str {
-        ["13a", "intl", "char", "none"][self as usize]
+        match self {
+            Self::Mteval => "13a",
+            Self::Intl => "intl",
+            Self::Char => "char",
+            Self::None => "none",
+        }
     }
 }
 
@@ -86,26 +91,27 @@ pub(super) fn case(is_lowercased: bool) -> &'static str {
 #[derive(Debug, Clone)]
 pub struct SacreBleu {
     tokens: BleuTokens,
-    counts: [[u64; 3]; BLEU_ORDER],
+    counts: [Overlap; BLEU_ORDER],
 }
 
 impl SacreBleu {
-    /// With no sentences yet.
+    /// A score with no sentences yet.
     pub fn new(tokens: BleuTokens) -> Self {
         Self { tokens, counts: Default::default() }
     }
 
     /// Adds a sentence.
     pub fn add(&mut self, reference: &str, hypothesis: &str) {
-        let [reference, hypothesis] = [reference, hypothesis].map(|line| self.tokens.spaced(line));
-        let [reference, hypothesis] =
-            [&reference, &hypothesis].map(|line| words(line).collect::<Vec<_>>());
+        let reference = self.tokens.spaced(reference);
+        let hypothesis = self.tokens.spaced(hypothesis);
+        let reference: Vec<_> = words(&reference).collect();
+        let hypothesis: Vec<_> = words(&hypothesis).collect();
         for (order, totals) in (1..).zip(&mut self.counts) {
             add_to(totals, overlap(&reference, &hypothesis, order));
         }
     }
 
-    /// The counts, for adding up elsewhere.
+    /// The n-gram counts, which ranks add up.
     #[doc(hidden)]
     pub fn counts(&self) -> &[u64] {
         self.counts.as_flattened()
@@ -114,20 +120,21 @@ impl SacreBleu {
     /// Adds another's [`counts`](Self::counts).
     #[doc(hidden)]
     pub fn add_counts(&mut self, counts: impl IntoIterator<Item = u64>) {
-        self.counts
-            .as_flattened_mut()
-            .iter_mut()
-            .zip(counts)
-            .for_each(|(total, count)| *total += count);
+        add_to(self.counts.as_flattened_mut(), counts);
     }
 
     /// An order without a match counts as half a match, the next as a quarter, and so on.
     fn precisions(&self) -> [f64; BLEU_ORDER] {
-        let mut share = 1.0;
+        let [_, _, matched_words] = self.counts[0];
+        let mut smoothed = 1.0;
         self.counts.map(|[total, _, matched]| {
-            share /= if matched == 0 { 2.0 } else { 1.0 };
-            let matched = if matched == 0 { share } else { matched as f64 };
-            if total == 0 || self.counts[0][2] == 0 { 0.0 } else { 100.0 * matched / total as f64 }
+            let matched = if matched == 0 {
+                smoothed /= 2.0;
+                smoothed
+            } else {
+                matched as f64
+            };
+            if total == 0 || matched_words == 0 { 0.0 } else { 100.0 * matched / total as f64 }
         })
     }
 

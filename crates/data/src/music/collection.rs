@@ -1,6 +1,5 @@
 //! Many songs, read on all cores, with an account of every file that could not be used.
 
-use std::collections::hash_map::Entry;
 use std::hash::{DefaultHasher, Hasher};
 use std::path::PathBuf;
 
@@ -11,7 +10,7 @@ use super::quantize::{Reach, notes_of};
 use super::sources;
 use crate::{ErrorKind, InputError, Result, shuffle};
 
-/// A piece that has notes.
+/// A song that has notes.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Song {
@@ -21,14 +20,20 @@ pub struct Song {
     pub name: String,
     /// Sorted.
     pub notes: Vec<Note>,
-    /// The path and name of each file that was left out for repeating it.
-    copies: Vec<(String, String)>,
+    /// The files that were left out for repeating it.
+    copies: Vec<CopiedFile>,
+}
+
+#[derive(Debug, Clone)]
+struct CopiedFile {
+    path: String,
+    name: String,
 }
 
 impl Song {
     /// The path and name of its own file, and then of its copies.
     pub fn files(&self) -> impl Iterator<Item = (&str, &str)> {
-        let copies = self.copies.iter().map(|(path, name)| (&**path, &**name));
+        let copies = self.copies.iter().map(|copy| (&*copy.path, &*copy.name));
         std::iter::once((&*self.path, &*self.name)).chain(copies)
     }
 }
@@ -45,7 +50,7 @@ pub enum Duplicates {
     SameIntervals,
 }
 
-/// One of the parts that songs are dealt into.
+/// One of the parts that songs are split into.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Split {
     /// To train on.
@@ -62,12 +67,16 @@ impl Split {
 
     /// `train`, `valid` or `test`.
     pub fn name(self) -> &'static str {
-        ["train", "valid", "test"][self as usize]
+        match self {
+            Self::Train => "train",
+            Self::Valid => "valid",
+            Self::Test => "test",
+        }
     }
 
     /// A split for each of `count` songs. Valid and test each get `percent` of them, and unless
     /// that is 0, at least one while one is left to train on.
-    pub fn deal(count: usize, percent: f64, seed: u32) -> Vec<Self> {
+    pub fn assign(count: usize, percent: f64, seed: u32) -> Vec<Self> {
         let share =
             ((count as f64 * percent / 100.0).round() as usize).max(usize::from(percent > 0.0));
         let valid = share.min(count.saturating_sub(1));
@@ -81,6 +90,12 @@ impl Split {
         shuffle(&mut splits, seed);
         splits
     }
+
+    /// The earlier name of [`assign`](Self::assign).
+    #[deprecated(note = "renamed to `Split::assign`")]
+    pub fn deal(count: usize, percent: f64, seed: u32) -> Vec<Self> {
+        Self::assign(count, percent, seed)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -92,8 +107,36 @@ pub(super) enum Fault {
 
 impl Fault {
     pub(super) fn name(self) -> &'static str {
-        ["unreadable", "blank", "duplicate"][self as usize]
+        match self {
+            Self::Unreadable => "unreadable",
+            Self::Blank => "blank",
+            Self::Duplicate => "duplicate",
+        }
     }
+}
+
+#[derive(Debug)]
+pub(super) struct SkippedFile {
+    pub(super) path: String,
+    pub(super) fault: Fault,
+    /// The fault in full.
+    pub(super) cause: String,
+}
+
+/// A file that has been read, but not yet compared with the others.
+struct ReadFile {
+    path: String,
+    name: String,
+    notes: std::result::Result<Vec<Note>, String>,
+    fingerprint: Option<Fingerprint>,
+}
+
+/// What a song has in common with its duplicates.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Fingerprint {
+    notes: usize,
+    /// Of the notes' instruments and pitches.
+    hash: u64,
 }
 
 /// The usable songs among some files, and what was wrong with the rest.
@@ -101,8 +144,7 @@ impl Fault {
 pub struct Collection {
     /// In the order of their paths.
     pub songs: Vec<Song>,
-    /// Each with its path and the cause in full.
-    pub(super) skipped: Vec<(String, Fault, String)>,
+    pub(super) skipped: Vec<SkippedFile>,
 }
 
 impl Collection {
@@ -114,36 +156,37 @@ impl Collection {
                 .map_err(|cause| cause.to_string())
                 .and_then(|bytes| notes_of(&bytes, reach, &source.path));
             let fingerprint = notes.as_ref().ok().and_then(|notes| fingerprint(notes, duplicates));
-            (source.path, source.name, notes, fingerprint)
+            ReadFile { path: source.path, name: source.name, notes, fingerprint }
         });
         let mut collection = Self { songs: Vec::new(), skipped: Vec::new() };
-        let mut originals: foldhash::HashMap<(usize, u64), usize> = Default::default();
-        for (path, name, notes, fingerprint) in read.collect::<Vec<_>>() {
-            let (fault, cause) =
-                match (notes, fingerprint.map(|fingerprint| originals.entry(fingerprint))) {
-                    (Err(cause), _) => (Fault::Unreadable, cause),
-                    (Ok(notes), _) if notes.is_empty() => {
-                        (Fault::Blank, "it has no notes".to_owned())
+        let mut originals: foldhash::HashMap<Fingerprint, usize> = Default::default();
+        for ReadFile { path, name, notes, fingerprint } in read.collect::<Vec<_>>() {
+            let original = fingerprint.and_then(|fingerprint| originals.get(&fingerprint).copied());
+            match (notes, original) {
+                (Err(cause), _) => collection.skip(path, Fault::Unreadable, cause),
+                (Ok(notes), _) if notes.is_empty() => {
+                    collection.skip(path, Fault::Blank, "it has no notes".to_owned())
+                }
+                (Ok(_), Some(original)) => {
+                    let original = &mut collection.songs[original];
+                    original.copies.push(CopiedFile { path: path.clone(), name });
+                    let cause = format!("it repeats {}", original.path);
+                    collection.skip(path, Fault::Duplicate, cause);
+                }
+                (Ok(notes), None) => {
+                    if let Some(fingerprint) = fingerprint {
+                        originals.insert(fingerprint, collection.songs.len());
                     }
-                    (_, Some(Entry::Occupied(first))) => {
-                        let first = &mut collection.songs[*first.get()];
-                        first.copies.push((path.clone(), name));
-                        (Fault::Duplicate, format!("it repeats {}", first.path))
-                    }
-                    (Ok(notes), entry) => {
-                        entry.map(|entry| entry.or_insert(collection.songs.len()));
-                        collection.songs.push(Song { path, name, notes, copies: Vec::new() });
-                        continue;
-                    }
-                };
-            collection.skipped.push((path, fault, cause));
+                    collection.songs.push(Song { path, name, notes, copies: Vec::new() });
+                }
+            }
         }
         if collection.songs.is_empty() {
             let places: Vec<_> = inputs.iter().map(|input| input.to_string_lossy()).collect();
             let example = collection
                 .skipped
                 .first()
-                .map_or(String::new(), |(path, _, cause)| format!("; {path}: {cause}"));
+                .map_or(String::new(), |file| format!("; {}: {}", file.path, file.cause));
             let kind = if collection.skipped.is_empty() {
                 ErrorKind::NotFound
             } else {
@@ -162,12 +205,16 @@ impl Collection {
         Ok(collection)
     }
 
-    /// Counts every file.
+    fn skip(&mut self, path: String, fault: Fault, cause: String) {
+        self.skipped.push(SkippedFile { path, fault, cause });
+    }
+
+    /// How many files were used, and how many had each fault.
     pub(super) fn summary(&self) -> String {
         let count = |wanted: Fault| {
             format!(
                 "{} {}",
-                self.skipped.iter().filter(|(_, fault, _)| *fault == wanted).count(),
+                self.skipped.iter().filter(|file| file.fault == wanted).count(),
                 wanted.name()
             )
         };
@@ -181,7 +228,7 @@ impl Collection {
 
     /// Logs the count of every kind of file, and the causes of the first `shown` that were skipped.
     pub fn log_account(&self, shown: usize) {
-        for (path, _, cause) in self.skipped.iter().take(shown) {
+        for SkippedFile { path, cause, .. } in self.skipped.iter().take(shown) {
             log::warn!("skipping {path}: {cause}");
         }
         if self.skipped.len() > shown {
@@ -194,8 +241,7 @@ impl Collection {
     }
 }
 
-/// The number of notes and a hash of their instruments and pitches.
-fn fingerprint(notes: &[Note], duplicates: Duplicates) -> Option<(usize, u64)> {
+fn fingerprint(notes: &[Note], duplicates: Duplicates) -> Option<Fingerprint> {
     let key = match duplicates {
         Duplicates::Keep => return None,
         Duplicates::SamePitches => 0,
@@ -208,16 +254,16 @@ fn fingerprint(notes: &[Note], duplicates: Duplicates) -> Option<(usize, u64)> {
         let pitch = note.get(Field::Pitch).wrapping_sub(if note.is_drum() { 0 } else { key });
         hasher.write(&[note.get(Field::Instrument) as u8, pitch as u8]);
     }
-    Some((notes.len(), hasher.finish()))
+    Some(Fingerprint { notes: notes.len(), hash: hasher.finish() })
 }
 
 #[test]
 fn small_collections_still_get_a_validation_split() {
     let sizes = |count| {
         Split::ALL.map(|split| {
-            Split::deal(count, 1.0, 1).into_iter().filter(|&dealt| dealt == split).count()
+            Split::assign(count, 1.0, 1).into_iter().filter(|&assigned| assigned == split).count()
         })
     };
     assert_eq!([1, 2, 3, 800].map(sizes), [[1, 0, 0], [1, 1, 0], [1, 1, 1], [784, 8, 8]]);
-    assert_eq!(Split::deal(3, 0.0, 1), [Split::Train; 3]);
+    assert_eq!(Split::assign(3, 0.0, 1), [Split::Train; 3]);
 }

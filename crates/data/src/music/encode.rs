@@ -1,11 +1,11 @@
-//! The original's text: overlapping windows of each song, a line each.
+//! The text that MusicBERT's `preprocess.py` writes: overlapping windows of each song, a line each.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::collection::{Collection, Duplicates, Song, Split};
+use super::collection::{Collection, Duplicates, SkippedFile, Song, Split};
 use super::octuple::{dictionary, dictionary_text};
 use super::quantize::Reach;
 use super::windows::{moved_window_ids, overlapping_windows};
@@ -16,9 +16,10 @@ use crate::{AtomicFile, Result};
 /// Valid and test each get `held_out` percent of the songs. Returns a line that counts every file.
 pub fn encode(inputs: &[PathBuf], folder: &Path, held_out: f64, seed: u32) -> Result<String> {
     let collection = Collection::read(inputs, Reach::Original, Duplicates::SamePitches)?;
-    let splits = Split::deal(collection.songs.len(), held_out, seed);
+    let splits = Split::assign(collection.songs.len(), held_out, seed);
     let mut report = "file\tstatus\tdetail\n".to_owned();
-    let (mut files, mut counts) = (Vec::new(), Vec::new());
+    let mut files = Vec::new();
+    let mut counts = Vec::new();
     for split in Split::ALL {
         let mut file = AtomicFile::create(&folder.join(format!("midi_{}.txt", split.name())))?;
         let songs: Vec<_> = collection
@@ -49,7 +50,7 @@ pub fn encode(inputs: &[PathBuf], folder: &Path, held_out: f64, seed: u32) -> Re
         files.push(file);
         counts.push(format!("{} {}", songs.len(), split.name()));
     }
-    for (path, fault, cause) in &collection.skipped {
+    for SkippedFile { path, fault, cause } in &collection.skipped {
         let _ = writeln!(report, "{path}\t{}\t{cause}", fault.name());
     }
     for (name, text) in [("dict.txt", dictionary_text()), ("report.tsv", report)] {

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use unicode_normalization::UnicodeNormalization;
 
 use super::Song;
+use crate::io::table::{self, Row};
 use crate::{Dictionary, InputError, Lines, Result};
 
 const FILE_COLUMNS: [&str; 5] = ["file", "filename", "path", "midi", "name"];
@@ -17,8 +18,7 @@ pub struct LabelTable {
     path: PathBuf,
     header: Vec<String>,
     file_column: usize,
-    /// Each with its line in the file.
-    rows: Vec<crate::io::table::Row>,
+    rows: Vec<Row>,
 }
 
 /// macOS spells accents in file names as separate characters.
@@ -36,9 +36,9 @@ impl LabelTable {
     pub fn read(path: &Path) -> Result<Self> {
         let text = Lines::open(path)?.read_all()?.nfc().collect::<String>();
         let parse = |delimiter: u8| {
-            let rows = crate::io::table::rows(text.as_bytes(), delimiter, true).flatten();
+            let rows = table::rows(text.as_bytes(), delimiter, true).flatten();
             // The header is the first row with two cells; a title or a comment may stand above it.
-            rows.skip_while(|(_, cells)| {
+            rows.skip_while(|Row { cells, .. }| {
                 cells.iter().filter(|cell| !cell.is_empty()).count() < 2
                     || cells[0].starts_with('#')
             })
@@ -48,14 +48,14 @@ impl LabelTable {
             .map(parse)
             .into_iter()
             .filter(|rows| rows.len() > 1)
-            .max_by_key(|rows| (std::cmp::Reverse(rows[0].0), rows[0].1.len()));
+            .max_by_key(|rows| (std::cmp::Reverse(rows[0].line), rows[0].cells.len()));
         let Some(mut rows) = best else {
             return Err(InputError::new(
                 format!("{} is not a table of two or more columns with a header", path.display()),
                 "its first line should name the columns, as in `file,label`",
             ));
         };
-        let (line, header) = rows.remove(0);
+        let Row { line, cells: header } = rows.remove(0);
         if let Some(file) = header.iter().find(|cell| {
             [".mid", ".midi"].iter().any(|ending| cell.to_lowercase().ends_with(ending))
         }) {
@@ -76,21 +76,24 @@ impl LabelTable {
             .filter(|&index| index != self.file_column && !self.header[index].is_empty())
             .collect();
         let wanted = name.unwrap_or("label");
-        match (
-            others.iter().find(|&&index| self.header[index].eq_ignore_ascii_case(wanted)),
-            name,
-            &others[..],
-        ) {
-            (Some(&index), ..) | (None, None, &[index]) => Ok(index),
-            _ => Err(InputError::settings(
-                format!(
-                    "{} has no column named {wanted:?}, only {}",
-                    self.path.display(),
-                    self.header.join(", ")
-                ),
-                format!("choose one with {flag}"),
-            )),
+        if let Some(&index) =
+            others.iter().find(|&&index| self.header[index].eq_ignore_ascii_case(wanted))
+        {
+            return Ok(index);
         }
+        if name.is_none()
+            && let [only] = others[..]
+        {
+            return Ok(only);
+        }
+        Err(InputError::settings(
+            format!(
+                "{} has no column named {wanted:?}, only {}",
+                self.path.display(),
+                self.header.join(", ")
+            ),
+            format!("choose one with {flag}"),
+        ))
     }
 
     /// A column's name.
@@ -101,14 +104,17 @@ impl LabelTable {
     /// For each song, the rows that name its files: by the whole path or by its last folders and name.
     pub fn find_rows(&self, songs: &[Song]) -> Result<Vec<Vec<usize>>> {
         let mut by_name: HashMap<String, usize> = HashMap::default();
-        for (row, (_, cells)) in self.rows.iter().enumerate() {
-            if let Some(earlier) = by_name
-                .insert(normalized(self.cell(row, self.file_column)?), row)
-                .filter(|&earlier| self.rows[earlier].1 != *cells)
+        for (row, Row { cells, .. }) in self.rows.iter().enumerate() {
+            let name = normalized(self.cell(row, self.file_column)?);
+            if let Some(earlier) = by_name.insert(name, row)
+                && self.rows[earlier].cells != *cells
             {
                 return Err(self.fault(
                     row,
-                    format!("line {} has the same file, but says otherwise", self.rows[earlier].0),
+                    format!(
+                        "line {} has the same file, but says otherwise",
+                        self.rows[earlier].line
+                    ),
                     "keep one of the two",
                 ));
             }
@@ -152,14 +158,14 @@ impl LabelTable {
 
     fn fault(&self, row: usize, cause: String, help: &str) -> InputError {
         InputError::new(
-            format!("{}, line {}: {cause}", self.path.display(), self.rows[row].0),
+            format!("{}, line {}: {cause}", self.path.display(), self.rows[row].line),
             help,
         )
     }
 
     /// A cell's text, which may be empty.
     fn optional_cell(&self, row: usize, column: usize) -> Result<&str> {
-        let cells = &self.rows[row].1;
+        let cells = &self.rows[row].cells;
         if cells.iter().skip(self.header.len()).any(|cell| !cell.is_empty()) {
             return Err(self.fault(
                 row,
@@ -172,14 +178,15 @@ impl LabelTable {
 
     /// A cell's text, which must not be empty.
     pub fn cell(&self, row: usize, column: usize) -> Result<&str> {
-        let cell = Some(self.optional_cell(row, column)?).filter(|cell| !cell.is_empty());
-        cell.ok_or_else(|| {
-            self.fault(
+        let cell = self.optional_cell(row, column)?;
+        if cell.is_empty() {
+            return Err(self.fault(
                 row,
                 format!("its {} is missing", self.header[column]),
                 "fill it in, or remove the row",
-            )
-        })
+            ));
+        }
+        Ok(cell)
     }
 
     /// For each row, the labels in `column`, of which it may have any number. They are separated by
@@ -204,7 +211,9 @@ impl LabelTable {
 /// spellings of one are refused, since they would silently become two classes.
 pub fn label_dictionary<'a>(labels: impl Iterator<Item = &'a str>) -> Result<Dictionary> {
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
-    labels.for_each(|label| *counts.entry(label).or_default() += 1);
+    for label in labels {
+        *counts.entry(label).or_default() += 1;
+    }
     let mut spellings = HashMap::default();
     for &label in counts.keys() {
         // Case alone may carry meaning in a very short label, as in the chords CM7 and Cm7.

@@ -34,10 +34,10 @@ pub(super) fn fault(ids: &[u32]) -> Option<String> {
     ))
 }
 
-/// The sound lines of one split.
+/// The well-formed lines of one split.
 pub struct OctupleLines {
     dataset: Dataset,
-    sound: Vec<u32>,
+    well_formed: Vec<u32>,
 }
 
 impl OctupleLines {
@@ -50,14 +50,14 @@ impl OctupleLines {
             ).with_kind(ErrorKind::NotFound));
         }
         let dataset = Dataset::open(prefix, dictionary())?;
-        let (sound, faulty): (Vec<u32>, Vec<u32>) = (0..dataset.count() as u32)
+        let (well_formed, faulty): (Vec<u32>, Vec<u32>) = (0..dataset.count() as u32)
             .into_par_iter()
             .partition(|&line| fault(&dataset.get(line as usize)).is_none());
         if let Some(&first) = faulty.first() {
             let cause = fault(&dataset.get(first as usize)).unwrap_or_default();
             let fault = format!("{}, line {}: {cause}", dataset.path().display(), first + 1);
             let share = format!("{} of {} lines", faulty.len(), dataset.count());
-            if !skip_faulty || sound.is_empty() {
+            if !skip_faulty || well_formed.is_empty() {
                 return Err(InputError::new(
                     format!("{fault} ({share} are faulty)"),
                     "the text was damaged before it was binarised: encode it again, or leave such lines out with --skip-invalid-lines",
@@ -65,12 +65,12 @@ impl OctupleLines {
             }
             log::warn!("skipping {share} as faulty; the first is {fault}");
         }
-        Ok(Self { dataset, sound })
+        Ok(Self { dataset, well_formed })
     }
 
-    /// The number of sound lines.
+    /// The number of well-formed lines.
     pub fn count(&self) -> usize {
-        self.sound.len()
+        self.well_formed.len()
     }
 
     /// The number of all lines.
@@ -78,29 +78,31 @@ impl OctupleLines {
         self.dataset.count()
     }
 
-    /// A sound line's index among all lines.
+    /// A well-formed line's index among all lines.
     pub fn index_in_file(&self, line: usize) -> usize {
-        self.sound[line] as usize
+        self.well_formed[line] as usize
     }
 
-    /// The number of tokens in some sound lines.
+    /// The number of tokens in some well-formed lines.
     pub fn length(&self, lines: Range<usize>) -> usize {
         lines.map(|line| self.dataset.length(self.index_in_file(line))).sum()
     }
 
-    /// The ids of some sound lines, end to end.
+    /// The ids of some well-formed lines, end to end.
     pub fn ids(&self, lines: Range<usize>) -> Vec<u32> {
         lines.flat_map(|line| self.dataset.get(self.index_in_file(line))).collect()
     }
 
     /// Runs of lines with at most `tokens` between them. A longer line stands alone.
     pub fn blocks(&self, tokens: usize) -> Vec<Range<usize>> {
-        let (mut blocks, mut filled) = (Vec::<Range<usize>>::new(), 0);
+        let mut blocks: Vec<Range<usize>> = Vec::new();
+        let mut filled = 0;
         for line in 0..self.count() {
             let length = self.length(line..line + 1);
             match blocks.last_mut() {
                 Some(block) if filled + length <= tokens => {
-                    (block.end, filled) = (line + 1, filled + length)
+                    block.end = line + 1;
+                    filled += length;
                 }
                 _ => {
                     blocks.push(line..line + 1);

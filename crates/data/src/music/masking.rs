@@ -91,10 +91,12 @@ impl Masking {
         }
     }
 
-    /// The original's mask, draw for draw, for block `index` of its split: sound lines end to end.
+    /// The original's mask, draw for draw, for block `index` of its split. A block is
+    /// well-formed lines, end to end.
     pub fn as_original(&self, block: &[u32], seed: u32, epoch: u32, index: u32) -> Masked {
         let mut draws = Draws::new(original_seed([seed, epoch, index]));
-        let [opening, closing] = [(); 2].map(|()| [self.decide(&mut draws); FIELDS]);
+        let opening = [self.decide(&mut draws); FIELDS];
+        let closing = [self.decide(&mut draws); FIELDS];
         let inner = self.decide_notes(&block[FIELDS..block.len() - FIELDS], &mut draws, |draws| {
             const ROWS: i64 = 256 * 256 + VOCABULARY as i64;
             let table: Vec<[Decision; FIELDS]> =
@@ -110,8 +112,8 @@ impl Masking {
         })
     }
 
-    /// A mask for one sound line, of its notes alone, whose random tokens are of the right field.
-    /// Every `key` has its own.
+    /// A mask for one well-formed line, of its notes alone, whose random tokens are of the right
+    /// field. `key` seeds it.
     pub fn within_fields(&self, line: &[u32], key: [u32; 3]) -> Masked {
         let mut draws = Draws::keyed(key.into_iter().chain([MASK]));
         let inner = self.decide_notes(&line[FIELDS..line.len() - FIELDS], &mut draws, |_| {
@@ -144,7 +146,9 @@ fn apply(
             Decision::Hide => MASK,
             Decision::Replace => replacement,
         });
-        masked.targets.extend((decision != Decision::Pass).then_some((index as u32, id)));
+        if decision != Decision::Pass {
+            masked.targets.push((index as u32, id));
+        }
     }
     masked
 }

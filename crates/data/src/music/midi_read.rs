@@ -14,13 +14,31 @@ pub(super) struct PlayedNote {
     pub(super) velocity: u8,
 }
 
+pub(super) struct TempoChange {
+    pub(super) tick: u64,
+    pub(super) beats_per_minute: f64,
+}
+
+pub(super) struct SignatureChange {
+    pub(super) tick: u64,
+    pub(super) numerator: u8,
+    /// The denominator is two to this power.
+    pub(super) power: u8,
+}
+
+/// A note that has begun and not yet ended.
+struct OpenNote {
+    start: u64,
+    velocity: u8,
+}
+
 pub(super) struct Performance {
     pub(super) ticks_per_beat: u64,
     pub(super) notes: Vec<PlayedNote>,
-    /// Ticks and beats a minute, track after track. It is not sorted, since the original's is not.
-    pub(super) tempos: Vec<(u64, f64)>,
-    /// Ticks, numerators, and denominators as powers of two; sorted.
-    pub(super) signatures: Vec<(u64, u8, u8)>,
+    /// Track after track. They are not sorted, since the original's are not.
+    pub(super) tempos: Vec<TempoChange>,
+    /// Sorted.
+    pub(super) signatures: Vec<SignatureChange>,
 }
 
 type Parsed<T> = Result<T, String>;
@@ -48,27 +66,26 @@ impl Performance {
         let mut performance = Self {
             ticks_per_beat,
             notes: Vec::new(),
-            tempos: vec![(0, 120.0)],
+            tempos: vec![TempoChange { tick: 0, beats_per_minute: 120.0 }],
             signatures: Vec::new(),
         };
         // Whatever follows the announced tracks is not read.
         for number in 1..=tracks.size_hint().0 {
-            let track = tracks
-                .next()
-                .ok_or("it is missing".to_owned())
-                .and_then(|track| Ok(track.map_err(|_| "it is cut short")?));
-            track
-                .and_then(|events| performance.add_track(events))
-                .map_err(|cause| format!("track {number}: {cause}"))?;
+            let added = match tracks.next() {
+                Some(Ok(events)) => performance.add_track(events),
+                Some(Err(_)) => Err("it is cut short".to_owned()),
+                None => Err("it is missing".to_owned()),
+            };
+            added.map_err(|cause| format!("track {number}: {cause}"))?;
         }
-        performance.signatures.sort_by_key(|signature| signature.0);
+        performance.signatures.sort_by_key(|signature| signature.tick);
         Ok(performance)
     }
 
     fn add_track(&mut self, mut events: EventIter<'_>) -> Parsed<()> {
         let mut programs = [0; 16];
-        // The start and the velocity of each sounding note, by channel and key.
-        let mut sounding: foldhash::HashMap<(usize, u8), Vec<(u64, u8)>> = Default::default();
+        // By channel and key.
+        let mut sounding: foldhash::HashMap<(usize, u8), Vec<OpenNote>> = Default::default();
         let mut tick = 0;
         loop {
             let status = events.running_status();
@@ -90,16 +107,14 @@ impl Performance {
                             sounding
                                 .entry((channel, key.as_int()))
                                 .or_default()
-                                .push((tick, vel.as_int()));
+                                .push(OpenNote { start: tick, velocity: vel.as_int() });
                         }
                         MidiMessage::NoteOn { key, .. } | MidiMessage::NoteOff { key, .. } => {
-                            let (instrument, lift) = if channel == DRUM_CHANNEL {
-                                (DRUMS, DRUMS)
-                            } else {
-                                (programs[channel], 0)
-                            };
+                            let is_drum = channel == DRUM_CHANNEL;
+                            let instrument = if is_drum { DRUMS } else { programs[channel] };
+                            let pitch = u32::from(key.as_int()) + if is_drum { DRUMS } else { 0 };
                             let open = sounding.entry((channel, key.as_int())).or_default();
-                            self.end_notes(open, tick, instrument, u32::from(key.as_int()) + lift);
+                            self.end_notes(open, tick, instrument, pitch);
                         }
                         _ => {}
                     }
@@ -111,17 +126,18 @@ impl Performance {
                     return Err(format!("the time signature at tick {tick} has 0 beats"));
                 }
                 TrackEventKind::Meta(MetaMessage::TimeSignature(numerator, power, ..)) => {
-                    self.signatures.push((tick, numerator, power))
+                    self.signatures.push(SignatureChange { tick, numerator, power })
                 }
                 _ => {}
             }
         }
     }
 
-    /// Ends all that began earlier. Those begun at this tick stay if any ended, and else are lost.
-    fn end_notes(&mut self, open: &mut Vec<(u64, u8)>, end: u64, instrument: u32, pitch: u32) {
-        let earlier = open.partition_point(|&(start, _)| start < end);
-        self.notes.extend(open.drain(..earlier).map(|(start, velocity)| PlayedNote {
+    /// Ends the `open` notes that began before `end`. Those that began at `end` stay open if any
+    /// note ended, and are dropped otherwise.
+    fn end_notes(&mut self, open: &mut Vec<OpenNote>, end: u64, instrument: u32, pitch: u32) {
+        let earlier = open.partition_point(|note| note.start < end);
+        self.notes.extend(open.drain(..earlier).map(|OpenNote { start, velocity }| PlayedNote {
             start,
             end,
             instrument,
@@ -141,8 +157,8 @@ impl Performance {
         if tick == 0 {
             self.tempos.clear();
         }
-        if self.tempos.last().is_none_or(|last| last.1 != tempo) {
-            self.tempos.push((tick, tempo));
+        if self.tempos.last().is_none_or(|last| last.beats_per_minute != tempo) {
+            self.tempos.push(TempoChange { tick, beats_per_minute: tempo });
         }
         Ok(())
     }

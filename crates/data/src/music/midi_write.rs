@@ -14,6 +14,7 @@ use super::quantize::{duration_of, tempo_code};
 const TICKS_PER_BEAT: u16 = 480;
 const TICKS_PER_POSITION: u64 = TICKS_PER_BEAT as u64 / POSITIONS_PER_BEAT;
 
+/// Events with their ticks.
 type Timed = Vec<(u64, TrackEventKind<'static>)>;
 
 /// A standard MIDI file with a track for the tempo and the metre, and one or more for each instrument.
@@ -52,14 +53,19 @@ fn place_bars(notes: &[Note]) -> (Timed, Vec<u64>) {
             )),
         )
     };
-    let (mut changes, mut onsets) = (vec![change(0, COMMON_TIME)], Vec::new());
-    let (mut bar, mut start, mut signature) = (0, 0, COMMON_TIME);
+    let mut changes = vec![change(0, COMMON_TIME)];
+    let mut onsets = Vec::new();
+    let mut bar = 0;
+    let mut start = 0;
+    let mut signature = COMMON_TIME;
     for notes in notes.chunk_by(|a, b| a.get(Field::Bar) == b.get(Field::Bar)) {
         start +=
             u64::from(notes[0].get(Field::Bar) - bar) * bar_length(signature) * TICKS_PER_POSITION;
         bar = notes[0].get(Field::Bar);
         let mut votes: BTreeMap<u32, usize> = BTreeMap::new();
-        notes.iter().for_each(|note| *votes.entry(note.get(Field::Signature)).or_default() += 1);
+        for note in notes {
+            *votes.entry(note.get(Field::Signature)).or_default() += 1;
+        }
         let commonest = votes
             .into_iter()
             .rev()
@@ -84,7 +90,8 @@ fn tempo_changes(notes: &[Note], onsets: &[u64]) -> Timed {
     let mut sums: BTreeMap<u64, (f64, f64)> = BTreeMap::new();
     for (note, &onset) in notes.iter().zip(onsets) {
         let (sum, count) = sums.entry(onset).or_default();
-        (*sum, *count) = (*sum + f64::from(note.get(Field::Tempo)), *count + 1.0);
+        *sum += f64::from(note.get(Field::Tempo));
+        *count += 1.0;
     }
     sums.entry(0).or_insert((tempo_code(120.0).into(), 1.0));
     let mut codes: Vec<_> = sums
@@ -102,10 +109,12 @@ fn ticks_of(note: Note) -> u64 {
     (duration_of(note.get(Field::Duration)) * TICKS_PER_POSITION).max(1)
 }
 
-/// An instrument's notes, dealt so that no two of one key overlap, since one release would end both.
+/// An instrument's notes, split into voices in which no two of one key overlap, since one release
+/// would end both.
 fn voices(notes: &[(u64, Note)]) -> Vec<Vec<(u64, Note)>> {
     const MOST: usize = 64;
-    let (mut voices, mut ends) = (Vec::new(), BTreeMap::new());
+    let mut voices = Vec::new();
+    let mut ends = BTreeMap::new();
     for &(onset, note) in notes {
         let key = note.get(Field::Pitch);
         let is_free = |&voice: &usize| ends.get(&(voice, key)).is_none_or(|&end| end <= onset);
@@ -151,7 +160,8 @@ fn track(mut events: Timed) -> Vec<TrackEvent<'static>> {
         events.last().map_or(0, |last| last.0),
         TrackEventKind::Meta(MetaMessage::EndOfTrack),
     ));
-    let (mut track, mut now) = (Vec::new(), 0);
+    let mut track = Vec::new();
+    let mut now = 0;
     let longest = u64::from(u28::max_value().as_int());
     for (tick, kind) in events {
         while tick - now > longest {

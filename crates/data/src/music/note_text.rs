@@ -57,7 +57,7 @@ pub fn read_token_lines(path: &Path, longest: usize) -> Result<Vec<(usize, Vec<u
     })
 }
 
-/// The notes of a piece, in either form.
+/// The notes of a song, in either form.
 pub fn read_notes(path: &Path) -> Result<Vec<Note>> {
     let help =
         "give a note a line as `midi tokens` prints them, or one line of what `midi encode` writes";

@@ -67,7 +67,7 @@ impl Field {
     }
 }
 
-/// A note of a piece. Its bar is unbounded until the piece is cut into windows.
+/// A note of a song. Its bar is unbounded until the song is cut into windows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Note {
     bar: u32,
@@ -88,8 +88,8 @@ impl Note {
                 field.ids().len() - 1
             ));
         }
-        let (instrument, pitch) =
-            (values[Field::Instrument as usize], values[Field::Pitch as usize]);
+        let instrument = values[Field::Instrument as usize];
+        let pitch = values[Field::Pitch as usize];
         if (instrument == DRUMS) != (pitch >= DRUMS) {
             return Err(format!(
                 "instrument {instrument} cannot have pitch {pitch}: drums, and only they, are {DRUMS} and above"
@@ -140,7 +140,7 @@ pub(super) fn signature_of(code: u32) -> (u32, u32) {
     (code + 3 - 2 * denominator, denominator)
 }
 
-/// In positions.
+/// The positions in a bar of this signature.
 pub(super) fn bar_length(signature: u32) -> u64 {
     let (numerator, denominator) = signature_of(signature);
     4 * POSITIONS_PER_BEAT * u64::from(numerator) / u64::from(denominator)
@@ -149,8 +149,9 @@ pub(super) fn bar_length(signature: u32) -> u64 {
 fn words() -> Dictionary {
     let mut dictionary = Dictionary::with_specials();
     for field in Field::ALL {
-        (0..field.ids().len())
-            .for_each(|value| dictionary.push(&format!("<{}-{value}>", field as usize), 0));
+        for value in 0..field.ids().len() {
+            dictionary.push(&format!("<{}-{value}>", field as usize), 0);
+        }
     }
     dictionary
 }

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use super::midi_read::Performance;
+use super::midi_read::{Performance, SignatureChange};
 use super::octuple::{COMMON_TIME, Note, POSITIONS_PER_BEAT, bar_length};
 use super::sources::read_limited;
 use crate::{InputError, Result};
 
-/// How much of a piece is kept.
+/// How much of a song is kept.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reach {
@@ -55,20 +55,17 @@ pub(super) fn notes_of(
         onsets.truncate(kept);
     }
 
-    // Each tempo paints the notes up to the next in the list, and later paint wins.
+    // A tempo applies to the notes up to the next in the list. Where two overlap, the later wins.
     let mut tempos = vec![tempo_code(120.0); kept];
     let first_at = |tick| onsets.partition_point(|&onset| onset < position(tick));
-    for (index, &(tick, tempo)) in performance.tempos.iter().enumerate() {
-        let until = performance.tempos.get(index + 1).map_or(kept, |next| first_at(next.0));
-        tempos.get_mut(first_at(tick)..until).unwrap_or_default().fill(tempo_code(tempo));
+    for (index, change) in performance.tempos.iter().enumerate() {
+        let until = performance.tempos.get(index + 1).map_or(kept, |next| first_at(next.tick));
+        if let Some(covered) = tempos.get_mut(first_at(change.tick)..until) {
+            covered.fill(tempo_code(change.beats_per_minute));
+        }
     }
 
-    let changes: Vec<_> = performance
-        .signatures
-        .iter()
-        .map(|&(tick, numerator, power)| (position(tick), numerator, power))
-        .collect();
-    let mut bars = Bars::new(&changes, end)?;
+    let mut bars = Bars::new(&performance.signatures, position, end)?;
     let notes = performance.notes.iter().zip(onsets).zip(tempos).map(|((note, onset), tempo)| {
         let (bar, offset) = bars.advance_to(onset);
         let duration = duration_code(position(note.end) - onset);
@@ -105,9 +102,11 @@ pub(super) fn duration_of(code: u32) -> u64 {
 
 /// A bar may be at most two whole notes, and its unit at least a sixty-fourth.
 fn signature_code(original: u8, original_power: u8) -> std::result::Result<u32, String> {
-    let (mut numerator, mut power) = (u32::from(original), original_power);
+    let mut numerator = u32::from(original);
+    let mut power = original_power;
     while power > 6 && numerator.is_multiple_of(2) {
-        (numerator, power) = (numerator / 2, power - 1);
+        numerator /= 2;
+        power -= 1;
     }
     if power > 6 {
         return Err(format!(
@@ -132,13 +131,17 @@ struct Bars {
 
 impl Bars {
     /// A signature that is replaced at once, or comes at `end` or later, need not be valid.
-    fn new(changes: &[(u64, u8, u8)], end: u64) -> std::result::Result<Self, String> {
+    fn new(
+        changes: &[SignatureChange],
+        position: impl Fn(u64) -> u64,
+        end: u64,
+    ) -> std::result::Result<Self, String> {
         let mut signatures = vec![(0, COMMON_TIME)];
-        for &(position, numerator, power) in
-            changes.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last)
-        {
-            if position < end {
-                signatures.push((position, signature_code(numerator, power)?));
+        let simultaneous = changes.chunk_by(|a, b| position(a.tick) == position(b.tick));
+        for change in simultaneous.filter_map(<[_]>::last) {
+            let start = position(change.tick);
+            if start < end {
+                signatures.push((start, signature_code(change.numerator, change.power)?));
             }
         }
         Ok(Self { signatures, bar: 0, start: 0 })
@@ -164,7 +167,8 @@ impl Bars {
                 .get(self.changes_up_to(self.start))
                 .map_or(position, |change| change.0);
             let bars = ((position.min(next_change) - self.start) / length).max(1);
-            (self.bar, self.start) = (self.bar + bars, self.start + bars * length);
+            self.bar += bars;
+            self.start += bars * length;
         }
     }
 }

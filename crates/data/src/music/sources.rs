@@ -25,7 +25,7 @@ impl AsRef<[u8]> for SharedMap {
     }
 }
 
-enum Place {
+enum Location {
     File(PathBuf),
     Member(ZipArchive<Cursor<SharedMap>>, usize),
     /// A zip that cannot be opened, and why.
@@ -33,20 +33,20 @@ enum Place {
 }
 
 /// A MIDI file that has not been read yet.
-pub(super) struct Source {
+pub(super) struct MidiSource {
     /// Its path, through its zip if it is in one.
     pub(super) path: String,
     /// That path from the folder or zip that was named.
     pub(super) name: String,
-    place: Place,
+    location: Location,
 }
 
-impl Source {
+impl MidiSource {
     pub(super) fn read(&self) -> io::Result<Vec<u8>> {
-        match &self.place {
-            Place::File(path) => read_limited(File::open(path)?),
-            Place::Member(archive, index) => read_limited(archive.clone().by_index(*index)?),
-            Place::Damaged(cause) => Err(io::Error::other(cause.clone())),
+        match &self.location {
+            Location::File(path) => read_limited(File::open(path)?),
+            Location::Member(archive, index) => read_limited(archive.clone().by_index(*index)?),
+            Location::Damaged(cause) => Err(io::Error::other(cause.clone())),
         }
     }
 }
@@ -88,7 +88,9 @@ pub fn holds_midi(path: &Path) -> bool {
 
 /// The MIDI files and zips below `folder`, sorted.
 fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
-    let (mut files, mut folders, mut seen) = (Vec::new(), vec![folder.to_owned()], HashSet::new());
+    let mut files = Vec::new();
+    let mut folders = vec![folder.to_owned()];
+    let mut seen = HashSet::new();
     while let Some(folder) = folders.pop() {
         // A link may lead back up.
         if !seen.insert(folder.canonicalize().unwrap_or_else(|_| folder.clone())) {
@@ -108,25 +110,30 @@ fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// The MIDI files of `inputs`, in an order that depends only on their names.
-pub(super) fn find(inputs: &[PathBuf]) -> Result<Vec<Source>> {
+pub(super) fn find(inputs: &[PathBuf]) -> Result<Vec<MidiSource>> {
     let mut sources = Vec::new();
     for input in inputs {
         let is_folder =
             input.metadata().map_err(|cause| InputError::io("read", input, &cause))?.is_dir();
         for file in if is_folder { files_under(input)? } else { vec![input.clone()] } {
             let name = if is_folder { file.strip_prefix(input).unwrap_or(&file) } else { &file };
-            let (path, name) =
-                (file.to_string_lossy().into_owned(), name.to_string_lossy().replace('\\', "/"));
+            let name = name.to_string_lossy().replace('\\', "/");
+            let path = file.to_string_lossy().into_owned();
             if !is_zip(&file) {
-                sources.push(Source { path, name, place: Place::File(file) });
+                sources.push(MidiSource { path, name, location: Location::File(file) });
                 continue;
             }
-            let folder = name.rfind('/').filter(|_| is_folder).map_or("", |slash| &name[..=slash]);
+            let folder = match name.rfind('/') {
+                Some(slash) if is_folder => &name[..=slash],
+                _ => "",
+            };
             match members(&file, folder) {
                 Ok(members) => sources.extend(members),
-                Err(error) if is_folder => {
-                    sources.push(Source { path, name, place: Place::Damaged(error.to_string()) })
-                }
+                Err(error) if is_folder => sources.push(MidiSource {
+                    path,
+                    name,
+                    location: Location::Damaged(error.to_string()),
+                }),
                 Err(error) => return Err(error),
             }
         }
@@ -135,7 +142,7 @@ pub(super) fn find(inputs: &[PathBuf]) -> Result<Vec<Source>> {
 }
 
 /// The MIDI files of a zip, named as if it were unpacked in `folder`.
-fn members(path: &Path, folder: &str) -> Result<Vec<Source>> {
+fn members(path: &Path, folder: &str) -> Result<Vec<MidiSource>> {
     let unreadable = |cause: zip::result::ZipError| {
         InputError::new(
             format!("{} is not a whole zip archive: {cause}", path.display()),
@@ -160,10 +167,10 @@ fn members(path: &Path, folder: &str) -> Result<Vec<Source>> {
             String::from_utf8_lossy(archive.by_index_raw(index).map_err(unreadable)?.name_raw())
                 .replace('\\', "/");
         if is_midi(Path::new(&name)) && !name.ends_with('/') {
-            members.push(Source {
+            members.push(MidiSource {
                 path: format!("{}/{name}", path.display()),
                 name: format!("{folder}{name}"),
-                place: Place::Member(archive.clone(), index),
+                location: Location::Member(archive.clone(), index),
             });
         }
     }

@@ -1,4 +1,4 @@
-//! Cutting a piece into lines that the model takes: so many notes, within 256 bars.
+//! Cutting a song into lines that the model takes: so many notes, within 256 bars.
 
 use std::ops::Range;
 
@@ -35,11 +35,11 @@ fn ids(notes: &[Note], first_bar: u32, semitones: i32) -> Vec<u32> {
 /// The line for a window of [`cover`]. Its bars keep their numbers if those fit, and else start at 0.
 pub fn window_ids(notes: &[Note]) -> Vec<u32> {
     let notes = within_reach(notes);
-    ids(
-        notes,
-        notes.first().filter(|_| notes.iter().all(|note| bar(note) < BARS)).map_or(0, bar),
-        0,
-    )
+    let first_bar = match notes.first() {
+        Some(first) if notes.iter().all(|note| bar(note) < BARS) => bar(first),
+        _ => 0,
+    };
+    ids(notes, first_bar, 0)
 }
 
 /// The line for a window, at any bar from which it fits and in a key up to `transpose` away.
@@ -51,10 +51,13 @@ pub(super) fn moved_window_ids(notes: &[Note], transpose: u32, draws: &mut Draws
         BARS - (bar(&notes[notes.len() - 1]) - bar(&notes[0]))
     };
     let first_bar = draws.below(room as usize) as u32;
-    let pitches = fitting.iter().filter(|note| !note.is_drum()).map(|note| note.get(Field::Pitch));
-    let (down, up) = pitches.fold((transpose, transpose), |(down, up), pitch| {
-        (down.min(pitch), up.min(DRUMS - 1 - pitch))
-    });
+    let mut down = transpose;
+    let mut up = transpose;
+    for note in fitting.iter().filter(|note| !note.is_drum()) {
+        let pitch = note.get(Field::Pitch);
+        down = down.min(pitch);
+        up = up.min(DRUMS - 1 - pitch);
+    }
     ids(fitting, first_bar, draws.below((down + up + 1) as usize) as i32 - down as i32)
 }
 
@@ -102,13 +105,14 @@ impl WindowDraw {
 pub struct Cover {
     /// Indices into the song.
     pub window: Range<usize>,
-    /// Likewise, and within the window.
+    /// Indices into the song, all within the window.
     pub owned: Range<usize>,
 }
 
 /// Windows of at most `size` notes that between them own each note once, with context on both sides.
 pub fn cover(notes: &[Note], size: usize) -> Vec<Cover> {
-    let (mut covers, mut next) = (Vec::new(), 0);
+    let mut covers = Vec::new();
+    let mut next = 0;
     while next < notes.len() {
         let near = notes[..next].partition_point(|note| bar(&notes[next]) - bar(note) > BARS / 8);
         let start = near.max(next.saturating_sub(size / 8));
@@ -158,7 +162,7 @@ mod tests {
     }
 
     #[test]
-    fn drawn_windows_are_sound_and_new_in_each_epoch() {
+    fn drawn_windows_are_well_formed_and_new_in_each_epoch() {
         let notes = song(300, |index| index * 2);
         let line = |epoch, size| {
             WindowDraw { seed: 1, epoch, example: 0, size, transpose: 6 }.ids(&notes, 1, 3)

@@ -24,10 +24,10 @@ pub enum SubwordMarks {
 }
 
 impl SubwordMarks {
-    /// The words that the space-separated `pieces` spell.
-    pub fn remove(self, pieces: &str) -> String {
-        let delete = |mark| format!("{pieces} ").replace(mark, "").trim_end().to_owned();
-        let split_at = |mark| pieces.replace(' ', "").replace(mark, " ").trim().to_owned();
+    /// The words that the space-separated `subwords` spell.
+    pub fn remove(self, subwords: &str) -> String {
+        let delete = |mark| format!("{subwords} ").replace(mark, "").trim_end().to_owned();
+        let split_at = |mark| subwords.replace(' ', "").replace(mark, " ").trim().to_owned();
         match self {
             Self::SubwordNmt => delete("@@ "),
             Self::BareMark => delete("@@"),
@@ -35,16 +35,16 @@ impl SubwordMarks {
             Self::Wordpiece => split_at("_"),
             Self::Letter => split_at("|"),
             Self::EndOfWord => split_at("_EOW"),
-            Self::None => pieces.to_owned(),
+            Self::None => subwords.to_owned(),
         }
     }
 
-    /// The text that `tokenizer` makes of `pieces`. One that has subwords removes its own marks.
-    pub fn plain_text(self, pieces: &str, tokenizer: Option<&crate::Tokenizer>) -> String {
+    /// The text that `tokenizer` makes of `subwords`. One that has subwords removes its own marks.
+    pub fn plain_text(self, subwords: &str, tokenizer: Option<&crate::Tokenizer>) -> String {
         match tokenizer {
-            Some(tokenizer) if tokenizer.has_subwords() => tokenizer.decode(pieces),
-            Some(tokenizer) => tokenizer.decode(&self.remove(pieces)),
-            None => self.remove(pieces),
+            Some(tokenizer) if tokenizer.has_subwords() => tokenizer.decode(subwords),
+            Some(tokenizer) => tokenizer.decode(&self.remove(subwords)),
+            None => self.remove(subwords),
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::{InputError, Result};
 
 const BLOCK_BYTES: u64 = 1 << 20;
 
-/// `path`, or its gzipped twin if only that exists.
+/// `path`, or `path` with `.gz` if only that exists.
 pub(crate) fn find(path: &Path) -> PathBuf {
     let gzipped = with_suffix(path, "gz");
     if !path.exists() && gzipped.exists() { gzipped } else { path.to_owned() }
@@ -27,14 +27,17 @@ pub struct Lines {
 impl Lines {
     /// Opens `path`, which may be gzipped or UTF-16. `-` is standard input.
     pub fn open(path: &Path) -> Result<Self> {
-        let (source, path): (io::Result<Box<dyn Read>>, _) = if path == Path::new("-") {
-            (Ok(Box::new(io::stdin())), Path::new("standard input"))
-        } else {
-            (std::fs::File::open(path).map(|file| Box::new(file) as _), path)
-        };
-        let decoded = source
-            .and_then(encoding::to_utf8)
-            .map_err(|cause| InputError::io("read", path, &cause))?;
+        if path == Path::new("-") {
+            return Self::new(Box::new(io::stdin()), Path::new("standard input"));
+        }
+        let file =
+            std::fs::File::open(path).map_err(|cause| InputError::io("read", path, &cause))?;
+        Self::new(Box::new(file), path)
+    }
+
+    fn new(source: Box<dyn Read>, path: &Path) -> Result<Self> {
+        let decoded =
+            encoding::to_utf8(source).map_err(|cause| InputError::io("read", path, &cause))?;
         Ok(Self { reader: Box::new(BufReader::new(decoded)), path: path.to_owned(), lines_read: 0 })
     }
 
@@ -46,7 +49,8 @@ impl Lines {
     /// The next `count` lines or as many as are left, unless none is.
     #[doc(hidden)]
     pub fn next_few(&mut self, count: usize) -> Result<Option<Vec<String>>> {
-        Ok(Some(self.take(count).collect::<Result<Vec<_>>>()?).filter(|lines| !lines.is_empty()))
+        let lines = self.take(count).collect::<Result<Vec<_>>>()?;
+        Ok(if lines.is_empty() { None } else { Some(lines) })
     }
 
     /// The rest, as bytes that have not yet been checked to be UTF-8.
@@ -95,7 +99,9 @@ impl Lines {
                 .par_iter()
                 .map(|(block, before)| Ok(work(as_text(block, path, *before)?, *before)))
                 .collect();
-            results.into_iter().try_for_each(|result| consume(result?))?;
+            for result in results {
+                consume(result?)?;
+            }
         }
     }
 }

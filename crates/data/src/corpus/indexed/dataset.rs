@@ -49,7 +49,8 @@ impl Dataset {
     }
 
     fn from_text(path: &Path, dictionary: &Dictionary) -> Result<Self> {
-        let (mut ids, mut lengths) = (Vec::new(), Vec::new());
+        let mut ids = Vec::new();
+        let mut lengths = Vec::new();
         for line in Lines::open(path)? {
             let sentence = dictionary.encode(&line?);
             lengths.push(sentence.len() as u32);

@@ -76,8 +76,9 @@ impl Index {
     fn parse_legacy(mut fields: Fields<'_>) -> Parsed<Self> {
         fields.version()?;
         let element = element(fields.number()?)?;
-        let [_element_size, count, dimensions] =
-            [fields.number()?, within_limit(fields.number()?)?, fields.number()?];
+        let _element_size = fields.number()?;
+        let count = within_limit(fields.number()?)?;
+        let dimensions = fields.number()?;
         if dimensions != count {
             return Err(format!("it has {dimensions} lengths for {count} sentences"));
         }
@@ -132,7 +133,8 @@ fn lengths(stored: impl ExactSizeIterator<Item = i64>) -> Parsed<Vec<u32>> {
 /// Checks that each sentence starts where the last one ended. Returns the first sentence, from 1,
 /// whose offset is right only in its low 32 bits.
 fn check_offsets(offsets: &[[u8; 8]], lengths: &[u32], unit: u64) -> Parsed<Option<u64>> {
-    let (mut expected, mut wrapped) = (0u64, None);
+    let mut expected = 0u64;
+    let mut wrapped = None;
     for (sentence, (&offset, &length)) in (1..).zip(offsets.iter().zip(lengths)) {
         let offset = i64::from_le_bytes(offset);
         if offset as u64 != expected {

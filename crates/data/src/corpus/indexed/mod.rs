@@ -6,7 +6,7 @@ mod index;
 mod writer;
 
 pub use dataset::Dataset;
-pub(super) use writer::{DatasetWriter, Encoding, Layout};
+pub(super) use writer::{DatasetWriter, Encoding, IndexFormat};
 
 #[cfg(test)]
 mod tests;

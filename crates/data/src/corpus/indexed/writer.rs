@@ -8,7 +8,7 @@ use crate::io::with_suffix;
 use crate::{AtomicFile, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Layout {
+pub(crate) enum IndexFormat {
     Mmap,
     Legacy,
 }
@@ -16,27 +16,27 @@ pub(crate) enum Layout {
 /// How ids become the bytes of a `.bin`.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Encoding {
-    layout: Layout,
+    format: IndexFormat,
     element: Element,
 }
 
 impl Encoding {
-    pub(crate) fn new(layout: Layout, dictionary_size: usize) -> Self {
-        let element = match layout {
-            Layout::Legacy => Element::I32,
+    pub(crate) fn new(format: IndexFormat, dictionary_size: usize) -> Self {
+        let element = match format {
+            IndexFormat::Legacy => Element::I32,
             // fairseq's threshold, a little short of what 16 bits hold.
-            Layout::Mmap if dictionary_size < 65500 => Element::U16,
-            Layout::Mmap => Element::U32,
+            IndexFormat::Mmap if dictionary_size < 65500 => Element::U16,
+            IndexFormat::Mmap => Element::U32,
         };
-        Self { layout, element }
+        Self { format, element }
     }
 
     #[inline]
     pub(crate) fn push(self, id: u32, bytes: &mut Vec<u8>) {
-        match (self.layout, self.element) {
-            (Layout::Legacy, _) => bytes.extend((id + 1).to_le_bytes()),
-            (Layout::Mmap, Element::U16) => bytes.extend((id as u16).to_le_bytes()),
-            (Layout::Mmap, _) => bytes.extend(id.to_le_bytes()),
+        match (self.format, self.element) {
+            (IndexFormat::Legacy, _) => bytes.extend((id + 1).to_le_bytes()),
+            (IndexFormat::Mmap, Element::U16) => bytes.extend((id as u16).to_le_bytes()),
+            (IndexFormat::Mmap, _) => bytes.extend(id.to_le_bytes()),
         }
     }
 }
@@ -66,23 +66,26 @@ impl DatasetWriter {
 
     /// Writes the index, and returns both files for the caller to commit.
     pub(crate) fn finish(self) -> Result<[AtomicFile; 2]> {
-        let Self { encoding: Encoding { layout, element }, bin, mut index, lengths } = self;
-        let (count, size) = (lengths.len() as u64, element.size() as u64);
+        let Self { encoding: Encoding { format, element }, bin, mut index, lengths } = self;
+        let count = lengths.len() as u64;
+        let size = element.size() as u64;
         let wide_lengths = lengths.iter().copied().map(u64::from);
         let offsets = [0].into_iter().chain(wide_lengths.clone().scan(0, |end, length| {
             *end += length;
             Some(*end)
         }));
-        match layout {
-            Layout::Mmap => {
+        match format {
+            IndexFormat::Mmap => {
                 index.write(MMAP_MAGIC)?;
                 write_numbers(&mut index, [1])?;
                 index.write(&[element as u8])?;
                 write_numbers(&mut index, [count])?;
-                lengths.iter().try_for_each(|length| index.write(&length.to_le_bytes()))?;
+                for length in &lengths {
+                    index.write(&length.to_le_bytes())?;
+                }
                 write_numbers(&mut index, offsets.take(lengths.len()).map(|ids| ids * size))?;
             }
-            Layout::Legacy => {
+            IndexFormat::Legacy => {
                 index.write(LEGACY_MAGIC)?;
                 write_numbers(&mut index, [1, element as u64, size, count, count])?;
                 write_numbers(&mut index, (0..=count).chain(offsets).chain(wide_lengths))?;
@@ -93,5 +96,8 @@ impl DatasetWriter {
 }
 
 fn write_numbers(file: &mut AtomicFile, numbers: impl IntoIterator<Item = u64>) -> Result<()> {
-    numbers.into_iter().try_for_each(|number| file.write(&number.to_le_bytes()))
+    for number in numbers {
+        file.write(&number.to_le_bytes())?;
+    }
+    Ok(())
 }

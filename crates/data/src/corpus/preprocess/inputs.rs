@@ -5,16 +5,20 @@ use std::path::{Path, PathBuf};
 use super::options::PreprocessOptions;
 use crate::corpus::file_names::numbered_split;
 use crate::text::Selection;
-use crate::{InputError, Result};
+use crate::{InputError, Result, SubwordKind, WordKind};
 
-/// One language of the corpus. A corpus of one side need not name it.
-pub(super) struct Side<'a> {
+/// The flags that apply to one language. A corpus of one side need not name it.
+pub(super) struct SideOptions<'a> {
     pub(super) language: Option<&'a str>,
     pub(super) given_dictionary: Option<&'a Path>,
     pub(super) selection: Selection,
+    pub(super) word_kind: Option<WordKind>,
+    /// This side's own flag, without what `--bpe` says of both.
+    pub(super) subword_kind: Option<SubwordKind>,
+    pub(super) subword_model: Option<&'a Path>,
 }
 
-impl Side<'_> {
+impl SideOptions<'_> {
     pub(super) fn file(&self, prefix: &str) -> String {
         self.language.map_or_else(|| prefix.to_owned(), |language| format!("{prefix}.{language}"))
     }
@@ -26,31 +30,39 @@ pub(super) struct SplitFiles {
     pub(super) paths: Vec<PathBuf>,
 }
 
-pub(super) fn sides(options: &PreprocessOptions) -> Result<Vec<Side<'_>>> {
+pub(super) fn sides(options: &PreprocessOptions) -> Result<Vec<SideOptions<'_>>> {
     let selection = |least_count, most: i64| Selection {
         least_count,
         most_symbols: usize::try_from(most).ok().filter(|&most| most > 0),
         padding_factor: options.padding_factor.into(),
     };
-    let (srcdict, tgtdict) = (options.srcdict.as_deref(), options.tgtdict.as_deref());
+    let srcdict = options.srcdict.as_deref();
+    let tgtdict = options.tgtdict.as_deref();
+    let shared = &options.tokenizers;
     if options.joined_dictionary && srcdict.is_some() && tgtdict.is_some() {
         return Err(InputError::settings(
             "--joined-dictionary takes one dictionary, but --srcdict and --tgtdict are both given",
             "drop one of the three flags",
         ));
     }
-    let source = Side {
+    let source = SideOptions {
         language: options.source_lang.as_deref(),
-        given_dictionary: srcdict.or(tgtdict.filter(|_| options.joined_dictionary)),
+        given_dictionary: if options.joined_dictionary { srcdict.or(tgtdict) } else { srcdict },
         selection: selection(options.thresholdsrc, options.nwordssrc),
+        word_kind: options.each_side.tokenizer_src.or(shared.tokenizer),
+        subword_kind: options.each_side.bpe_src,
+        subword_model: options.each_side.bpe_model_src.as_deref().or(shared.subword_model()),
     };
     if options.only_source {
         return Ok(vec![source]);
     }
-    let target = Side {
+    let target = SideOptions {
         language: options.target_lang.as_deref(),
         given_dictionary: tgtdict,
         selection: selection(options.thresholdtgt, options.nwordstgt),
+        word_kind: options.each_side.tokenizer_tgt.or(shared.tokenizer),
+        subword_kind: options.each_side.bpe_tgt,
+        subword_model: options.each_side.bpe_model_tgt.as_deref().or(shared.subword_model()),
     };
     if source.language.is_none() || target.language.is_none() || source.language == target.language
     {

@@ -7,6 +7,7 @@ mod pair_table;
 mod pipeline;
 mod raw_text;
 mod scan;
+mod tokenizers;
 
 pub use options::PreprocessOptions;
 pub use pipeline::preprocess;

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use super::scan::Survey;
+use super::scan::ScannedFile;
 use crate::io::table::{Row, rows};
-use crate::{AtomicFile, InputError, Lines, Result};
+use crate::{AtomicFile, InputError, Lines, Result, Sides};
 
 /// The names that a header may give the source's and the target's column, besides their languages.
-const HEADINGS: [[&str; 2]; 2] = [["source", "src"], ["target", "tgt"]];
+const HEADINGS: Sides<&[&str]> = Sides { source: &["source", "src"], target: &["target", "tgt"] };
 /// Each common language's code, and its other names.
 const LANGUAGES: &str = "ar ara arabic, cs ces czech, de deu ger german deutsch, en eng english englisch, es spa spanish español, \
     fi fin finnish, fr fra fre french français, hi hin hindi, it ita italian, ja jpn japanese, ko kor korean, nl nld dutch, \
@@ -48,24 +48,30 @@ struct Header {
     /// The rows up to and with the header.
     rows: usize,
     width: usize,
-    columns: [usize; 2],
+    columns: Sides<usize>,
 }
 
-fn find_header(path: &Path, first_rows: &[Row], languages: [&str; 2]) -> Result<Header> {
-    let column = |cells: &[String], side: usize| {
-        let is_exact = |cell: &String| {
-            [languages[side]]
-                .iter()
-                .chain(&HEADINGS[side])
-                .any(|name| cell.to_lowercase().trim_end_matches("_text") == name.to_lowercase())
-        };
-        let is_alike = |cell: &String| {
-            language_of(cell).is_some_and(|code| language_of(languages[side]) == Some(code))
-        };
-        cells.iter().position(is_exact).or_else(|| cells.iter().position(is_alike))
+/// The column whose heading is `language` or one of `headings`, or else another name of the language.
+fn find_column(cells: &[String], language: &str, headings: &[&str]) -> Option<usize> {
+    let is_exact = |cell: &String| {
+        let cell = cell.to_lowercase();
+        let name = cell.trim_end_matches("_text");
+        name == language.to_lowercase() || headings.contains(&name)
     };
-    for (index, (line, cells)) in first_rows.iter().enumerate() {
-        if let [Some(source), Some(target)] = [0, 1].map(|side| column(cells, side))
+    let is_alike =
+        |cell: &String| language_of(cell).is_some_and(|code| language_of(language) == Some(code));
+    cells.iter().position(is_exact).or_else(|| cells.iter().position(is_alike))
+}
+
+/// `en and de`, for messages.
+fn both(languages: Sides<&str>) -> String {
+    format!("{} and {}", languages.source, languages.target)
+}
+
+fn find_header(path: &Path, first_rows: &[Row], languages: Sides<&str>) -> Result<Header> {
+    for (index, Row { line, cells }) in first_rows.iter().enumerate() {
+        if let Some(source) = find_column(cells, languages.source, HEADINGS.source)
+            && let Some(target) = find_column(cells, languages.target, HEADINGS.target)
             && source != target
         {
             if index > 0 {
@@ -74,36 +80,34 @@ fn find_header(path: &Path, first_rows: &[Row], languages: [&str; 2]) -> Result<
                     path.display()
                 );
             }
-            return Ok(Header { rows: index + 1, width: filled(cells), columns: [source, target] });
+            return Ok(Header {
+                rows: index + 1,
+                width: filled(cells),
+                columns: Sides { source, target },
+            });
         }
     }
     // Excel reads a first line such as `sep=;`.
-    let rows = usize::from(first_rows.first().is_some_and(|row| row.1[0].starts_with("sep=")));
-    match first_rows.get(rows) {
-        Some((line, cells))
-            if cells.len() > 1 && cells.iter().all(|cell| language_of(cell).is_some()) =>
-        {
-            Err(InputError::new(
+    let rows = usize::from(first_rows.first().is_some_and(|row| row.cells[0].starts_with("sep=")));
+    if let Some(Row { line, cells }) = first_rows.get(rows) {
+        if cells.len() > 1 && cells.iter().all(|cell| language_of(cell).is_some()) {
+            return Err(InputError::new(
                 format!(
                     "{}, line {line}: the header names {}, not {}",
                     path.display(),
                     cells.join(" and "),
-                    languages.join(" and ")
+                    both(languages)
                 ),
                 "check --source-lang and --target-lang",
-            ))
+            ));
         }
-        first => {
-            first.inspect(|(_, cells)| {
-                log::info!(
-                    "{} has no header that names {}, so its first pair is {cells:?}",
-                    path.display(),
-                    languages.join(" and ")
-                )
-            });
-            Ok(Header { rows, width: 2, columns: [0, 1] })
-        }
+        log::info!(
+            "{} has no header that names {}, so its first pair is {cells:?}",
+            path.display(),
+            both(languages)
+        );
     }
+    Ok(Header { rows, width: 2, columns: Sides { source: 0, target: 1 } })
 }
 
 /// The cells up to the last that has anything in it.
@@ -122,11 +126,11 @@ fn swallows_rows(cell: &str, delimiter: u8) -> bool {
 /// table must have two columns, the source first.
 pub(super) fn write_sides(
     path: &Path,
-    languages: [&str; 2],
-    sides: &mut [AtomicFile; 2],
+    languages: Sides<&str>,
+    files: &mut Sides<AtomicFile>,
 ) -> Result<()> {
     // This finds bytes that are not UTF-8, with their line.
-    Survey::of(path, None)?;
+    ScannedFile::read(path, None)?;
     let sample = Lines::open(path)?.take(SAMPLE_LINES).collect::<Result<Vec<_>>>()?.join("\n");
     let is_tsv = kind(path) == Some("tsv");
     let delimiter = if is_tsv && sample.contains('\t') { b'\t' } else { delimiter(&sample) };
@@ -135,9 +139,10 @@ pub(super) fn write_sides(
         rows(sample.as_bytes(), delimiter, quoting).flatten().take(HEADER_WITHIN).collect();
     let Header { rows: above, width, columns } = find_header(path, &first_rows, languages)?;
 
-    let (mut count, mut one_sided) = (0, 0);
+    let mut count = 0;
+    let mut one_sided = 0;
     for row in rows(Lines::open(path)?.into_bytes(), delimiter, quoting).skip(above) {
-        let (line, cells) = row.map_err(|cause| InputError::io("read", path, &cause))?;
+        let Row { line, cells } = row.map_err(|cause| InputError::io("read", path, &cause))?;
         let refuse = |cause: String, help: String| {
             Err(InputError::new(format!("{}, line {line}: {cause}", path.display()), help))
         };
@@ -152,15 +157,16 @@ pub(super) fn write_sides(
                 format!("expected {width} columns, found {}", cells.len()),
                 format!(
                     "each row is a sentence and its translation; quote a cell that holds the separator, and for more columns add a header with {}",
-                    languages.join(" and ")
+                    both(languages)
                 ),
             );
         }
-        for (side, column) in sides.iter_mut().zip(columns) {
-            side.write((cells[column].lines().collect::<Vec<_>>().join(" ") + "\n").as_bytes())?;
-        }
+        let pair = columns.map(|column| &cells[column]);
+        let one_line = |cell: &str| cell.lines().collect::<Vec<_>>().join(" ") + "\n";
+        files.source.write(one_line(pair.source).as_bytes())?;
+        files.target.write(one_line(pair.target).as_bytes())?;
         count += 1;
-        one_sided += usize::from(columns.iter().any(|&column| cells[column].is_empty()));
+        one_sided += usize::from(pair.source.is_empty() || pair.target.is_empty());
     }
     if one_sided == count {
         return Err(InputError::new(
@@ -174,13 +180,13 @@ pub(super) fn write_sides(
     Ok(())
 }
 
-/// The one that cuts most of the first rows into equally many cells. A tie goes to the comma.
+/// The delimiter that cuts most of the first rows into equally many cells. A tie goes to the comma.
 fn delimiter(text: &str) -> u8 {
     let regularity = |&delimiter: &u8| {
         let widths: Vec<_> = rows(text.as_bytes(), delimiter, delimiter != b'\t')
             .flatten()
             .take(100)
-            .map(|row| row.1.len())
+            .map(|row| row.cells.len())
             .filter(|&width| width > 1)
             .collect();
         widths.iter().map(|width| widths.iter().filter(|other| *other == width).count()).max()

@@ -3,15 +3,27 @@
 use std::path::{Path, PathBuf};
 
 use super::binarize::binarize;
-use super::inputs::{Side, SplitFiles, sides, splits};
-use super::options::{self, PreprocessOptions};
+use super::inputs::{SideOptions, SplitFiles, sides, splits};
+use super::options::{DatasetFormat, PreprocessOptions};
 use super::raw_text;
-use super::scan::{Survey, WordCounts, common_lines};
+use super::scan::{ScannedFile, WordCounts, common_lines};
+use super::tokenizers::tokenizers;
 use crate::corpus::file_names::tokenizer_path;
 use crate::{AtomicFile, Dictionary, InputError, Result, SubwordKind, Tokenizer};
 
-/// Applies the tokenizers, builds or loads the dictionaries and binarises each split. All of the text is checked before
-/// anything is written, and the files take their names only when all are complete.
+/// A split whose text has been checked.
+struct ScannedSplit<'a> {
+    name: &'a str,
+    /// One for each side.
+    files: Vec<ScannedFile>,
+    /// The lines that the sides have in common.
+    lines: usize,
+}
+
+/// Applies the tokenizers, builds or loads the dictionaries and binarises each split.
+///
+/// All of the text is checked before anything is written, and the files take their names only when
+/// all are complete.
 pub fn preprocess(options: &PreprocessOptions) -> Result<()> {
     let sides = sides(options)?;
     // Sides with a joined dictionary all use the first.
@@ -29,41 +41,40 @@ pub fn preprocess(options: &PreprocessOptions) -> Result<()> {
     }
 
     let mut workspace = raw_text::Workspace::new(&options.destdir);
-    let splits = splits(options)
+    let mut splits = splits(options)
         .into_iter()
-        .map(|(name, prefix)| raw_text::split_files(name, prefix, &sides, &mut workspace));
-    let mut splits = splits.collect::<Result<Vec<_>>>()?;
-    let tokenizers = raw_text::tokenizers(options, &sides, &splits)?;
-    splits
-        .iter_mut()
-        .try_for_each(|split| raw_text::tokenize(split, &tokenizers, &mut workspace))?;
+        .map(|(name, prefix)| raw_text::split_files(name, prefix, &sides, &mut workspace))
+        .collect::<Result<Vec<_>>>()?;
+    let tokenizers = tokenizers(options, &sides, &splits)?;
+    for split in &mut splits {
+        raw_text::tokenize(split, &tokenizers, &mut workspace)?;
+    }
 
     let mut counts = vec![WordCounts::default(); owners.len()];
-    let mut surveyed = Vec::new();
-    for SplitFiles { name: split, paths } in &splits {
-        let mut surveys = Vec::new();
+    let mut scanned = Vec::new();
+    for SplitFiles { name, paths } in &splits {
+        let mut files = Vec::new();
         for (index, path) in paths.iter().enumerate() {
-            let counted = split == "train" && given[owner(index)].is_none();
-            let counts = counted.then(|| &mut counts[owner(index)]);
-            surveys.push(Survey::of(path, counts)?);
+            let is_counted = name == "train" && given[owner(index)].is_none();
+            let counts = if is_counted { Some(&mut counts[owner(index)]) } else { None };
+            files.push(ScannedFile::read(path, counts)?);
         }
-        surveyed.push((split, common_lines(&surveys)?, surveys));
+        scanned.push(ScannedSplit { name, lines: common_lines(&files)?, files });
     }
     // A joined dictionary has the target's words even when only the source is written.
-    if let (true, [_], [None], Some(prefix), Some(language)) = (
-        options.joined_dictionary,
-        &sides[..],
-        &given[..],
-        &options.trainpref,
-        &options.target_lang,
-    ) {
+    if options.joined_dictionary
+        && options.only_source
+        && given[0].is_none()
+        && let Some(prefix) = &options.trainpref
+        && let Some(language) = &options.target_lang
+    {
         if tokenizers[0].is_some() {
             return Err(InputError::settings(
                 "--only-source tokenises one side, but --joined-dictionary counts both",
                 "leave out one of the two flags, or give --srcdict",
             ));
         }
-        Survey::of(Path::new(&format!("{prefix}.{language}")), Some(&mut counts[0]))?;
+        ScannedFile::read(Path::new(&format!("{prefix}.{language}")), Some(&mut counts[0]))?;
     }
     let dictionaries: Vec<Dictionary> = (given.into_iter().zip(counts).zip(owners))
         .map(|((given, counts), side)| {
@@ -79,26 +90,21 @@ pub fn preprocess(options: &PreprocessOptions) -> Result<()> {
             files.extend(write_tokenizer(tokenizer, side, &options.destdir)?);
         }
     }
-    for (split, lines, surveys) in surveyed.iter().filter(|_| !options.dict_only) {
-        for (index, (side, survey)) in sides.iter().zip(surveys).enumerate() {
-            let prefix = dataset_prefix(options, split, side);
-            if options.dataset_impl != options::DatasetFormat::Raw && prefix.is_file() {
-                return Err(InputError::new(
-                    format!(
-                        "{} is text, and would be read in place of the new dataset",
-                        prefix.display()
-                    ),
-                    "move it away, or choose another --destdir",
-                ));
+    if !options.dict_only {
+        for split in &scanned {
+            for (index, side) in sides.iter().enumerate() {
+                let prefix = dataset_prefix(options, split.name, side);
+                refuse_text_at(&prefix, options.dataset_impl)?;
+                let text = &split.files[index].path;
+                let dictionary = &dictionaries[owner(index)];
+                files.extend(binarize(
+                    text,
+                    split.lines,
+                    dictionary,
+                    &prefix,
+                    options.dataset_impl,
+                )?);
             }
-            let dictionary = &dictionaries[owner(index)];
-            files.extend(binarize(
-                &survey.path,
-                *lines,
-                dictionary,
-                &prefix,
-                options.dataset_impl,
-            )?);
         }
     }
     AtomicFile::commit_all(files)?;
@@ -106,11 +112,21 @@ pub fn preprocess(options: &PreprocessOptions) -> Result<()> {
     Ok(())
 }
 
-fn dataset_prefix(options: &PreprocessOptions, split: &str, side: &Side<'_>) -> PathBuf {
+fn dataset_prefix(options: &PreprocessOptions, split: &str, side: &SideOptions<'_>) -> PathBuf {
     let Some(source) = &options.source_lang else { return options.destdir.join(split) };
     // fairseq spells a missing target language as Python does.
     let target = options.target_lang.as_deref().unwrap_or("None");
     options.destdir.join(side.file(&format!("{split}.{source}-{target}")))
+}
+
+fn refuse_text_at(prefix: &Path, format: DatasetFormat) -> Result<()> {
+    if format != DatasetFormat::Raw && prefix.is_file() {
+        return Err(InputError::new(
+            format!("{} is text, and would be read in place of the new dataset", prefix.display()),
+            "move it away, or choose another --destdir",
+        ));
+    }
+    Ok(())
 }
 
 /// Other datasets and trained models depend on an existing dictionary, so its ids must stay.
@@ -131,7 +147,7 @@ fn write_dictionary(dictionary: &Dictionary, path: &Path) -> Result<AtomicFile> 
 /// The tokenizer, and its subword model as that model's own tool reads it.
 fn write_tokenizer(
     tokenizer: &Tokenizer,
-    side: &Side<'_>,
+    side: &SideOptions<'_>,
     folder: &Path,
 ) -> Result<Vec<AtomicFile>> {
     let path = tokenizer_path(folder, side.language);

@@ -9,14 +9,14 @@ use crate::{InputError, Lines, Result, words};
 pub(super) type WordCounts = HashMap<Box<str>, i64>;
 
 /// A text file that has been read to its end and found sound.
-pub(super) struct Survey {
+pub(super) struct ScannedFile {
     pub(super) path: PathBuf,
     lines: usize,
     /// Lines up to the last one that has a word.
     lines_with_text: usize,
 }
 
-impl Survey {
+impl ScannedFile {
     /// Reads the file, adding its words to `counts` if there are any to keep.
     pub(super) fn of(path: &Path, mut counts: Option<&mut WordCounts>) -> Result<Self> {
         let path = crate::text::find(path);
@@ -26,25 +26,19 @@ impl Survey {
                 "the text is read twice, so save it to a file first",
             ));
         }
-        let (mut lines, mut lines_with_text) = (0, 0);
+        let mut lines = 0;
+        let mut lines_with_text = 0;
         let counting = counts.is_some();
-        let survey_block = |text: &str, lines_before: usize| {
-            let mut found: HashMap<&str, i64> = HashMap::default();
-            if counting {
-                words(text).for_each(|word| *found.entry(word).or_default() += 1);
+        let scan = |text: &str, _| scan_block(text, counting);
+        Lines::open(&path)?.for_each_block(scan, |block| {
+            if block.lines_with_text > 0 {
+                lines_with_text = lines + block.lines_with_text;
             }
-            let found: Vec<(Box<str>, i64)> =
-                found.into_iter().map(|(w, n)| (w.into(), n)).collect();
-            let count = memchr::memchr_iter(b'\n', text.as_bytes()).count();
-            let blank = text.split_terminator('\n').rev().take_while(|l| words(l).next().is_none());
-            let with_text = Some(count - blank.count()).filter(|&lines| lines > 0);
-            (found, lines_before + count, with_text.map(|lines| lines_before + lines))
-        };
-        Lines::open(&path)?.for_each_block(survey_block, |(found, end, end_of_text)| {
-            lines = end;
-            lines_with_text = end_of_text.unwrap_or(lines_with_text);
+            lines += block.lines;
             if let Some(counts) = &mut counts {
-                found.into_iter().for_each(|(word, n)| *counts.entry(word).or_default() += n);
+                for (word, count) in block.words {
+                    *counts.entry(word).or_default() += count;
+                }
             }
             Ok(())
         })?;
@@ -52,8 +46,31 @@ impl Survey {
     }
 }
 
+struct ScannedBlock {
+    words: Vec<(Box<str>, i64)>,
+    lines: usize,
+    lines_with_text: usize,
+}
+
+fn scan_block(text: &str, counting: bool) -> ScannedBlock {
+    let mut counts: HashMap<&str, i64> = HashMap::default();
+    if counting {
+        for word in words(text) {
+            *counts.entry(word).or_default() += 1;
+        }
+    }
+    let lines = memchr::memchr_iter(b'\n', text.as_bytes()).count();
+    let blank_at_end =
+        text.split_terminator('\n').rev().take_while(|line| words(line).next().is_none()).count();
+    ScannedBlock {
+        words: counts.into_iter().map(|(word, count)| (word.into(), count)).collect(),
+        lines,
+        lines_with_text: lines - blank_at_end,
+    }
+}
+
 /// The number of lines that the sides of a corpus share. Only blank lines may lie beyond it.
-pub(super) fn common_lines(sides: &[Survey]) -> Result<usize> {
+pub(super) fn common_lines(sides: &[ScannedFile]) -> Result<usize> {
     let shortest = sides.iter().min_by_key(|side| side.lines).expect("a corpus has a side");
     if let Some(longer) = sides.iter().find(|side| side.lines_with_text > shortest.lines) {
         return Err(InputError::new(

@@ -16,8 +16,8 @@ type Pair = [Rc<str>; 2];
 struct Pairs {
     counts: HashMap<Pair, i64>,
     /// The words in which each has been seen.
-    homes: HashMap<Pair, Vec<usize>>,
-    /// Those whose count has changed since the queue last heard of them.
+    occurrences: HashMap<Pair, Vec<usize>>,
+    /// The pairs whose count in the queue is out of date.
     changed: HashSet<Pair>,
 }
 
@@ -25,9 +25,9 @@ impl Pairs {
     fn add(&mut self, word: usize, symbols: &[Rc<str>], count: i64) {
         for pair in symbols.windows(2).map(|pair| [pair[0].clone(), pair[1].clone()]) {
             *self.counts.entry(pair.clone()).or_default() += count;
-            let homes = self.homes.entry(pair.clone()).or_default();
-            if count > 0 && homes.last() != Some(&word) {
-                homes.push(word);
+            let words = self.occurrences.entry(pair.clone()).or_default();
+            if count > 0 && words.last() != Some(&word) {
+                words.push(word);
             }
             self.changed.insert(pair);
         }
@@ -47,19 +47,19 @@ pub(super) fn learn(words: &[(String, u64)], merges: usize) -> String {
     };
     let mut spellings: Vec<Vec<Rc<str>>> = words.iter().map(|(word, _)| spell(word)).collect();
     let mut pairs = Pairs::default();
-    spellings
-        .iter()
-        .enumerate()
-        .for_each(|(word, symbols)| pairs.add(word, symbols, words[word].1 as i64));
+    for (word, symbols) in spellings.iter().enumerate() {
+        pairs.add(word, symbols, words[word].1 as i64);
+    }
 
-    let (mut codes, mut queue) = (format!("{HEADER}\n"), BinaryHeap::new());
+    let mut codes = format!("{HEADER}\n");
+    let mut queue = BinaryHeap::new();
     for _ in 0..merges {
         queue.extend(
             pairs
                 .changed
                 .drain()
                 .map(|pair| (pairs.counts[&pair], pair))
-                .filter(|entry| entry.0 >= LEAST_COUNT),
+                .filter(|&(count, _)| count >= LEAST_COUNT),
         );
         let Some((_, best)) =
             std::iter::from_fn(|| queue.pop()).find(|(count, pair)| pairs.counts[pair] == *count)
@@ -68,8 +68,9 @@ pub(super) fn learn(words: &[(String, u64)], merges: usize) -> String {
         };
         codes += &format!("{} {}\n", best[0], best[1]);
         let merged: Rc<str> = best.concat().into();
-        for word in pairs.homes.remove(&best).unwrap_or_default() {
-            let (symbols, count) = (&mut spellings[word], words[word].1 as i64);
+        for word in pairs.occurrences.remove(&best).unwrap_or_default() {
+            let symbols = &mut spellings[word];
+            let count = words[word].1 as i64;
             if !symbols.windows(2).any(|pair| *pair == best) {
                 continue;
             }

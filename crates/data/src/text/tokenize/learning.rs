@@ -5,6 +5,7 @@ use std::path::Path;
 use foldhash::HashMap;
 
 use super::{SubwordKind, Tokenizer, learn_merges, sentencepiece};
+use crate::text::without_line_ends;
 use crate::{InputError, Lines, Result};
 
 /// The flags of learning a subword model.
@@ -21,13 +22,13 @@ pub struct SubwordLearningOptions {
 
 impl SubwordLearningOptions {
     pub(crate) fn refuse_if_given(&self) -> Result<()> {
-        let idle = || {
-            InputError::settings(
+        if self.vocab_size.is_some() {
+            return Err(InputError::settings(
                 "--vocab-size is given, but no subwords are to be learned",
                 "add --bpe sentencepiece; to limit a dictionary of words, use --nwordssrc and --nwordstgt",
-            )
-        };
-        if self.vocab_size.is_some() { Err(idle()) } else { Ok(()) }
+            ));
+        }
+        Ok(())
     }
 
     /// Learns a model from `texts`, each split into words by its tokenizer. Returns the model as
@@ -39,34 +40,8 @@ impl SubwordLearningOptions {
                 "give a share from 0.5 to 1",
             ));
         }
-        let mut counts: HashMap<String, u64> = HashMap::default();
-        for (path, tokenizer) in texts {
-            let count_block = |block: &str, _| {
-                let mut found: HashMap<String, u64> = HashMap::default();
-                for line in block
-                    .lines()
-                    .map(|line| tokenizer.encode(&crate::text::without_line_ends(line)))
-                {
-                    let line = if kind == SubwordKind::Sentencepiece {
-                        sentencepiece::tidy(&line)
-                    } else {
-                        line
-                    };
-                    line.split(' ')
-                        .filter(|word| !word.is_empty())
-                        .for_each(|word| *found.entry(word.to_owned()).or_default() += 1);
-                }
-                found
-            };
-            Lines::open(path)?.for_each_block(count_block, |found| {
-                found
-                    .into_iter()
-                    .for_each(|(word, count)| *counts.entry(word).or_default() += count);
-                Ok(())
-            })?;
-        }
-        let (mut words, size) = (Vec::from_iter(counts), self.vocab_size.unwrap_or(8000) as usize);
-        words.sort_unstable();
+        let words = count_words(kind, texts)?;
+        let size = self.vocab_size.unwrap_or(8000) as usize;
         if words.is_empty() {
             return Err(InputError::new(
                 "there is no text to learn subwords from",
@@ -80,4 +55,33 @@ impl SubwordLearningOptions {
             SubwordKind::SubwordNmt => Ok(learn_merges::learn(&words, size).into_bytes()),
         }
     }
+}
+
+/// The distinct words of `texts` with their counts, sorted.
+fn count_words(kind: SubwordKind, texts: &[(&Path, &Tokenizer)]) -> Result<Vec<(String, u64)>> {
+    let mut counts: HashMap<String, u64> = HashMap::default();
+    for (path, tokenizer) in texts {
+        let count_block = |block: &str, _| {
+            let mut found: HashMap<String, u64> = HashMap::default();
+            for line in block.lines() {
+                let mut line = tokenizer.encode(&without_line_ends(line));
+                if kind == SubwordKind::Sentencepiece {
+                    line = sentencepiece::tidy(&line);
+                }
+                for word in line.split(' ').filter(|word| !word.is_empty()) {
+                    *found.entry(word.to_owned()).or_default() += 1;
+                }
+            }
+            found
+        };
+        Lines::open(path)?.for_each_block(count_block, |found| {
+            for (word, count) in found {
+                *counts.entry(word).or_default() += count;
+            }
+            Ok(())
+        })?;
+    }
+    let mut words = Vec::from_iter(counts);
+    words.sort_unstable();
+    Ok(words)
 }

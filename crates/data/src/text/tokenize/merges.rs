@@ -7,9 +7,16 @@ use crate::{InputError, Result};
 pub(super) const WORD_END: &str = "</w>";
 pub(super) const HEADER: &str = "#version: 0.2";
 
+struct Merge {
+    /// The bytes of its first symbol.
+    first_length: usize,
+    /// The lowest is applied first.
+    rank: usize,
+}
+
 pub(super) struct Merges {
-    /// The rank of each pair, under its two symbols joined and the length of the first.
-    ranks: HashMap<String, Vec<(usize, usize)>>,
+    /// The merges that make each symbol.
+    by_result: HashMap<String, Vec<Merge>>,
     count: usize,
     /// In version 0.1 the end of a word starts as a symbol of its own.
     has_separate_end: bool,
@@ -21,7 +28,7 @@ impl Merges {
         let version =
             codes.lines().next().and_then(|line| line.strip_prefix("#version:")).map(str::trim);
         let mut merges = Self {
-            ranks: HashMap::default(),
+            by_result: HashMap::default(),
             count: 0,
             has_separate_end: version.is_none_or(|version| version == "0.1"),
             separator: separator.to_owned(),
@@ -30,7 +37,7 @@ impl Merges {
             .trim_end_matches(['\n', ' '])
             .split('\n')
             .enumerate()
-            .skip(version.iter().count());
+            .skip(usize::from(version.is_some()));
         for (rank, line) in lines {
             let [first, second] = line.trim_matches(' ').split(' ').collect::<Vec<_>>()[..] else {
                 return Err(InputError::new(
@@ -41,7 +48,8 @@ impl Merges {
                     "name the codes that subword-nmt or `tokenizer train` wrote; from fastBPE's, drop the third column",
                 ));
             };
-            merges.ranks.entry(format!("{first}{second}")).or_default().push((first.len(), rank));
+            let merge = Merge { first_length: first.len(), rank };
+            merges.by_result.entry(format!("{first}{second}")).or_default().push(merge);
             merges.count += 1;
         }
         Ok(merges)
@@ -70,8 +78,11 @@ impl Merges {
             .chain([text.len()])
             .collect();
         let rank = |pair: &[usize]| {
-            let splits = self.ranks.get(&text[pair[0]..pair[2]])?;
-            splits.iter().find(|split| split.0 == pair[1] - pair[0]).map(|split| split.1)
+            let merges = self.by_result.get(&text[pair[0]..pair[2]])?;
+            merges
+                .iter()
+                .find(|merge| merge.first_length == pair[1] - pair[0])
+                .map(|merge| merge.rank)
         };
         while let Some(best) = bounds.windows(3).filter_map(rank).min() {
             let mut index = 0;
@@ -82,14 +93,14 @@ impl Merges {
                 index += 1;
             }
         }
-        let pieces = bounds
+        let subwords = bounds
             .windows(2)
             .filter(|span| span[0] < word.len())
             .map(|span| &word[span[0]..span[1].min(word.len())]);
-        pieces.collect::<Vec<_>>().join(&format!("{} ", self.separator))
+        subwords.collect::<Vec<_>>().join(&format!("{} ", self.separator))
     }
 
-    pub(super) fn decode(&self, pieces: &str) -> String {
-        format!("{pieces} ").replace(&format!("{} ", self.separator), "").trim_end().to_owned()
+    pub(super) fn decode(&self, subwords: &str) -> String {
+        format!("{subwords} ").replace(&format!("{} ", self.separator), "").trim_end().to_owned()
     }
 }

@@ -55,7 +55,8 @@ impl Moses {
             _ => r"\p{Han}\u{AC00}-\u{D7A3}",
         };
         let letters = format!(r"[\p{{Alphabetic}}--[{foreign}]]{WORD_MARKS}");
-        let (letter, other) = (format!("[{letters}]"), format!("[^{letters}]"));
+        let letter = format!("[{letters}]");
+        let other = format!("[^{letters}]");
         let apostrophe = |before: &str, after: &str, replacement| {
             (regex(&format!("({before})'({after})")), replacement)
         };
@@ -65,7 +66,8 @@ impl Moses {
             (regex(r",(\PN)"), " , $1"),
             (regex(r"(\pN),$"), "$1 , "),
         ];
-        let (apart, english) = ("$1 ' $2", "$1 '$2");
+        let apart = "$1 ' $2";
+        let english = "$1 '$2";
         match language {
             "en" => rules.extend([
                 apostrophe(&other, &other, apart),
@@ -109,13 +111,14 @@ impl Moses {
         if let Some(before) = text.strip_suffix(".'") {
             text = format!("{before} . ' ");
         }
-        let entities = ENTITIES.iter().filter(|_| self.escapes);
-        entities.fold(
-            text,
-            |text, (plain, entity)| {
-                if text.contains(plain) { text.replace(plain, entity) } else { text }
-            },
-        )
+        if self.escapes {
+            for (plain, entity) in ENTITIES {
+                if text.contains(plain) {
+                    text = text.replace(plain, entity);
+                }
+            }
+        }
+        text
     }
 
     fn split_dashes(&self, text: &str) -> String {

@@ -36,8 +36,9 @@ impl Moses {
         let text = entities.fold(text, |text, (plain, entity)| text.replace(entity, plain));
         let tokens: Vec<_> = words(&text).collect();
 
-        let (mut joined, mut before, mut open_quotes) =
-            (String::new(), Clings::Right, HashMap::default());
+        let mut joined = String::new();
+        let mut before = Clings::Right;
+        let mut open_quotes = HashMap::default();
         for (index, token) in tokens.iter().enumerate() {
             let previous = index.checked_sub(1).map(|index| tokens[index]);
             let clings =

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::kinds::{SubwordKind, WordKind};
-use super::tokenizer::{SubwordRecipe, Tokenizer, WordRecipe};
+use super::tokenizer::{SubwordConfig, Tokenizer, WordConfig};
 use crate::{InputError, Lines, Result, map_file};
 
 /// A model of a million pieces takes half of this.
@@ -40,7 +40,7 @@ pub struct TokenizerOptions {
 }
 
 impl TokenizerOptions {
-    /// The flags of Moses alone.
+    /// The same as `--tokenizer moses` and no other flag.
     pub fn moses() -> Self {
         Self { tokenizer: Some(WordKind::Moses), ..Self::default() }
     }
@@ -76,13 +76,15 @@ impl TokenizerOptions {
         }
     }
 
-    /// The same, but a stage that the flags do not name is the `stored` one's.
+    /// Like [`build`](Self::build), but a stage that the flags do not name is the `stored` one's.
     #[doc(hidden)]
     pub fn build_on(&self, language: &str, stored: Option<Tokenizer>) -> Result<Option<Tokenizer>> {
         let Some(stored) = stored else { return self.build(language) };
-        self.refuse_idle_word_list(&[self.tokenizer])?;
+        self.refuse_unused_word_list(&[self.tokenizer])?;
         let kept = self.subword_model().is_none()
-            && self.bpe.is_none_or(|kind| stored.subword_file().is_some_and(|file| file.0 == kind));
+            && self.bpe.is_none_or(|kind| {
+                stored.subword_file().is_some_and(|(stored_kind, _)| stored_kind == kind)
+            });
         let subwords = if kept { Some(stored.clone()) } else { self.build(language)? };
         let words = if self.tokenizer.is_some() { self.word_stage(language)? } else { stored };
         Ok(subwords.map(|subwords| words.followed_by(subwords)))
@@ -91,12 +93,12 @@ impl TokenizerOptions {
     /// A tokenizer with only the word stage, of the flags' kind.
     #[doc(hidden)]
     pub fn word_stage(&self, language: &str) -> Result<Tokenizer> {
-        self.refuse_idle_word_list(&[self.tokenizer])?;
+        self.refuse_unused_word_list(&[self.tokenizer])?;
         self.words(self.tokenizer, language)
     }
 
     /// Fails if there is a word list, and none of the word stages of these `kinds` reads it.
-    pub(crate) fn refuse_idle_word_list(&self, kinds: &[Option<WordKind>]) -> Result<()> {
+    pub(crate) fn refuse_unused_word_list(&self, kinds: &[Option<WordKind>]) -> Result<()> {
         if self.word_list.is_some() && !kinds.contains(&Some(WordKind::Newmm)) {
             return Err(InputError::settings(
                 "--word-list applies only to newmm",
@@ -107,16 +109,16 @@ impl TokenizerOptions {
     }
 
     pub(crate) fn words(&self, kind: Option<WordKind>, language: &str) -> Result<Tokenizer> {
-        let recipe = match kind {
-            Some(WordKind::Moses) => Some(WordRecipe::Moses {
+        let config = match kind {
+            Some(WordKind::Moses) => Some(WordConfig::Moses {
                 language: language.to_owned(),
                 splits_dashes: !self.moses_no_dash_splits,
                 escapes: !self.moses_no_escape,
             }),
-            Some(WordKind::Newmm) => Some(WordRecipe::Newmm { words: self.read_word_list()? }),
+            Some(WordKind::Newmm) => Some(WordConfig::Newmm { words: self.read_word_list()? }),
             Some(WordKind::Space) | None => None,
         };
-        Tokenizer::new(recipe, None)
+        Tokenizer::new(config, None)
     }
 
     fn read_word_list(&self) -> Result<String> {
@@ -136,9 +138,8 @@ impl TokenizerOptions {
         kind: SubwordKind,
         path: &Path,
     ) -> Result<Tokenizer> {
-        if let Some(size) =
-            path.metadata().ok().map(|file| file.len()).filter(|&size| size > MAX_MODEL_BYTES)
-        {
+        let size = path.metadata().map_or(0, |file| file.len());
+        if size > MAX_MODEL_BYTES {
             return Err(InputError::new(
                 format!(
                     "{} has {size} bytes, and the limit for a subword model is {MAX_MODEL_BYTES}",
@@ -160,7 +161,7 @@ impl TokenizerOptions {
         kind: SubwordKind,
         model: &[u8],
     ) -> Result<Tokenizer> {
-        words.with_subwords(Some(SubwordRecipe::new(
+        words.with_subwords(Some(SubwordConfig::new(
             kind,
             model,
             self.bpe_separator.as_deref().unwrap_or("@@"),

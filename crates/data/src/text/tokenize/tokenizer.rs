@@ -18,7 +18,7 @@ const FORMAT_VERSION: u32 = 1;
 /// The stage that splits text into words, with all that it needs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub(crate) enum WordRecipe {
+pub(crate) enum WordConfig {
     Moses { language: String, splits_dashes: bool, escapes: bool },
     Newmm { words: String },
 }
@@ -26,12 +26,12 @@ pub(crate) enum WordRecipe {
 /// The stage that splits words into subwords, with all that it needs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub(crate) enum SubwordRecipe {
+pub(crate) enum SubwordConfig {
     Sentencepiece { model_base64: String },
     SubwordNmt { codes: String, separator: String },
 }
 
-impl SubwordRecipe {
+impl SubwordConfig {
     /// `model` is the contents of a `.model` file or of a file of codes.
     pub(crate) fn new(kind: SubwordKind, model: &[u8], separator: &str) -> Self {
         match kind {
@@ -46,11 +46,13 @@ impl SubwordRecipe {
     }
 }
 
+/// The contents of a `tokenizer.LANG.json`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-struct Recipe {
+#[serde(expecting = "struct Recipe")] // Errors quote the format's first name.
+struct TokenizerConfig {
     ferroseq_tokenizer: u32,
-    words: Option<WordRecipe>,
-    subwords: Option<SubwordRecipe>,
+    words: Option<WordConfig>,
+    subwords: Option<SubwordConfig>,
 }
 
 enum Words {
@@ -66,7 +68,7 @@ enum Subwords {
 /// The tokenizer of one language.
 #[derive(Clone)]
 pub struct Tokenizer {
-    recipe: Recipe,
+    config: TokenizerConfig,
     words: Option<Arc<Words>>,
     subwords: Option<Arc<Subwords>>,
 }
@@ -79,41 +81,45 @@ impl std::fmt::Debug for Tokenizer {
 
 impl PartialEq for Tokenizer {
     fn eq(&self, other: &Self) -> bool {
-        self.recipe == other.recipe
+        self.config == other.config
     }
 }
 
 impl Tokenizer {
-    pub(crate) fn new(words: Option<WordRecipe>, subwords: Option<SubwordRecipe>) -> Result<Self> {
-        let word_stage = words.as_ref().map(|recipe| match recipe {
-            WordRecipe::Moses { language, splits_dashes, escapes } => {
+    pub(crate) fn new(words: Option<WordConfig>, subwords: Option<SubwordConfig>) -> Result<Self> {
+        let word_stage = words.as_ref().map(|config| match config {
+            WordConfig::Moses { language, splits_dashes, escapes } => {
                 Words::Moses(Box::new(Moses::new(language, *splits_dashes, *escapes)))
             }
-            WordRecipe::Newmm { words } => Words::Newmm(Newmm::new(words)),
+            WordConfig::Newmm { words } => Words::Newmm(Newmm::new(words)),
         });
-        let recipe = Recipe { ferroseq_tokenizer: FORMAT_VERSION, words, subwords: None };
-        Self { recipe, words: word_stage.map(Arc::new), subwords: None }.with_subwords(subwords)
+        let config = TokenizerConfig { ferroseq_tokenizer: FORMAT_VERSION, words, subwords: None };
+        Self { config, words: word_stage.map(Arc::new), subwords: None }.with_subwords(subwords)
     }
 
-    /// The same first stage, with another second.
-    pub(crate) fn with_subwords(&self, subwords: Option<SubwordRecipe>) -> Result<Self> {
-        let mut tokenizer =
-            Self { recipe: Recipe { subwords, ..self.recipe.clone() }, ..self.clone() };
-        tokenizer.subwords = match (&tokenizer.recipe.subwords, tokenizer.subword_file()) {
-            (Some(SubwordRecipe::SubwordNmt { codes, separator }), _) => {
+    /// The same word stage, with another subword stage.
+    pub(crate) fn with_subwords(&self, subwords: Option<SubwordConfig>) -> Result<Self> {
+        let stage = match &subwords {
+            Some(SubwordConfig::SubwordNmt { codes, separator }) => {
                 Some(Subwords::Merges(Merges::parse(codes, separator)?))
             }
-            (_, Some((_, model))) => Some(Subwords::SentencePiece(SentencePiece::parse(&model)?)),
-            _ => None,
-        }
-        .map(Arc::new);
-        Ok(tokenizer)
+            Some(SubwordConfig::Sentencepiece { model_base64 }) => {
+                let model = BASE64_STANDARD.decode(model_base64).unwrap_or_default();
+                Some(Subwords::SentencePiece(SentencePiece::parse(&model)?))
+            }
+            None => None,
+        };
+        Ok(Self {
+            config: TokenizerConfig { subwords, ..self.config.clone() },
+            words: self.words.clone(),
+            subwords: stage.map(Arc::new),
+        })
     }
 
-    /// This one's first stage, and `other`'s second.
+    /// This one's word stage, and `other`'s subword stage.
     pub(crate) fn followed_by(self, other: Self) -> Self {
         Self {
-            recipe: Recipe { subwords: other.recipe.subwords, ..self.recipe },
+            config: TokenizerConfig { subwords: other.config.subwords, ..self.config },
             subwords: other.subwords,
             words: self.words,
         }
@@ -127,9 +133,9 @@ impl Tokenizer {
                 "copy it again, or run `preprocess` again",
             )
         };
-        let recipe: serde_json::Value = serde_json::from_str(text).map_err(damaged)?;
+        let config: serde_json::Value = serde_json::from_str(text).map_err(damaged)?;
         if let Some(newer) =
-            recipe["ferroseq_tokenizer"].as_u64().filter(|&version| version > FORMAT_VERSION.into())
+            config["ferroseq_tokenizer"].as_u64().filter(|&version| version > FORMAT_VERSION.into())
         {
             return Err(InputError::new(
                 format!(
@@ -138,8 +144,8 @@ impl Tokenizer {
                 "update ferroseq",
             ));
         }
-        let recipe: Recipe = serde_json::from_value(recipe).map_err(damaged)?;
-        Self::new(recipe.words, recipe.subwords)
+        let config: TokenizerConfig = serde_json::from_value(config).map_err(damaged)?;
+        Self::new(config.words, config.subwords)
     }
 
     /// Reads a `tokenizer.LANG.json`.
@@ -156,18 +162,18 @@ impl Tokenizer {
 
     /// All that the tokenizer needs, its models included.
     pub fn to_json(&self) -> String {
-        serde_json::json!(self.recipe).to_string()
+        serde_json::json!(self.config).to_string()
     }
 
     /// The kind of the subword stage, and its model as its own tool stores it.
     #[doc(hidden)]
     pub fn subword_file(&self) -> Option<(SubwordKind, Vec<u8>)> {
-        Some(match self.recipe.subwords.as_ref()? {
-            SubwordRecipe::Sentencepiece { model_base64 } => (
+        Some(match self.config.subwords.as_ref()? {
+            SubwordConfig::Sentencepiece { model_base64 } => (
                 SubwordKind::Sentencepiece,
                 BASE64_STANDARD.decode(model_base64).unwrap_or_default(),
             ),
-            SubwordRecipe::SubwordNmt { codes, .. } => {
+            SubwordConfig::SubwordNmt { codes, .. } => {
                 (SubwordKind::SubwordNmt, codes.clone().into_bytes())
             }
         })
@@ -176,9 +182,9 @@ impl Tokenizer {
     /// The kind of the word stage.
     #[doc(hidden)]
     pub fn word_kind(&self) -> WordKind {
-        match self.recipe.words {
-            Some(WordRecipe::Moses { .. }) => WordKind::Moses,
-            Some(WordRecipe::Newmm { .. }) => WordKind::Newmm,
+        match self.config.words {
+            Some(WordConfig::Moses { .. }) => WordKind::Moses,
+            Some(WordConfig::Newmm { .. }) => WordKind::Newmm,
             None => WordKind::Space,
         }
     }
@@ -187,15 +193,22 @@ impl Tokenizer {
     /// default; and whether subword-nmt, if that is the other, marks subwords with `@@`.
     #[doc(hidden)]
     pub fn has_default_marks(&self) -> bool {
-        !matches!(self.recipe.words, Some(WordRecipe::Moses { splits_dashes, escapes, .. }) if !(splits_dashes && escapes))
-            && !matches!(&self.recipe.subwords, Some(SubwordRecipe::SubwordNmt { separator, .. }) if separator != "@@")
+        let words_are_default = match self.config.words {
+            Some(WordConfig::Moses { splits_dashes, escapes, .. }) => splits_dashes && escapes,
+            _ => true,
+        };
+        let subwords_are_default = match &self.config.subwords {
+            Some(SubwordConfig::SubwordNmt { separator, .. }) => separator == "@@",
+            _ => true,
+        };
+        words_are_default && subwords_are_default
     }
 
-    /// Its stages, in words.
+    /// A description of its stages, such as `Moses (en), then subword-nmt (8000 merges)`.
     pub fn summary(&self) -> String {
-        let words = self.recipe.words.as_ref().map(|words| match words {
-            WordRecipe::Moses { language, .. } => format!("Moses ({language})"),
-            WordRecipe::Newmm { words } => format!("newmm ({} words)", words.lines().count()),
+        let words = self.config.words.as_ref().map(|words| match words {
+            WordConfig::Moses { language, .. } => format!("Moses ({language})"),
+            WordConfig::Newmm { words } => format!("newmm ({} words)", words.lines().count()),
         });
         let subwords = self.subwords.as_deref().map(|subwords| match subwords {
             Subwords::SentencePiece(model) => format!("SentencePiece ({} pieces)", model.size()),

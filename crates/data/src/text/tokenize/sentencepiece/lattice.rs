@@ -7,6 +7,15 @@ use super::trie::Trie;
 /// How much less likely an unknown character is than the rarest piece.
 const UNKNOWN_PENALTY: f32 = 10.0;
 
+/// The last piece of the likeliest spelling up to some byte.
+#[derive(Clone, Copy)]
+struct Step {
+    /// Of the whole spelling.
+    score: f32,
+    start: usize,
+    piece: Option<u32>,
+}
+
 pub(super) struct Unigrams {
     trie: Trie,
     scores: Vec<f32>,
@@ -24,19 +33,19 @@ impl Unigrams {
         }
     }
 
-    /// The likeliest spelling that does not use the piece `without`. `None` is an unknown character.
+    /// Viterbi: the likeliest spelling that does not use the piece `without`.
+    /// `None` is an unknown character.
     pub(super) fn best(
         &self,
         text: &str,
         without: Option<u32>,
     ) -> Vec<(Range<usize>, Option<u32>)> {
-        // For each place: the best score up to it, and the start and the piece of the last step.
-        let mut best: Vec<Option<(f32, usize, Option<u32>)>> = vec![None; text.len() + 1];
+        let mut best: Vec<Option<Step>> = vec![None; text.len() + 1];
         for (start, character) in text.char_indices() {
-            let so_far = best[start].map_or(0.0, |step| step.0);
+            let so_far = best[start].map_or(0.0, |step| step.score);
             let mut offer = |length: usize, score: f64, piece| {
-                if best[start + length].is_none_or(|step| score > f64::from(step.0)) {
-                    best[start + length] = Some((score as f32, start, piece));
+                if best[start + length].is_none_or(|step| score > f64::from(step.score)) {
+                    best[start + length] = Some(Step { score: score as f32, start, piece });
                 }
             };
             let mut is_known = false;
@@ -55,8 +64,9 @@ impl Unigrams {
                 offer(character.len_utf8(), f64::from(self.unknown_score + so_far), None);
             }
         }
-        let (mut spelling, mut end) = (Vec::new(), text.len());
-        while let Some((_, start, piece)) = best[end] {
+        let mut spelling = Vec::new();
+        let mut end = text.len();
+        while let Some(Step { start, piece, .. }) = best[end] {
             spelling.push((start..end, piece));
             end = start;
         }
@@ -67,7 +77,7 @@ impl Unigrams {
     /// Adds `weight` times each piece's expected number of uses in `text` to `counts`. Every
     /// character must be a piece.
     pub(super) fn add_expected(&self, text: &str, weight: f64, counts: &mut [f64]) {
-        let add = |a: f64, b: f64| {
+        let log_add = |a: f64, b: f64| {
             if a == f64::NEG_INFINITY { b } else { a.max(b) + (-(a - b).abs()).exp().ln_1p() }
         };
         let steps_from = |(start, _)| {
@@ -76,15 +86,17 @@ impl Unigrams {
                 .map(move |(length, piece)| (start, start + length, piece as usize))
         };
         let steps: Vec<_> = text.char_indices().flat_map(steps_from).collect();
-        let (mut before, mut after) =
-            (vec![f64::NEG_INFINITY; text.len() + 1], vec![f64::NEG_INFINITY; text.len() + 1]);
-        (before[0], after[text.len()]) = (0.0, 0.0);
+        // The forward-backward algorithm, in log-probabilities.
+        let mut before = vec![f64::NEG_INFINITY; text.len() + 1];
+        let mut after = before.clone();
+        before[0] = 0.0;
+        after[text.len()] = 0.0;
         for &(start, end, piece) in &steps {
-            before[end] = add(before[end], before[start] + f64::from(self.scores[piece]));
+            before[end] = log_add(before[end], before[start] + f64::from(self.scores[piece]));
         }
         for &(start, end, piece) in steps.iter().rev() {
             let onwards = f64::from(self.scores[piece]) + after[end];
-            after[start] = add(after[start], onwards);
+            after[start] = log_add(after[start], onwards);
             counts[piece] += weight * (before[start] + onwards - before[text.len()]).exp();
         }
     }

@@ -28,7 +28,8 @@ pub(in crate::text::tokenize) fn learn(
     coverage: f64,
 ) -> Result<Vec<u8>> {
     let alphabet = alphabet(words, coverage);
-    let (letters, wanted) = (alphabet.len(), size.saturating_sub(SPECIALS.len()));
+    let letters = alphabet.len();
+    let wanted = size.saturating_sub(SPECIALS.len());
     if wanted < letters {
         return Err(InputError::settings(
             format!("--vocab-size {size} has no room for the text's {letters} characters"),
@@ -67,22 +68,24 @@ pub(in crate::text::tokenize) fn learn(
 fn alphabet(words: &[(String, u64)], coverage: f64) -> Vec<(char, u64)> {
     let mut counts: HashMap<char, u64> = HashMap::default();
     for (word, count) in words {
-        word.chars()
-            .chain([SPACE])
-            .filter(|&character| character != '\0')
-            .for_each(|character| *counts.entry(character).or_default() += count);
+        for character in word.chars().chain([SPACE]).filter(|&character| character != '\0') {
+            *counts.entry(character).or_default() += count;
+        }
     }
     let mut counts = Vec::from_iter(counts);
     counts.sort_unstable_by_key(|&(character, count)| {
         (character != SPACE, std::cmp::Reverse(count), character)
     });
     let mut missing = (counts.iter().map(|entry| entry.1).sum::<u64>() as f64 * coverage) as u64;
-    let is_needed = |&(_, count): &(char, u64)| {
-        let is_needed = missing > 0;
+    let mut alphabet = Vec::new();
+    for (character, count) in counts {
+        if missing == 0 {
+            break;
+        }
         missing = missing.saturating_sub(count);
-        is_needed
-    };
-    counts.into_iter().take_while(is_needed).collect()
+        alphabet.push((character, count));
+    }
+    alphabet
 }
 
 /// A piece stays within one script; digits and punctuation count as one more.
@@ -119,34 +122,50 @@ fn runs(words: &[(String, u64)], alphabet: &[(char, u64)]) -> Counted {
 /// Substrings that occur twice or more, and not only as the start of one longer substring. Each
 /// comes with its count times its length.
 fn repeated_substrings(runs: &Counted) -> Counted {
-    // Each is the rest of a run from some place, the run's count, and the bytes taken so far.
-    let mut open: Vec<(&str, u64, usize)> = runs
-        .iter()
-        .flat_map(|(run, count)| run.char_indices().map(move |(at, _)| (&run[at..], *count, 0)))
-        .collect();
-    let (mut seeds, mut shorter): (Vec<(&str, u64)>, HashMap<&str, u64>) = Default::default();
+    /// A substring that grows by a character in each round.
+    struct Candidate<'a> {
+        /// A run from some character to its end.
+        suffix: &'a str,
+        /// The bytes of `suffix` taken so far.
+        taken: usize,
+        count: u64,
+    }
+    let mut candidates = Vec::new();
+    for (run, count) in runs {
+        for (at, _) in run.char_indices() {
+            candidates.push(Candidate { suffix: &run[at..], taken: 0, count: *count });
+        }
+    }
+    let mut seeds: Vec<(&str, u64)> = Vec::new();
+    let mut shorter: HashMap<&str, u64> = HashMap::default();
+    // The last round has no candidates, and only collects those of the round before.
     for length in 1..=LONGEST_PIECE + 1 {
-        open.retain_mut(|(rest, _, taken)| {
-            rest[*taken..].chars().next().map(|next| *taken += next.len_utf8()).is_some()
-                && length <= LONGEST_PIECE
+        candidates.retain_mut(|Candidate { suffix, taken, .. }| {
+            match suffix[*taken..].chars().next() {
+                Some(next) if length <= LONGEST_PIECE => {
+                    *taken += next.len_utf8();
+                    true
+                }
+                _ => false,
+            }
         });
         let mut counts: HashMap<&str, u64> = HashMap::default();
-        open.iter()
-            .for_each(|&(rest, count, taken)| *counts.entry(&rest[..taken]).or_default() += count);
+        for &Candidate { suffix, taken, count } in &candidates {
+            *counts.entry(&suffix[..taken]).or_default() += count;
+        }
         counts.retain(|_, count| *count >= 2);
-        open.retain(|&(rest, _, taken)| counts.contains_key(&rest[..taken]));
+        candidates.retain(|&Candidate { suffix, taken, .. }| counts.contains_key(&suffix[..taken]));
         for (text, count) in &counts {
             let start = &text[..text.char_indices().next_back().map_or(0, |(at, _)| at)];
             if shorter.get(start) == Some(count) {
                 shorter.remove(start);
             }
         }
-        seeds.extend(
-            shorter
-                .into_iter()
-                .filter(|_| length > 2)
-                .map(|(text, count)| (text, count * (length as u64 - 1))),
-        );
+        // Single characters are in the alphabet already.
+        let shorter_length = length as u64 - 1;
+        if shorter_length > 1 {
+            seeds.extend(shorter.into_iter().map(|(text, count)| (text, count * shorter_length)));
+        }
         shorter = counts;
     }
     seeds.sort_unstable_by_key(|&(text, weight)| (std::cmp::Reverse(weight), text));
@@ -168,7 +187,9 @@ fn sum_over_runs(
 ) -> Vec<f64> {
     let of_part = |part: &[(String, u64)]| {
         let mut counts = vec![0.0; pieces];
-        part.iter().for_each(|(run, count)| add(run, *count as f64, &mut counts));
+        for (run, count) in part {
+            add(run, *count as f64, &mut counts);
+        }
         counts
     };
     let parts: Vec<_> = runs.par_chunks(runs.len().div_ceil(PARTS).max(1)).map(of_part).collect();
@@ -194,7 +215,9 @@ fn prune(pieces: Pieces, runs: &Counted, letters: usize, kept: usize) -> Pieces 
         model.best(text, without).into_iter().filter_map(|(_, piece)| Some(piece? as usize))
     };
     let uses = sum_over_runs(runs, pieces.len(), |run, weight, counts| {
-        spelling(run, None).for_each(|piece| counts[piece] += weight)
+        for piece in spelling(run, None) {
+            counts[piece] += weight;
+        }
     });
     let total: f64 = uses.iter().sum();
     let cost = |index: usize| match uses[index] {

@@ -1,5 +1,6 @@
 //! Google's SentencePiece models: reading a `.model`, applying it, and learning one.
 
+mod bpe;
 mod lattice;
 mod learning;
 mod model;

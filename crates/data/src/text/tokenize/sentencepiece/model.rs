@@ -1,12 +1,11 @@
 //! A model that splits text into pieces as Google's library does, and joins them again.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use foldhash::HashMap;
 use prost::Message;
 
+use super::bpe;
 use super::lattice::Unigrams;
 use super::normalizer::{Normalizer, SPACE};
 use super::proto::{
@@ -15,7 +14,7 @@ use super::proto::{
 };
 use super::trie::Trie;
 use crate::{InputError, Result};
-/// Far beyond any piece, it keeps the trie shallow.
+/// No real piece is this long. The limit bounds the depth of the trie.
 const MAX_PIECE_BYTES: usize = 2048;
 
 enum Algorithm {
@@ -33,13 +32,22 @@ pub(in crate::text::tokenize) struct SentencePiece {
     size: usize,
 }
 
-/// A part of the normalised text, and whether it is a piece of the model's.
-type Span = (Range<usize>, bool);
+/// A part of the normalised text.
+struct Span {
+    bytes: Range<usize>,
+    /// Whether the model has a piece for it.
+    is_known: bool,
+}
 
 fn decode_piece(bytes: &[u8]) -> Option<PieceProto> {
     let piece = PieceProto::decode(bytes).ok()?;
     let is_sound = piece.piece.as_ref()?.len() <= MAX_PIECE_BYTES && piece.score().is_finite();
     is_sound.then_some(piece)
+}
+
+/// The byte that a piece such as `<0x0A>` stands for.
+fn fallback_byte(piece: &str) -> Option<u8> {
+    u8::from_str_radix(piece.strip_prefix("<0x")?.strip_suffix('>')?, 16).ok()
 }
 
 impl SentencePiece {
@@ -113,74 +121,41 @@ impl SentencePiece {
             Algorithm::Unigram(unigrams) => unigrams
                 .best(&text, None)
                 .into_iter()
-                .map(|(span, piece)| (span, piece.is_some()))
+                .map(|(bytes, piece)| Span { bytes, is_known: piece.is_some() })
                 .collect(),
-            Algorithm::Bpe(scores) => self.merge(&text, scores),
+            Algorithm::Bpe(scores) => {
+                let symbols = bpe::split(&text, scores, &self.user_symbols).into_iter();
+                symbols
+                    .map(|bytes| Span {
+                        is_known: scores.contains_key(&text[bytes.clone()]),
+                        bytes,
+                    })
+                    .collect::<Vec<_>>()
+            }
         };
         let mut pieces = Vec::new();
         // A run of unknown characters is one piece.
-        for run in spans.chunk_by(|a, b| !a.1 && !b.1) {
-            let part = &text[run[0].0.start..run[run.len() - 1].0.end];
-            match !run[0].1 && self.has_byte_fallback {
-                true => pieces.extend(part.bytes().map(|byte| format!("<0x{byte:02X}>"))),
-                false => pieces.push(part.to_owned()),
+        for run in spans.chunk_by(|a, b| !a.is_known && !b.is_known) {
+            let part = &text[run[0].bytes.start..run[run.len() - 1].bytes.end];
+            if !run[0].is_known && self.has_byte_fallback {
+                pieces.extend(part.bytes().map(|byte| format!("<0x{byte:02X}>")));
+            } else {
+                pieces.push(part.to_owned());
             }
         }
         pieces.join(" ")
     }
 
-    fn merge(&self, text: &str, scores: &HashMap<String, f32>) -> Vec<Span> {
-        // By the byte at which a symbol starts: where it ends (0 once it is merged away), where the
-        // one before it starts, and whether it is a user's.
-        let (mut ends, mut previous, mut frozen) =
-            (vec![0; text.len()], vec![None; text.len() + 1], vec![false; text.len()]);
-        let mut start = 0;
-        while let Some(character) = text[start..].chars().next() {
-            let user = self.user_symbols.prefixes(&text[start..]).last();
-            let end = start + user.map_or(character.len_utf8(), |(length, _)| length);
-            (ends[start], previous[end], frozen[start]) = (end, Some(start), user.is_some());
-            start = end;
-        }
-        let candidate = |ends: &[usize], left: usize| {
-            let (right, end) = (ends[left], *ends.get(ends[left]).filter(|_| ends[left] > 0)?);
-            let bits = scores
-                .get(&text[left..end])
-                .filter(|_| !frozen[left] && !frozen[right])
-                .map(|score| (score + 0.0).to_bits().cast_signed())?;
-            Some((if bits < 0 { bits ^ i32::MAX } else { bits }, Reverse(left), right, end))
-        };
-        let mut queue: BinaryHeap<_> =
-            (0..text.len()).filter_map(|left| candidate(&ends, left)).collect();
-        while let Some((_, Reverse(left), right, end)) = queue.pop() {
-            if ends[left] == right && ends[right] == end {
-                (ends[left], ends[right], previous[end]) = (end, 0, Some(left));
-                queue.extend(
-                    previous[left]
-                        .into_iter()
-                        .chain([left])
-                        .filter_map(|left| candidate(&ends, left)),
-                );
+    pub(in crate::text::tokenize) fn decode(&self, pieces: &str) -> String {
+        let mut bytes = Vec::new();
+        for piece in pieces.split(' ') {
+            match fallback_byte(piece) {
+                Some(byte) if self.has_byte_fallback => bytes.push(byte),
+                _ => bytes.extend(piece.as_bytes()),
             }
         }
-        let spans =
-            ends.iter().enumerate().filter(|&(_, &end)| end > 0).map(|(start, &end)| start..end);
-        spans.map(|span| (span.clone(), scores.contains_key(&text[span]))).collect()
-    }
-
-    pub(in crate::text::tokenize) fn decode(&self, pieces: &str) -> String {
-        let byte = |piece: &str| {
-            u8::from_str_radix(piece.strip_prefix("<0x")?.strip_suffix('>')?, 16)
-                .ok()
-                .filter(|_| self.has_byte_fallback)
-        };
-        let bytes = pieces.split(' ').flat_map(|piece| {
-            byte(piece).map_or_else(|| piece.as_bytes().to_vec(), |byte| vec![byte])
-        });
         // A line break spelled as a byte must not split the line.
-        String::from_utf8_lossy(&bytes.collect::<Vec<_>>())
-            .replace([SPACE, '\n', '\r'], " ")
-            .trim()
-            .to_owned()
+        String::from_utf8_lossy(&bytes).replace([SPACE, '\n', '\r'], " ").trim().to_owned()
     }
 }
 

@@ -50,9 +50,10 @@ impl Normalizer {
 
     pub(super) fn apply(&self, mut text: &str, user_symbols: &Trie) -> String {
         let space = if self.escapes_spaces { SPACE } else { ' ' };
-        let mut result = String::from_iter(
-            (self.adds_space && !self.space_is_suffix && !text.is_empty()).then_some(space),
-        );
+        let mut result = String::new();
+        if self.adds_space && !self.space_is_suffix && !text.is_empty() {
+            result.push(space);
+        }
         let mut follows_space = true;
         while !text.is_empty() {
             let (part, length) = self.first(text, user_symbols);
@@ -70,9 +71,9 @@ impl Normalizer {
         if self.trims_spaces {
             result.truncate(result.trim_end_matches(space).len());
         }
-        result.extend(
-            (self.adds_space && self.space_is_suffix && !result.is_empty()).then_some(space),
-        );
+        if self.adds_space && self.space_is_suffix && !result.is_empty() {
+            result.push(space);
+        }
         result
     }
 }
@@ -89,7 +90,7 @@ fn replacement(character: char) -> Option<&'static str> {
     }
 }
 
-/// That normalisation, applied.
+/// Applies [`replacement`] to each character.
 pub(in crate::text::tokenize) fn tidy(text: &str) -> String {
     text.chars()
         .filter_map(|character| {
@@ -98,7 +99,7 @@ pub(in crate::text::tokenize) fn tidy(text: &str) -> String {
         .collect()
 }
 
-/// That normalisation, as a `.model` describes it.
+/// [`replacement`] as the rules of a `.model`.
 pub(super) fn tidying_spec() -> NormalizerSpec {
     let rules: Vec<_> = ('\0'..='\u{FFFF}')
         .filter_map(|character| {

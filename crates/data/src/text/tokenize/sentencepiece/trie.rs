@@ -1,5 +1,10 @@
 //! Darts-clone's double array: the trie inside a `.model`'s normaliser, and ours for its pieces.
 
+// The bits of a unit.
+const LABEL: u32 = 0x8000_00FF;
+const HAS_LEAF: u32 = 1 << 8;
+const VALUE: u32 = 0x7FFF_FFFF;
+
 pub(super) struct Trie(Vec<u32>);
 
 impl Trie {
@@ -24,21 +29,25 @@ impl Trie {
     /// The length and the value of each key that `text` starts with, shortest first.
     pub(super) fn prefixes<'a>(&'a self, text: &'a str) -> impl Iterator<Item = (usize, u32)> {
         let offset = |unit: u32| ((unit >> 10) << ((unit & 1 << 9) >> 6)) as usize;
-        let steps = text.bytes().zip(1..).scan(
-            self.0.first().map_or(0, |&root| offset(root)),
-            move |node, (byte, length)| {
-                let unit = *self
-                    .0
-                    .get(*node ^ usize::from(byte))
-                    .filter(|&unit| byte != 0 && unit & 0x8000_00FF == u32::from(byte))?;
-                *node ^= usize::from(byte) ^ offset(unit);
-                let leaf = self
-                    .0
-                    .get(*node)
-                    .filter(|_| unit & 1 << 8 != 0 && text.is_char_boundary(length));
-                Some(leaf.map(|leaf| (length, leaf & 0x7FFF_FFFF)))
-            },
-        );
-        steps.flatten()
+        let mut node = self.0.first().map_or(0, |&root| offset(root));
+        let mut bytes = text.bytes().zip(1..);
+        let next_key = move || {
+            for (byte, length) in bytes.by_ref() {
+                let child = node ^ usize::from(byte);
+                let unit = *self.0.get(child)?;
+                if byte == 0 || unit & LABEL != u32::from(byte) {
+                    return None;
+                }
+                node = child ^ offset(unit);
+                if unit & HAS_LEAF != 0
+                    && text.is_char_boundary(length)
+                    && let Some(leaf) = self.0.get(node)
+                {
+                    return Some((length, leaf & VALUE));
+                }
+            }
+            None
+        };
+        std::iter::from_fn(next_key).fuse()
     }
 }

@@ -1,0 +1,138 @@
+//! Choosing each side's tokenizer: from the flags, from beside its dictionary, or by learning.
+
+use std::path::Path;
+
+use super::inputs::{SideOptions, SplitFiles};
+use super::options::PreprocessOptions;
+use super::scan::{ScannedFile, common_lines};
+use crate::corpus::file_names::tokenizer_path;
+use crate::{InputError, Result, SubwordKind, Tokenizer, TokenizerOptions, WordKind};
+
+/// Where a side's subword model comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum SubwordModel<'a> {
+    None,
+    Given(SubwordKind, &'a Path),
+    Learned(SubwordKind),
+}
+
+/// A tokenizer that still lacks its subword stage.
+struct Plan<'a> {
+    words: Tokenizer,
+    subwords: SubwordModel<'a>,
+}
+
+/// `None` if the flags ask for no tokenizer on this side.
+fn plan<'a>(side: &SideOptions<'a>, flags: &TokenizerOptions) -> Result<Option<Plan<'a>>> {
+    let subwords = match (side.subword_kind.or(flags.subword_kind()?), side.subword_model) {
+        (Some(kind), Some(path)) => SubwordModel::Given(kind, path),
+        (Some(kind), None) => SubwordModel::Learned(kind),
+        (None, None) => SubwordModel::None,
+        (None, Some(_)) => {
+            return Err(InputError::settings(
+                "a subword model is given, but not its kind",
+                "add --bpe sentencepiece or --bpe subword_nmt",
+            ));
+        }
+    };
+    if matches!(side.word_kind, None | Some(WordKind::Space)) && subwords == SubwordModel::None {
+        return Ok(None);
+    }
+    let words = flags.words(side.word_kind, side.language.unwrap_or("en"))?;
+    Ok(Some(Plan { words, subwords }))
+}
+
+/// Each side's tokenizer, learned from the training text where no model is given.
+pub(super) fn tokenizers(
+    options: &PreprocessOptions,
+    sides: &[SideOptions<'_>],
+    splits: &[SplitFiles],
+) -> Result<Vec<Option<Tokenizer>>> {
+    let flags = &options.tokenizers;
+    let word_kinds: Vec<_> = sides.iter().map(|side| side.word_kind).collect();
+    flags.refuse_unused_word_list(&word_kinds)?;
+    let plans = sides.iter().map(|side| plan(side, flags)).collect::<Result<Vec<_>>>()?;
+    if !plans.iter().flatten().any(|plan| matches!(plan.subwords, SubwordModel::Learned(_))) {
+        options.learning.refuse_if_given()?;
+    }
+    if plans.iter().all(Option::is_none) {
+        // `--tokenizer space` says that the text is already tokenised.
+        if flags.tokenizer.is_some() {
+            return Ok(vec![None; sides.len()]);
+        }
+        return sides.iter().map(|side| beside_its_dictionary(side, options)).collect();
+    }
+    // Learning takes a while, so faults in any of the text are found first.
+    for split in splits {
+        let files = split.paths.iter().map(|path| ScannedFile::read(path, None));
+        common_lines(&files.collect::<Result<Vec<_>>>()?)?;
+    }
+
+    let joined_model = learn_joined(options, &plans, splits)?;
+    let mut tokenizers = Vec::new();
+    for (side, plan) in plans.iter().enumerate() {
+        let Some(Plan { words, subwords }) = plan else {
+            tokenizers.push(None);
+            continue;
+        };
+        let tokenizer = match (*subwords, &joined_model) {
+            (SubwordModel::None, _) => words.clone(),
+            (SubwordModel::Given(kind, path), _) => flags.add_subword_file(words, kind, path)?,
+            (SubwordModel::Learned(kind), Some(model)) => flags.add_subwords(words, kind, model)?,
+            (SubwordModel::Learned(kind), None) => {
+                let text = &*training_split(splits)?.paths[side];
+                flags.add_subwords(words, kind, &options.learning.learn(kind, &[(text, words)])?)?
+            }
+        };
+        tokenizers.push(Some(tokenizer));
+    }
+    Ok(tokenizers)
+}
+
+/// One model from the text of both sides, if they are to share it and learn the same kind.
+fn learn_joined(
+    options: &PreprocessOptions,
+    plans: &[Option<Plan<'_>>],
+    splits: &[SplitFiles],
+) -> Result<Option<Vec<u8>>> {
+    if (options.joined_dictionary || options.each_side.joined_tokenizer)
+        && let [Some(source), Some(target)] = plans
+        && let SubwordModel::Learned(kind) = source.subwords
+        && target.subwords == source.subwords
+    {
+        let paths = &training_split(splits)?.paths;
+        let texts = [(&*paths[0], &source.words), (&*paths[1], &target.words)];
+        return options.learning.learn(kind, &texts).map(Some);
+    }
+    Ok(None)
+}
+
+fn training_split(splits: &[SplitFiles]) -> Result<&SplitFiles> {
+    splits.iter().find(|split| split.name == "train").ok_or_else(|| {
+        InputError::settings(
+            "there is no text to learn subwords from",
+            "give --trainpref, or a model with --sentencepiece-model or --bpe-codes",
+        )
+    })
+}
+
+/// The tokenizer that was stored with the side's given dictionary, which fits no other tokens.
+fn beside_its_dictionary(
+    side: &SideOptions<'_>,
+    options: &PreprocessOptions,
+) -> Result<Option<Tokenizer>> {
+    let mut dictionary = side.given_dictionary;
+    if options.joined_dictionary {
+        dictionary = dictionary.or(options.srcdict.as_deref());
+    }
+    let Some(folder) = dictionary.and_then(Path::parent) else { return Ok(None) };
+    let path = tokenizer_path(folder, side.language);
+    if !path.exists() {
+        return Ok(None);
+    }
+    log::info!(
+        "applying {}; if the text is already tokenised, add --tokenizer space",
+        path.display()
+    );
+    Tokenizer::load(&path).map(Some)
+}
