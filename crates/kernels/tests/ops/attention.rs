@@ -167,7 +167,7 @@ fn heads_that_are_cut_up_for_many_threads_give_the_same_bits() {
             let Ok(Projections::Joined(gradient)) = attention.backward(attended, &incoming) else {
                 panic!("joined inputs have a joined gradient")
             };
-            [output, values(&gradient)]
+            [output, values(&gradient)].concat()
         };
         let [whole, cut] = [1, 64].map(|threads| {
             rayon::ThreadPoolBuilder::new()
@@ -176,6 +176,6 @@ fn heads_that_are_cut_up_for_many_threads_give_the_same_bits() {
                 .unwrap()
                 .install(both_passes)
         });
-        assert!(whole == cut, "causal: {causal}");
+        assert_equal(&format!("output and gradient, causal: {causal}"), &cut, &whole);
     }
 }

@@ -25,10 +25,8 @@ fn the_mask_is_the_defined_function(target: &Target) -> Outcome {
     let lengths = [3, 1, 40];
     for width in [1, 7, 8, 36, 128, 301] {
         let expected = mask(0.3, 5, &lengths, width).to_dtype(target.dtype)?;
-        assert_eq!(
-            drop_ones(target, 0.3, SEED, 5, &target.sequences(&lengths), width),
-            values(&expected)
-        );
+        let actual = drop_ones(target, 0.3, SEED, 5, &target.sequences(&lengths), width);
+        assert_equal("mask", &actual, &values(&expected));
     }
     Ok(())
 }
@@ -49,17 +47,17 @@ fn masks_are_fair_and_independent(target: &Target) -> Outcome {
             values(&Tensor::new(&[1.0 / (1.0 - rate)], &Device::Cpu)?.to_dtype(target.dtype)?)[0];
         assert!(kept.iter().all(|&value| value == scale));
 
-        let others = [
-            ("site", drop_ones(target, rate, SEED, 1, &rows, WIDTH)),
-            ("update", drop_ones(target, rate, DropoutSeed { update: 4, ..SEED }, 0, &rows, WIDTH)),
-            ("seed", drop_ones(target, rate, DropoutSeed { seed: 8, ..SEED }, 0, &rows, WIDTH)),
-            ("column", first[1..].to_vec()),
-            ("position", first[WIDTH..].to_vec()),
-            ("sentence", first[100 * WIDTH..].to_vec()),
-        ];
-        for (what, other) in others {
-            let both_dropped = first.iter().zip(&other).filter(|&(&a, &b)| a == 0.0 && b == 0.0);
+        let assert_independent = |what: &str, one: &[f32], other: &[f32]| {
+            assert_comparable(what, one, other);
+            let both_dropped = one.iter().zip(other).filter(|&(&a, &b)| a == 0.0 && b == 0.0);
             assert_share(what, both_dropped.count(), other.len(), rate * rate);
+        };
+        let redraw = |seed, site| drop_ones(target, rate, seed, site, &rows, WIDTH);
+        assert_independent("site", &first, &redraw(SEED, 1));
+        assert_independent("update", &first, &redraw(DropoutSeed { update: 4, ..SEED }, 0));
+        assert_independent("seed", &first, &redraw(DropoutSeed { seed: 8, ..SEED }, 0));
+        for (what, shift) in [("column", 1), ("position", WIDTH), ("sentence", 100 * WIDTH)] {
+            assert_independent(what, &first[..first.len() - shift], &first[shift..]);
         }
     }
     Ok(())
@@ -70,6 +68,6 @@ fn a_sentence_has_one_mask_in_any_batch(target: &Target) -> Outcome {
     let alone = Sequences::new([(9, 5)], &target.device)?;
     let [together, alone] =
         [together, alone].map(|rows| drop_ones(target, 0.5, SEED, 2, &rows, 20));
-    assert_eq!(together[3 * 20..], alone);
+    assert_equal("mask", &together[3 * 20..], &alone);
     Ok(())
 }

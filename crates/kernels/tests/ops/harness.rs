@@ -1,4 +1,5 @@
 use std::cell::Cell;
+use std::fmt::Debug;
 
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Device, Tensor, Var};
@@ -100,6 +101,7 @@ impl Target {
         assert_eq!(actual.dims(), expected.dims(), "{what}");
         let actual = values(actual);
         let expected = values(expected);
+        assert_comparable(what, &actual, &expected);
         let size = expected.iter().fold(0.1f32, |size, value| size.max(value.abs()));
         for (index, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
             let error = (actual - expected).abs() / size;
@@ -111,6 +113,21 @@ impl Target {
     pub(crate) fn assert_gradient(&self, what: &str, twin: &Twin, plain: &GradStore) {
         let expected = (plain.get(&twin.plain).unwrap() + 1.0).unwrap();
         self.assert_close(what, twin.fused.gradient().unwrap(), &expected);
+    }
+}
+
+/// A comparison of nothing, or of only the shorter series, would pass whatever a kernel did.
+#[track_caller]
+pub(crate) fn assert_comparable<T>(what: &str, actual: &[T], expected: &[T]) {
+    assert!(!expected.is_empty(), "{what}: there is nothing to compare");
+    assert_eq!(actual.len(), expected.len(), "{what}: the lengths differ");
+}
+
+#[track_caller]
+pub(crate) fn assert_equal<T: PartialEq + Debug>(what: &str, actual: &[T], expected: &[T]) {
+    assert_comparable(what, actual, expected);
+    for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
+        assert_eq!(actual, expected, "{what}[{index}]");
     }
 }
 
@@ -148,4 +165,23 @@ pub(crate) fn mask(rate: f32, site: u32, lengths: &[usize], width: usize) -> Ten
 pub(crate) fn log_softmax(logits: &Tensor) -> candle_core::Result<Tensor> {
     let shifted = logits.broadcast_sub(&logits.max_keepdim(1)?.detach())?;
     shifted.broadcast_sub(&shifted.exp()?.sum_keepdim(1)?.log()?)
+}
+
+#[test]
+#[should_panic(expected = "nothing to compare")]
+fn empty_tensors_are_not_close() {
+    let empty = Tensor::zeros(0, DType::F32, &Device::Cpu).unwrap();
+    Target::cpu().assert_close("empty", &empty, &empty);
+}
+
+#[test]
+#[should_panic(expected = "nothing to compare")]
+fn empty_series_are_not_equal() {
+    assert_equal::<f32>("empty", &[], &[]);
+}
+
+#[test]
+#[should_panic(expected = "the lengths differ")]
+fn a_series_is_not_equal_to_its_prefix() {
+    assert_equal("prefix", &[1.0], &[1.0, 2.0]);
 }

@@ -192,12 +192,13 @@ fn output_losses(target: &Target) -> Outcome {
             label_smoothing: smoothing as f32,
         };
         let (losses, gradient) = operation.forward_backward(&target.put(&hidden), 8.0)?;
-        assert_eq!(values(&losses), values(&operation.forward(&target.put(&hidden))?));
+        let forward_only = operation.forward(&target.put(&hidden))?;
+        assert_equal("losses", &values(&losses), &values(&forward_only));
         target.assert_close("loss", &losses.narrow(1, 0, 2)?, &Tensor::cat(&[loss, nll], 1)?);
         let likeliest = logits.argmax(1)?.to_vec1::<u32>()?;
         let correct: Vec<f32> =
             likeliest.iter().zip(&ids).map(|(a, b)| f32::from(a == b)).collect();
-        assert_eq!(values(&losses.narrow(1, 2, 1)?), correct);
+        assert_equal("correct", &values(&losses.narrow(1, 2, 1)?), &correct);
         target.assert_close("hidden", &gradient, plain.get(&hidden).unwrap());
         target.assert_gradient("weight", &weight, &plain);
         target.assert_gradient("bias", &bias, &plain);

@@ -37,9 +37,9 @@ fn adam_is_fairseqs(target: &Target) -> Outcome {
     exact.assert_close("weights", &weights, &new_weights);
     exact.assert_close("first moment", &first, &new_first);
     exact.assert_close("second moment", &second, &new_second);
-    assert!(values(&gradients).iter().all(|&gradient| gradient == 0.0));
+    assert_equal("gradients", &values(&gradients), &vec![0.0; weights.elem_count()]);
     if let Some(half) = half {
-        assert_eq!(values(&half), values(&weights.to_dtype(target.dtype)?));
+        assert_equal("half weights", &values(&half), &values(&weights.to_dtype(target.dtype)?));
     }
     Ok(())
 }
