@@ -61,7 +61,9 @@ def checkpoint(name: str) -> str:
 
 
 def sources() -> list[str]:
-    return read_lines("text/test.raw.en")[:40]
+    lines = read_lines("text/test.raw.en")[:40]
+    assert len(lines) == 40
+    return lines
 
 
 def greedy(name: str) -> list[tuple[list[str], list[str], list[float]]]:
@@ -70,6 +72,13 @@ def greedy(name: str) -> list[tuple[list[str], list[str], list[float]]]:
     output = filtered(line, sources())
     fields = [[x.split("\t")[-1].split() for x in output if x[0] == kind] for kind in "SHP"]
     return [(s, h, [float(x) * math.log(2) for x in p]) for s, h, p in zip(*fields, strict=True)]
+
+
+def largest_difference(found: list[float], wanted: list[float]) -> float:
+    """Fails on lists that are empty or of different lengths, and on a value that is not finite."""
+    differences = [abs(a - b) for a, b in zip(found, wanted, strict=True)]
+    assert all(map(math.isfinite, differences)), (found, wanted)
+    return max(differences)
 
 
 def transformers_gives_our_probabilities_and_translations() -> None:
@@ -89,7 +98,7 @@ def transformers_gives_our_probabilities_and_translations() -> None:
             inputs = tokenizer(line, return_tensors="pt")
             logits = model(**inputs, decoder_input_ids=target[:, :-1], use_cache=False).logits
             found = logits.log_softmax(-1)[0].gather(1, target[0, 1:, None])[:, 0]
-            worst = max(worst, (found - torch.tensor(scores)).abs().max().item())
+            worst = max(worst, largest_difference(found.tolist(), scores))
         print(f"{name}, as {kind}: log-probabilities within {worst:.1e}")
         assert worst < 1e-4
         if updates > 100:
@@ -114,7 +123,7 @@ def fairseq_and_ctranslate2_run_the_pt() -> None:
         source, target, scores = zip(*greedy(name), strict=True)
         results = ctranslate2.Translator(f"{name}/ct2").score_batch(source, target)
         for result, wanted in zip(results, scores, strict=True):
-            assert torch.allclose(*map(torch.tensor, [result.log_probs, wanted]), 0, 1e-4), name
+            assert largest_difference(result.log_probs, wanted) <= 1e-4, name
 
 
 def tensorboard_reads_the_events() -> None:

@@ -49,12 +49,15 @@ def write_lines(path: str, lines: list[str]) -> None:
 
 def run_checks(*checks: Callable[[], None]) -> None:
     """Runs them in a scratch folder, in which `text` is Multi30k and `thai` the TED talks."""
+    parts = sys.argv[3:] or [""]
+    chosen = [check for check in checks if any(part in check.__name__ for part in parts)]
+    if not chosen:
+        sys.exit(f"no check has {' or '.join(parts)} in its name")
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         Path("text").symlink_to(DATA / "multi30k")
         Path("thai").symlink_to(DATA / "iwslt-th-en")
-        for check in checks:
-            if not sys.argv[3:] or any(part in check.__name__ for part in sys.argv[3:]):
-                started = time.monotonic()
-                check()
-                print(f"ok: {check.__name__} ({time.monotonic() - started:.0f} s)", flush=True)
+        for check in chosen:
+            started = time.monotonic()
+            check()
+            print(f"ok: {check.__name__} ({time.monotonic() - started:.0f} s)", flush=True)

@@ -33,6 +33,7 @@ def text(language: str) -> list[str]:
 
 
 def assert_same(what: str, ours: list[str], theirs: Iterable[str]) -> None:
+    assert ours, f"{what}: there is nothing to compare"
     different = [pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1]]
     assert not different, f"{what}: {len(different)} lines differ, as {different[:5]}"
 

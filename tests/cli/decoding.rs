@@ -36,6 +36,7 @@ fn blocked_ngrams_do_not_repeat() {
 fn sampling_from_the_likeliest_token_is_greedy_search() {
     let sandbox = Sandbox::new();
     let greedy = sandbox.run(&format!("{GENERATE} --beam 1")).stdout;
+    assert!(greedy.contains("\nH-"));
     for flags in ["--sampling-topk 1", "--sampling-topp 0.001"] {
         assert_eq!(sandbox.run(&format!("{GENERATE} --beam 1 --sampling {flags}")).stdout, greedy);
     }
@@ -114,6 +115,7 @@ fn shards_and_result_files_hold_the_same_lines() {
     let sorted = |text: &str| {
         let mut lines: Vec<String> =
             text.lines().filter(|line| !line.starts_with("Generate")).map(str::to_owned).collect();
+        assert!(!lines.is_empty());
         lines.sort();
         lines
     };

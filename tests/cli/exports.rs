@@ -12,6 +12,7 @@ fn an_exported_pt_is_the_same_model() {
         sandbox.run(&format!("export models/{name}.pt --format fairseq --out {name}.pt"));
         let [before, after] = ["models/", ""]
             .map(|folder| sandbox.run(&format!("generate joined --path {folder}{name}.pt")).stdout);
+        assert!(before.contains("\nH-"));
         assert_eq!(before, after);
     }
     sandbox

@@ -2,7 +2,7 @@
 
 use crate::musicbert::{TINY_BERT, with_binarized_songs};
 use crate::parity::{assert_same_output, case};
-use crate::support::{Run, Sandbox, TINY};
+use crate::support::{Run, Sandbox, TINY, assert_close};
 
 pub(crate) fn on_gpu(sandbox: &Sandbox, line: &str) -> Run {
     let run = Run::of(&mut sandbox.command(line.split_whitespace()), "").succeeded();
@@ -21,9 +21,12 @@ fn assert_follows_the_cpu(sandbox: &Sandbox, flags: &str) {
         let gpu = on_gpu(sandbox, &format!("{line} {flag}"));
         assert_eq!(gpu.series("loss").len(), 10);
         for key in ["loss", "valid_loss"] {
-            for (gpu, cpu) in gpu.series(key).into_iter().zip(cpu.series(key)) {
-                assert!((gpu - cpu).abs() <= tolerance, "{key} with {flag:?}: {gpu}, not {cpu}");
-            }
+            assert_close(
+                &gpu.series(key),
+                &cpu.series(key),
+                tolerance,
+                &format!("{key} with {flag:?}"),
+            );
         }
     }
 }
@@ -64,11 +67,7 @@ fn search_gives_fairseqs_translations() {
     let exact = scores(sandbox.run(line));
     for (flag, tolerance) in [("--fp16", 0.02), ("--bf16", 0.2)] {
         let half = scores(on_gpu(&sandbox, &format!("{line} {flag}")));
-        assert_eq!(half.len(), exact.len());
-        assert!(
-            half.iter().zip(&exact).all(|(half, exact)| (half - exact).abs() < tolerance),
-            "{flag}"
-        );
+        assert_close(&half, &exact, tolerance, flag);
     }
 }
 

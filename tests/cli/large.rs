@@ -4,7 +4,7 @@
 
 use std::os::unix::fs::FileExt;
 
-use crate::support::{Sandbox, TINY};
+use crate::support::{Sandbox, TINY, assert_close};
 
 /// Puts sentences of these `lengths`, all holes in a sparse file, before those of a side, with the
 /// offsets that fairseq writes under NumPy 2. Any of their ids that is read is beyond the dictionary.
@@ -76,10 +76,7 @@ fn a_batch_too_large_for_the_host_runs_in_pieces() {
     let (whole, cut) = (sandbox.run(&line), sandbox.limited("-d 250000", &line).succeeded());
     assert_eq!(cut.stderr.matches("run in pieces").count(), 1);
     for key in ["train_loss", "train_gnorm", "train_wpb"] {
-        assert!(
-            whole.series(key).iter().zip(cut.series(key)).all(|(a, b)| (a - b).abs() < 0.0015),
-            "{key}"
-        );
+        assert_close(&cut.series(key), &whole.series(key), 0.0015, key);
     }
     sandbox.write("long.en", "the ".repeat(1000));
     sandbox.write("long.de", "der ".repeat(1000));

@@ -60,12 +60,13 @@ fn an_export_carries_its_settings_and_dictionaries_in_each_type() {
         );
         let exported = sandbox.tensors(&file);
         assert!(!exported.keys().any(|name| name.starts_with("optimizer")));
-        let pairs = exported["decoder.output_projection.weight"]
-            .iter()
-            .zip(&trained["encoder.embed_tokens.weight"]);
+        let rounded = &exported["decoder.output_projection.weight"];
+        let exact = &trained["encoder.embed_tokens.weight"];
+        assert!(!exact.is_empty() && rounded.len() == exact.len());
         assert!(
-            pairs
-                .into_iter()
+            rounded
+                .iter()
+                .zip(exact)
                 .all(|(rounded, exact)| (rounded - exact).abs() <= step * exact.abs().max(1e-4))
         );
 

@@ -260,7 +260,7 @@ fn filling_changes_only_the_chosen_fields_of_the_chosen_bars() {
             .map(|line| line.split(' ').map(|value| value.parse().unwrap()).collect())
             .collect::<Vec<Vec<u32>>>()
     });
-    assert_eq!(new.len(), 1500);
+    assert_eq!([old.len(), new.len()], [1500; 2]);
     let mut changed_bars = Vec::new();
     for (old, new) in old.iter().zip(&new).filter(|(old, new)| old != new) {
         assert!((0..8).all(|field| old[field] == new[field] || [3, 5].contains(&field)));

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::{Record, Run, Sandbox, expected};
+use crate::support::{Record, Run, Sandbox, assert_close, expected};
 
 /// A case's arguments and fairseq's lines.
 pub(crate) fn case(name: &str) -> [Vec<String>; 2] {
@@ -14,6 +14,7 @@ pub(crate) fn case(name: &str) -> [Vec<String>; 2] {
 
 #[track_caller]
 pub(crate) fn assert_same_output(command: &mut Command, expected: &[String]) {
+    assert!(!expected.is_empty());
     let run = Run::of(command, "").succeeded();
     let lines: Vec<_> = run.stdout.lines().collect();
     for (line, expected) in lines.iter().zip(expected) {
@@ -118,9 +119,7 @@ fn a_run_continues_from_the_optimizer_of_an_old_or_an_f16_checkpoint() {
         let arguments = arguments.iter().map(String::as_str).chain(["--restore-file", file]);
         let run = Run::of(&mut sandbox.on_cpu(arguments), "").succeeded();
         assert_eq!(run.series("lr"), wanted.series("lr"));
-        for (loss, wanted) in run.series("loss").into_iter().zip(wanted.series("loss")).take(10) {
-            assert!((loss - wanted).abs() < tolerance, "{file}: {loss}, not {wanted}");
-        }
+        assert_close(&run.series("loss")[..10], &wanted.series("loss")[..10], tolerance, file);
     }
 }
 

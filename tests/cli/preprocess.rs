@@ -4,6 +4,7 @@ use crate::support::{Sandbox, expected};
 
 #[track_caller]
 fn assert_same_files(sandbox: &Sandbox, made: &str, wanted: &str) {
+    assert!(!sandbox.list(wanted).is_empty());
     assert_eq!(sandbox.list(made), sandbox.list(wanted));
     for name in sandbox.list(wanted) {
         assert!(

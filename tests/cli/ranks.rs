@@ -8,7 +8,7 @@ use std::process::{Child, Stdio};
 use crate::midi::with_songs;
 use crate::musicbert::TINY_BERT;
 use crate::stopping::assert_survives;
-use crate::support::{Run, Sandbox, TINY};
+use crate::support::{Run, Sandbox, TINY, assert_close};
 
 fn run(sandbox: &Sandbox, line: &str) -> Run {
     Run::of(&mut sandbox.command(line.split_whitespace()), "").succeeded()
@@ -19,16 +19,19 @@ fn last(sandbox: &Sandbox, folder: &str) -> std::collections::BTreeMap<String, V
 }
 
 #[track_caller]
-pub(crate) fn assert_same_numbers(found: &Run, wanted: &Run) {
-    for key in ["loss", "gnorm", "bsz", "wpb", "valid_loss", "valid_bsz"] {
-        let (found, wanted) = (found.series(key), wanted.series(key));
-        assert!(
-            found.len() == wanted.len()
-                && found.iter().zip(&wanted).all(|(a, b)| (a - b).abs() < 0.0015),
-            "{key}: {found:?}, not {wanted:?}"
-        );
+fn assert_same_updates(found: &Run, wanted: &Run) {
+    for key in ["loss", "gnorm", "bsz", "wpb"] {
+        assert_close(&found.series(key), &wanted.series(key), 0.0015, key);
     }
-    assert!(!wanted.series("loss").is_empty());
+}
+
+/// The same updates and the same validations.
+#[track_caller]
+pub(crate) fn assert_same_numbers(found: &Run, wanted: &Run) {
+    assert_same_updates(found, wanted);
+    for key in ["valid_loss", "valid_bsz"] {
+        assert_close(&found.series(key), &wanted.series(key), 0.0015, key);
+    }
 }
 
 /// An epoch has nine batches, so its last round is short.
@@ -72,7 +75,7 @@ fn assert_a_run_moves_between_team_sizes(device: &str) {
         "--distributed-world-size 2 --max-update 6",
     ];
     let stdout = parts.map(|part| run(&sandbox, &format!("{line} {part}")).stdout).concat();
-    assert_same_numbers(&Run { stdout, stderr: String::new(), code: None }, &whole);
+    assert_same_updates(&Run { stdout, stderr: String::new(), code: None }, &whole);
 }
 
 /// Starts each rank as a launcher does, which sets these variables for its rank and the ranks' number.

@@ -26,7 +26,7 @@ fn a_model_translates_plain_text_with_nothing_beside_it() {
     let run = sandbox.run(&format!("train data {TINY} --encoder-embed-dim 32 --lr 0.003 --warmup-updates 50 --max-epoch 60 --max-source-positions 40 --save-interval 20 {bleu}"));
     let scores = run.series("valid_bleu");
     assert!(scores[2] > scores[0] && scores[2] > 30.0, "{scores:?}");
-    assert!(run.series("train_bleu").is_empty());
+    assert!(!run.logs("train_bleu"));
     sandbox.run(&format!("export {LAST} --out model.safetensors"));
     std::fs::remove_dir_all(sandbox.path("data")).unwrap();
 
@@ -85,6 +85,7 @@ fn a_table_gives_the_data_of_two_files() {
     ] {
         sandbox.write(name, text);
         sandbox.run(&format!("{LEARN} --trainpref {name} --destdir of-{name}"));
+        assert!(!sandbox.list("files").is_empty());
         for file in sandbox.list("files") {
             assert!(
                 sandbox.read(&format!("files/{file}"))

@@ -11,7 +11,7 @@ use safetensors::SafeTensors;
 use serde_json::Value;
 
 use crate::parity::assert_same_record;
-use crate::support::{RELEASE_PREFIX, Run, Sandbox, fixtures};
+use crate::support::{RELEASE_PREFIX, Run, Sandbox, assert_close, fixtures};
 
 /// How far a computed f32 may be from the release's. Another vector width sums in another order,
 /// which moves these scores and vectors by up to 4e-7 (`FERROSEQ_SIMD=baseline` beside AVX-512).
@@ -141,9 +141,7 @@ fn assert_same_tensors(written: &Path, stored: &Path) {
         let written = &written[name];
         assert_eq!(written.dtype(), stored.dtype(), "{name}");
         assert_eq!(written.dims(), stored.dims(), "{name}");
-        for (value, stored) in values(written).into_iter().zip(values(stored)) {
-            assert!((value - stored).abs() <= ROUNDING, "{name} has {value}, not {stored}");
-        }
+        assert_close(&values(written), &values(stored), ROUNDING, name);
     }
 }
 

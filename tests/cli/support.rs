@@ -154,6 +154,7 @@ impl Sandbox {
     pub(crate) fn tensors(&self, name: &str) -> BTreeMap<String, Vec<f32>> {
         let tensors =
             candle_core::safetensors::load(self.path(name), &candle_core::Device::Cpu).unwrap();
+        assert!(!tensors.is_empty(), "{name} has no tensors");
         let values = |tensor: candle_core::Tensor| {
             tensor.to_dtype(candle_core::DType::F32)?.flatten_all()?.to_vec1()
         };
@@ -198,20 +199,52 @@ impl Run {
         self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    /// The values of `key`, from each record that has it.
+    /// Whether any record has `key`.
+    pub(crate) fn logs(&self, key: &str) -> bool {
+        self.records().iter().any(|record| record.contains_key(key))
+    }
+
+    /// The values of `key`, from each record that has it. There must be one, or two runs that
+    /// logged nothing would compare as equal.
+    #[track_caller]
     pub(crate) fn series(&self, key: &str) -> Vec<f64> {
+        assert!(self.logs(key), "no record has {key}:\n{}", self.stdout);
         self.records()
             .iter()
-            .filter_map(|record| Some(record.get(key)?.as_str()?.parse().unwrap()))
+            .filter_map(|record| record.get(key))
+            .map(|value| value.as_str().unwrap().parse().unwrap())
             .collect()
     }
 
-    /// The text of each line that starts with `kind`, such as `H-`.
+    /// The text of each line that starts with `kind`, such as `H-`. There must be one.
+    #[track_caller]
     pub(crate) fn texts(&self, kind: &str) -> Vec<&str> {
-        self.stdout
+        let texts: Vec<_> = self
+            .stdout
             .lines()
             .filter(|line| line.starts_with(kind))
             .map(|line| line.rsplit('\t').next().unwrap())
-            .collect()
+            .collect();
+        assert!(!texts.is_empty(), "no line starts with {kind}:\n{}", self.stdout);
+        texts
+    }
+}
+
+/// Two series of one length, not empty, whose values differ by at most `tolerance`.
+#[track_caller]
+pub(crate) fn assert_close<T: Copy + Into<f64>>(
+    found: &[T],
+    wanted: &[T],
+    tolerance: f64,
+    what: &str,
+) {
+    assert!(!wanted.is_empty(), "{what}: there is nothing to compare");
+    assert_eq!(found.len(), wanted.len(), "{what}: the lengths differ");
+    for (index, (&found, &wanted)) in found.iter().zip(wanted).enumerate() {
+        let [found, wanted]: [f64; 2] = [found, wanted].map(Into::into);
+        assert!(
+            (found - wanted).abs() <= tolerance,
+            "{what}: value {index} is {found}, not {wanted}"
+        );
     }
 }

@@ -9,6 +9,7 @@ fn expected(sandbox: &Sandbox, part: &str) -> BTreeMap<String, Vec<String>> {
         &sandbox.text("tokenizers/expected.json"),
     )
     .unwrap();
+    assert!(!all[part].is_empty());
     all[part].clone()
 }
 

@@ -3,7 +3,7 @@ use std::fs;
 
 use ferroseq_data::music::{Collection, Duplicates, MaskStrategy, Masking, OctupleLines, Reach};
 
-use crate::support::{Run, Sandbox};
+use crate::support::{Run, Sandbox, assert_close};
 use crate::{gunzip, reference, shared};
 
 /// A sandbox in which `r/` is the original's folder.
@@ -143,18 +143,14 @@ fn the_model_trains_along_the_originals_trajectory() {
     for (key, tolerance) in
         [("loss", 0.0015), ("gnorm", 0.0015), ("lr", 0.0), ("wpb", 0.0), ("bsz", 0.0)]
     {
-        let wanted = wanted.lines().map(|line| {
-            serde_json::from_str::<serde_json::Value>(line).unwrap()[key].as_f64().unwrap()
-        });
+        let wanted: Vec<_> = wanted
+            .lines()
+            .map(|line| {
+                serde_json::from_str::<serde_json::Value>(line).unwrap()[key].as_f64().unwrap()
+            })
+            .collect();
         assert_eq!(run.series(key).len(), 12);
-        assert!(
-            run.series(key)
-                .into_iter()
-                .zip(wanted)
-                .all(|(ours, wanted)| (ours - wanted).abs() <= tolerance),
-            "{key}: {}",
-            run.stdout
-        );
+        assert_close(&run.series(key), &wanted, tolerance, key);
     }
 }
 
@@ -170,17 +166,14 @@ fn the_model_embeds_and_fills_as_the_original() {
         (sandbox.tensors("features.safetensors"), sandbox.tensors("r/features.safetensors"));
     assert!(ours.keys().eq(wanted.keys()));
     for (name, wanted) in wanted {
-        assert!(
-            ours[&name].len() == wanted.len()
-                && ours[&name].iter().zip(wanted).all(|(a, b)| (a - b).abs() < 1e-4),
-            "{name}"
-        );
+        assert_close(&ours[&name], &wanted, 1e-4, &name);
     }
 
     let ours = on_any_device(&sandbox, "fill --path r/tiny-legacy.pt --tokens r/lines.txt --json")
         .records();
     let wanted =
         Run { code: None, stdout: sandbox.text("r/fill.jsonl"), stderr: String::new() }.records();
+    assert!(!wanted.is_empty());
     assert_eq!(ours.len(), wanted.len());
     for (ours, wanted) in ours.iter().zip(wanted) {
         assert!(["line", "index", "token"].iter().all(|&key| ours[key] == wanted[key]), "{ours:?}");

@@ -79,6 +79,7 @@ fn the_models_loss_and_gradients_are_the_originals() -> Result<()> {
         tensors("gradients.safetensors"),
         parameters.named_parts(&parameters.gradients()?.to_device(&Device::Cpu)?)?,
     );
+    assert!(!wanted.is_empty());
     assert_eq!(ours.len(), wanted.len());
     for (name, gradient) in ours {
         // A key's bias has no true gradient, so its rounding is measured against the value's.
@@ -114,9 +115,10 @@ fn the_models_distributions_are_the_originals() -> Result<()> {
         &ComputeOptions::default().open()?,
     )?;
     let lines = read_token_lines(&reference("lines.txt"), usize::MAX)?;
-    for (name, wanted) in
-        tensors("logprobs.safetensors").into_iter().filter(|(_, wanted)| wanted.elem_count() > 0)
-    {
+    let mut distributions = tensors("logprobs.safetensors");
+    distributions.retain(|_, wanted| wanted.elem_count() > 0);
+    assert!(!distributions.is_empty());
+    for (name, wanted) in distributions {
         let line: usize = name.strip_prefix("logprobs.").unwrap().parse().unwrap();
         let scores: Vec<_> =
             listener.score_masks(&lines[line].1)?.into_iter().map(|(_, scores)| scores).collect();

@@ -72,7 +72,9 @@ impl Fixture {
 }
 
 fn parts<'a>(parameters: &'a Parameters, buffer: &Tensor) -> Result<Vec<(&'a str, Tensor)>> {
-    parameters.named_parts(&buffer.to_device(&Device::Cpu)?.force_contiguous()?)
+    let parts = parameters.named_parts(&buffer.to_device(&Device::Cpu)?.force_contiguous()?)?;
+    assert!(!parts.is_empty());
+    Ok(parts)
 }
 
 fn length(tensor: &Tensor) -> f32 {
@@ -95,7 +97,9 @@ fn assert_same_gradients(
     assert!((loss / wanted.to_scalar::<f32>()? - 1.0).abs() < tolerance, "{model:?}");
     let gradients = wanted.backward()?;
     let of = |name: &str| gradients.get(&plain.weights[name]).unwrap();
-    for (name, gradient) in parts(parameters, parameters.gradients()?)? {
+    let found = parts(parameters, parameters.gradients()?)?;
+    assert_eq!(found.len(), plain.weights.len());
+    for (name, gradient) in found {
         // A key's bias shifts all of a query's scores alike, so its gradient is only rounding.
         let size = length(of(&name.replace("k_proj.bias", "v_proj.bias")));
         assert!(size > 1e-3, "{name} has no gradient in {model:?}");
