@@ -1,5 +1,5 @@
-//! What fairseq cannot be the judge of: its n-gram blocking does nothing on a CPU, and its samples
-//! come from another generator.
+//! Decoding that cannot be compared with fairseq, whose n-gram blocking does nothing on a CPU and
+//! whose samples come from another random number generator.
 
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Write};
@@ -10,7 +10,8 @@ use crate::support::{Run, Sandbox};
 const GENERATE: &str = "generate joined --path models/post.pt";
 
 fn has_repeat(text: &&str, size: usize) -> bool {
-    let (words, mut seen) = (text.split(' ').collect::<Vec<_>>(), HashSet::new());
+    let words = text.split(' ').collect::<Vec<_>>();
+    let mut seen = HashSet::new();
     !words.windows(size).all(|ngram| seen.insert(ngram))
 }
 
@@ -65,10 +66,8 @@ fn samples_follow_the_models_probabilities_and_the_seed() {
         (0..words.len()).filter(|&index| !words[..index].contains(&words[index])).collect();
     let total: f64 = first_of_each.iter().map(|&index| chance(index)).sum();
     for index in first_of_each {
-        let (count, wanted) = (
-            words.iter().filter(|word| **word == words[index]).count(),
-            4000.0 * chance(index) / total,
-        );
+        let count = words.iter().filter(|word| **word == words[index]).count();
+        let wanted = 4000.0 * chance(index) / total;
         assert!(
             (count as f64 - wanted).abs() < 4.0 * wanted.sqrt(),
             "{}: {count}, not {wanted}",
@@ -139,8 +138,8 @@ fn interactive_answers_each_line_before_it_reads_the_next() {
     let mut command = sandbox.on_cpu("interactive joined --path models/post.pt".split(' '));
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    let (mut input, mut output) =
-        (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    let mut input = child.stdin.take().unwrap();
+    let mut output = BufReader::new(child.stdout.take().unwrap()).lines();
     for (id, line) in ["", "the dog sees the fox ."].into_iter().enumerate() {
         writeln!(input, "{line}").unwrap();
         let answer: Vec<_> = output.by_ref().take(5).map(Result::unwrap).collect();

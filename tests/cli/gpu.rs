@@ -1,7 +1,7 @@
 //! The GPU beside the CPU and beside fairseq.
 
 use crate::musicbert::{TINY_BERT, with_binarized_songs};
-use crate::parity::{assert_same_output, case};
+use crate::parity::{Case, assert_same_output, case};
 use crate::support::{Run, Sandbox, TINY, assert_close};
 
 pub(crate) fn on_gpu(sandbox: &Sandbox, line: &str) -> Run {
@@ -53,7 +53,7 @@ fn pre_norm_training_with_dropout_follows_the_cpu() {
 fn search_gives_fairseqs_translations() {
     let sandbox = Sandbox::new();
     for name in ["generate_ensemble", "generate_prefix"] {
-        let [arguments, output] = case(name);
+        let Case { arguments, output } = case(name);
         assert_same_output(&mut sandbox.command(arguments.iter().map(String::as_str)), &output);
     }
     let line = "generate joined --path models/post.pt --prefix-size 99 --beam 1";

@@ -6,11 +6,13 @@ use std::os::unix::fs::FileExt;
 
 use crate::support::{Sandbox, TINY, assert_close};
 
-/// Puts sentences of these `lengths`, all holes in a sparse file, before those of a side, with the
-/// offsets that fairseq writes under NumPy 2. Any of their ids that is read is beyond the dictionary.
+/// Puts two huge sentences at the start of a language's training data, as holes in a sparse file.
+/// The offsets wrap at 32 bits, as fairseq's do under NumPy 2. The first id is not in the dictionary,
+/// so a run that reads it fails.
 fn prepend_holes(sandbox: &Sandbox, language: &str, lengths: [i32; 2]) {
     let name = format!("joined/train.en-de.{language}");
-    let (index, ids) = (sandbox.read(&format!("{name}.idx")), sandbox.read(&format!("{name}.bin")));
+    let index = sandbox.read(&format!("{name}.idx"));
+    let ids = sandbox.read(&format!("{name}.bin"));
     let old = index[26..][..4 * 152].as_chunks().0.iter().map(|&bytes| i32::from_le_bytes(bytes));
     let all: Vec<i32> = lengths.into_iter().chain(old).collect();
     let offsets = all.iter().scan(0i32, |end, &length| {
@@ -68,12 +70,13 @@ fn a_model_that_cannot_fit_is_refused_with_its_parts() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_batch_too_large_for_the_host_runs_in_pieces() {
+fn a_batch_too_large_for_the_host_runs_in_micro_batches() {
     let sandbox = Sandbox::new();
     let line = format!(
         "train joined {TINY} --encoder-ffn-embed-dim 30000 --encoder-layers 1 --max-tokens 9000 --max-update 2 --no-save --disable-validation"
     );
-    let (whole, cut) = (sandbox.run(&line), sandbox.limited("-d 250000", &line).succeeded());
+    let whole = sandbox.run(&line);
+    let cut = sandbox.limited("-d 250000", &line).succeeded();
     assert_eq!(cut.stderr.matches("run in pieces").count(), 1);
     for key in ["train_loss", "train_gnorm", "train_wpb"] {
         assert_close(&cut.series(key), &whole.series(key), 0.0015, key);

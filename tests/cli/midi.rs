@@ -54,12 +54,12 @@ fn notes_pair_up_and_take_their_fields_by_the_originals_rules() {
     let melody: &[(u32, &[u8])] = &[
         (0, &[0x90, 60, 100]),
         (48, &[60, 7]),
-        // The program at a note's end counts, and one end stops both notes.
+        // A note takes the program that is set when it ends, and one note-off ends both notes.
         (0, &[0xC0, 24]),
         (48, &[0x90, 60, 0]),
         (195, &[0x99, 36, 127]),
         (3, &[0x89, 36, 0]),
-        // One that never ends, and one that ends as it starts.
+        // A note that never ends, and a note of no length.
         (0, &[0x91, 70, 50]),
         (0, &[0x92, 71, 50]),
         (0, &[0x82, 71, 0]),
@@ -87,7 +87,8 @@ fn what_the_original_drops_for_no_good_reason_is_read() {
 
 #[test]
 fn a_damaged_file_is_refused_or_read_but_never_panics() {
-    let (sandbox, whole) = (Sandbox::new(), tune(0, 6, true));
+    let sandbox = Sandbox::new();
+    let whole = tune(0, 6, true);
     for position in 0..whole.len() {
         sandbox.write("cut.mid", &whole[..position]);
         sandbox.refuse("midi tokens cut.mid", &["cut.mid"]);

@@ -1,4 +1,4 @@
-//! Folders of MIDI files as users keep them: with copies, with additions, and in one save folder.
+//! Folders of MIDI files that have duplicates or change between runs, and tasks that share a --save-dir.
 
 use crate::midi::{tune, with_songs};
 use crate::musicbert::TINY_BERT;

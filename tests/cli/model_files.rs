@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use safetensors::{Dtype, SafeTensors};
 
-use crate::parity::{assert_same_output, case};
+use crate::parity::{Case, assert_same_output, case};
 use crate::support::{Sandbox, TINY};
 
 fn metadata(sandbox: &Sandbox, name: &str) -> HashMap<String, String> {
@@ -29,7 +29,7 @@ fn an_export_of_a_pt_has_its_tensors_and_translates_alike() {
             .collect();
         assert!(sandbox.tensors(&format!("out/{model}.safetensors")) == wanted);
 
-        let [arguments, output] = case(case_name);
+        let Case { arguments, output } = case(case_name);
         let path = format!("out/{model}.pt");
         assert_same_output(
             &mut sandbox.on_cpu(arguments.iter().map(String::as_str).chain(["--path", &path])),
@@ -126,7 +126,7 @@ fn an_average_is_the_mean_of_the_chosen_checkpoints() {
 fn checkpoints_of_different_layouts_average_to_the_same_model() {
     let sandbox = Sandbox::new();
     sandbox.run("average --inputs models/ancient.pt models/post.pt --output models/mean.pt");
-    let [arguments, output] = case("generate");
+    let Case { arguments, output } = case("generate");
     assert_same_output(
         &mut sandbox
             .on_cpu(arguments.iter().map(String::as_str).chain(["--path", "models/mean.pt"])),

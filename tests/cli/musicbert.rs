@@ -6,7 +6,7 @@ use crate::support::{LAST, Run, Sandbox};
 pub(crate) const TINY_BERT: &str = "--arch musicbert_tiny --encoder-embed-dim 16 --encoder-ffn-embed-dim 24 --encoder-layers 1 \
     --tokens-per-sample 400 --lr 0.01 --batch-size 8 --log-format json";
 
-/// Songs, and in `bin/` the original's route to them.
+/// Has `songs/`, and in `bin/` the same songs encoded and binarised as the original MusicBERT does it.
 pub(crate) fn with_binarized_songs() -> Sandbox {
     let sandbox = with_songs();
     sandbox.run("midi encode songs --out raw-songs");
@@ -99,7 +99,8 @@ fn training_draws_afresh_each_epoch_and_validation_does_not() {
     let run = sandbox.run(&format!(
         "train songs {TINY_BERT} --lr 0 --dropout 0 --attention-dropout 0 --max-epoch 2"
     ));
-    let (train, valid) = (run.series("train_loss"), run.series("valid_loss"));
+    let train = run.series("train_loss");
+    let valid = run.series("valid_loss");
     assert!(train[0] != train[1] && valid[0] == valid[1]);
     assert_eq!(
         sandbox

@@ -28,7 +28,9 @@ fn damaged(original: &[u8], draws: &mut Mt) -> Vec<u8> {
 }
 
 fn assert_never_panics(sandbox: &Sandbox, file: &str, line: &str) {
-    let (original, mut draws, mut refusals) = (sandbox.read(file), Mt::new(7), 0);
+    let original = sandbox.read(file);
+    let mut draws = Mt::new(7);
+    let mut refusals = 0;
     for round in 0..120 {
         sandbox.write(file, damaged(&original, &mut draws));
         let run = Run::of(

@@ -6,10 +6,15 @@ use serde_json::Value;
 
 use crate::support::{Record, Run, Sandbox, assert_close, expected};
 
-/// A case's arguments and fairseq's lines.
-pub(crate) fn case(name: &str) -> [Vec<String>; 2] {
-    let case = &expected()["cases"][name];
-    ["arguments", "output"].map(|key| serde_json::from_value(case[key].clone()).unwrap())
+/// A command line, and the lines that fairseq printed for it.
+#[derive(serde::Deserialize)]
+pub(crate) struct Case {
+    pub(crate) arguments: Vec<String>,
+    pub(crate) output: Vec<String>,
+}
+
+pub(crate) fn case(name: &str) -> Case {
+    serde_json::from_value(expected()["cases"][name].clone()).unwrap()
 }
 
 #[track_caller]
@@ -61,13 +66,14 @@ fn assert_same_line(line: &str, expected: &str) {
     let [fields, wanted] = [line, expected].map(|line| line.split('\t').collect::<Vec<_>>());
     assert_eq!(fields.len(), wanted.len(), "\n{line}\n{expected}");
     for (index, (field, wanted)) in fields.iter().zip(wanted).enumerate() {
-        let scores = |field: &str| {
+        let parse = |field: &str| {
             field.split(' ').map(|score| score.parse().unwrap()).collect::<Vec<f64>>()
         };
         let is_same = match (index, &expected[..2]) {
             (1, "W-") => true,
             (1, "H-" | "D-" | "P-") => {
-                let (scores, wanted) = (scores(field), scores(wanted));
+                let scores = parse(field);
+                let wanted = parse(wanted);
                 scores.len() == wanted.len()
                     && scores.iter().zip(wanted).all(|(a, b)| (a - b).abs() < 1.5e-4)
             }
@@ -77,17 +83,23 @@ fn assert_same_line(line: &str, expected: &str) {
     }
 }
 
-fn check(name: &str, replace: Option<[&str; 2]>) {
-    let [arguments, output] = case(name);
-    let arguments = arguments.iter().map(|argument| {
-        replace.filter(|[old, _]| old == argument).map_or(&**argument, |[_, new]| new)
-    });
+fn check(name: &str) {
+    let Case { arguments, output } = case(name);
+    assert_same_output(&mut Sandbox::new().on_cpu(arguments.iter().map(String::as_str)), &output);
+}
+
+/// Runs a case with another file in place of its `model`.
+fn check_with_model(name: &str, model: &str, replacement: &str) {
+    let Case { arguments, output } = case(name);
+    assert!(arguments.iter().any(|argument| argument == model), "{name} does not use {model}");
+    let arguments =
+        arguments.iter().map(|argument| if argument == model { replacement } else { argument });
     assert_same_output(&mut Sandbox::new().on_cpu(arguments), &output);
 }
 
 macro_rules! cases {
     ($($name:ident)*) => {
-        $(#[test] fn $name() { check(stringify!($name), None); })*
+        $(#[test] fn $name() { check(stringify!($name)); })*
 
         #[test]
         fn every_case_has_a_test() {
@@ -104,14 +116,14 @@ cases! {
 
 #[test]
 fn every_layout_of_a_checkpoint_gives_the_same_model() {
-    check("generate", Some(["models/post.pt", "models/ancient.pt"]));
-    check("generate_greedy", Some(["models/pre.pt", "models/omegaconf.pt"]));
-    check("generate_greedy", Some(["models/pre.pt", "models/hydra.pt"]));
+    check_with_model("generate", "models/post.pt", "models/ancient.pt");
+    check_with_model("generate_greedy", "models/pre.pt", "models/omegaconf.pt");
+    check_with_model("generate_greedy", "models/pre.pt", "models/hydra.pt");
 }
 
 #[test]
 fn a_run_continues_from_the_optimizer_of_an_old_or_an_f16_checkpoint() {
-    let [arguments, output] = case("train_post_norm");
+    let Case { arguments, output } = case("train_post_norm");
     let wanted = Run { code: None, stdout: output.join("\n"), stderr: String::new() };
     let sandbox = Sandbox::new();
     // Rounding the weights to f16 moves the loss a little; starting Adam afresh moves it by over 0.1.
@@ -127,7 +139,7 @@ fn a_run_continues_from_the_optimizer_of_an_old_or_an_f16_checkpoint() {
 fn narrower_vectors_give_the_same_numbers() {
     for level in ["avx2", "baseline"] {
         for name in ["train_pre_norm", "generate_ensemble"] {
-            let [arguments, output] = case(name);
+            let Case { arguments, output } = case(name);
             let sandbox = Sandbox::new();
             assert_same_output(
                 sandbox.on_cpu(arguments.iter().map(String::as_str)).env("FERROSEQ_SIMD", level),

@@ -1,4 +1,4 @@
-//! Several ranks: on the CPU in any build, and on two GPUs in one with NCCL.
+//! Data-parallel training in a process group: on the CPU in any build, and on two GPUs with NCCL.
 
 #![cfg(unix)]
 
@@ -34,8 +34,9 @@ pub(crate) fn assert_same_numbers(found: &Run, wanted: &Run) {
     }
 }
 
-/// An epoch has nine batches, so its last round is short.
-fn assert_two_ranks_are_one_with_two_batches(device: &str) {
+/// Two ranks that all-reduce their gradients make the updates of one rank with `--update-freq 2`.
+/// An epoch has nine batches, so in its last update the second rank has none.
+fn assert_two_ranks_equal_gradient_accumulation(device: &str) {
     let sandbox = with_songs();
     let pre = "--encoder-normalize-before --decoder-normalize-before --max-tokens-valid 100";
     let tasks = [
@@ -63,7 +64,7 @@ fn assert_two_ranks_are_one_with_two_batches(device: &str) {
     }
 }
 
-fn assert_a_run_moves_between_team_sizes(device: &str) {
+fn assert_a_run_moves_between_process_group_sizes(device: &str) {
     let sandbox = Sandbox::new();
     let line = format!(
         "train joined {TINY} {device} --lr 0.003 --log-interval 1 --disable-validation --max-tokens 100"
@@ -78,16 +79,28 @@ fn assert_a_run_moves_between_team_sizes(device: &str) {
     assert_same_updates(&Run { stdout, stderr: String::new(), code: None }, &whole);
 }
 
-/// Starts each rank as a launcher does, which sets these variables for its rank and the ranks' number.
-fn launch(sandbox: &Sandbox, lines: &[&str], [rank, local, count]: [&str; 3]) -> Vec<Child> {
+/// The names of the environment variables through which a launcher tells a process its place.
+struct Launcher {
+    rank: &'static str,
+    local_rank: &'static str,
+    world_size: &'static str,
+}
+
+const TORCHRUN: Launcher =
+    Launcher { rank: "RANK", local_rank: "LOCAL_RANK", world_size: "WORLD_SIZE" };
+const SLURM: Launcher =
+    Launcher { rank: "SLURM_PROCID", local_rank: "SLURM_LOCALID", world_size: "SLURM_NTASKS" };
+
+/// Starts a rank for each line, as the launcher would.
+fn launch(sandbox: &Sandbox, lines: &[&str], launcher: Launcher) -> Vec<Child> {
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let start = |(index, line): (usize, &&str)| {
         let mut command = sandbox.command(line.split_whitespace());
         command.envs(
             [
-                (rank, index),
-                (local, index),
-                (count, lines.len()),
+                (launcher.rank, index),
+                (launcher.local_rank, index),
+                (launcher.world_size, lines.len()),
                 ("MASTER_PORT", usize::from(port) - 1),
             ]
             .map(|(name, value)| (name, value.to_string())),
@@ -110,14 +123,10 @@ fn finish(child: Child) -> Run {
     Run { code: output.status.code(), stdout, stderr }
 }
 
-const TORCHRUN: [&str; 3] = ["RANK", "LOCAL_RANK", "WORLD_SIZE"];
-
 fn assert_the_others_name_a_dead_rank(device: &str, ranks: usize) {
     for victim in [0, ranks - 1] {
-        let (sandbox, line) = (
-            Sandbox::new(),
-            format!("train joined {TINY} {device} --log-interval 1 --max-tokens 60"),
-        );
+        let sandbox = Sandbox::new();
+        let line = format!("train joined {TINY} {device} --log-interval 1 --max-tokens 60");
         let mut children = launch(&sandbox, &vec![&*line; ranks], TORCHRUN);
         BufReader::new(children[0].stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
         let mut dead = children.remove(victim);
@@ -134,13 +143,13 @@ fn assert_the_others_name_a_dead_rank(device: &str, ranks: usize) {
 }
 
 #[test]
-fn two_ranks_are_one_with_two_batches() {
-    assert_two_ranks_are_one_with_two_batches("--cpu");
+fn two_ranks_equal_gradient_accumulation() {
+    assert_two_ranks_equal_gradient_accumulation("--cpu");
 }
 
 #[test]
-fn a_run_moves_between_team_sizes() {
-    assert_a_run_moves_between_team_sizes("--cpu");
+fn a_run_moves_between_process_group_sizes() {
+    assert_a_run_moves_between_process_group_sizes("--cpu");
 }
 
 #[test]
@@ -163,11 +172,9 @@ fn torchrun_and_slurm_give_the_run_that_starts_its_own_ranks() {
     let sandbox = Sandbox::new();
     let line = format!("train joined --cpu {TINY} --max-epoch 1");
     run(&sandbox, &format!("{line} --distributed-world-size 2"));
-    for (folder, variables) in
-        [("torchrun", TORCHRUN), ("slurm", ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS"])]
-    {
+    for (folder, launcher) in [("torchrun", TORCHRUN), ("slurm", SLURM)] {
         let runs: Vec<_> =
-            launch(&sandbox, &[&*format!("{line} --save-dir {folder}"); 2], variables)
+            launch(&sandbox, &[&*format!("{line} --save-dir {folder}"); 2], launcher)
                 .into_iter()
                 .map(|child| finish(child).succeeded())
                 .collect();
@@ -182,14 +189,14 @@ fn torchrun_and_slurm_give_the_run_that_starts_its_own_ranks() {
 
 #[test]
 #[ignore = "needs the nccl feature and two GPUs"]
-fn nccl_two_ranks_are_one_with_two_batches() {
-    assert_two_ranks_are_one_with_two_batches("");
+fn nccl_two_ranks_equal_gradient_accumulation() {
+    assert_two_ranks_equal_gradient_accumulation("");
 }
 
 #[test]
 #[ignore = "needs the nccl feature and two GPUs"]
-fn nccl_runs_move_between_team_sizes_and_name_a_dead_rank() {
-    assert_a_run_moves_between_team_sizes("");
+fn nccl_runs_move_between_process_group_sizes_and_name_a_dead_rank() {
+    assert_a_run_moves_between_process_group_sizes("");
     assert_the_others_name_a_dead_rank("--bf16", 2);
 }
 

@@ -121,10 +121,8 @@ fn every_recipe_trains_and_says_its_tokens_and_its_score() {
         .collect();
     assert!(recipes.len() >= 9);
     for recipe in recipes {
-        let (name, text) = (
-            recipe.file_name().into_string().unwrap(),
-            std::fs::read_to_string(recipe.path()).unwrap(),
-        );
+        let name = recipe.file_name().into_string().unwrap();
+        let text = std::fs::read_to_string(recipe.path()).unwrap();
         assert!(text.contains("# Tokens per update: ") && text.contains("# Score: "), "{name}");
         sandbox.write(&name, text);
         let data =

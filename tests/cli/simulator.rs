@@ -56,7 +56,7 @@ const WIDE: &str = "--encoder-ffn-embed-dim 512 --max-tokens 600 --max-update 3 
 
 #[test]
 #[ignore = "needs the CUDA simulator"]
-fn a_gpu_that_runs_out_of_memory_makes_the_same_updates_in_pieces() {
+fn a_gpu_that_runs_out_of_memory_makes_the_same_updates_in_micro_batches() {
     let sandbox = Sandbox::new();
     let line = format!("train joined {TINY} {WIDE}");
     let whole = simulate(&sandbox, &line).succeeded();
@@ -75,11 +75,9 @@ fn a_gpu_that_runs_out_of_memory_makes_the_same_updates_in_pieces() {
 #[test]
 #[ignore = "needs the CUDA simulator"]
 fn recomputing_activations_takes_less_memory() {
-    let (sandbox, line) = (
-        Sandbox::new(),
-        format!(
-            "train joined {TINY} {WIDE} --max-update 1 --max-tokens 300 --encoder-layers 6 --disable-validation"
-        ),
+    let sandbox = Sandbox::new();
+    let line = format!(
+        "train joined {TINY} {WIDE} --max-update 1 --max-tokens 300 --encoder-layers 6 --disable-validation"
     );
     let [kept, recomputed] =
         ["", "--checkpoint-activations"].map(|flag| counters(&sandbox, &format!("{line} {flag}")));
@@ -88,7 +86,7 @@ fn recomputing_activations_takes_less_memory() {
     assert!(recomputed < 0.7 * kept, "{recomputed} of {kept}");
 }
 
-/// What the second run does beyond the first, by the simulator's counters.
+/// Runs `line` with each of two endings, and gives the increase in each of the simulator's counters.
 fn difference(sandbox: &Sandbox, line: &str, ends: [&str; 2]) -> impl Fn(&str) -> u64 + use<> {
     let [first, second] = ends.map(|end| counters(sandbox, &format!("{line} {end}")));
     assert_eq!(second["streams_used"], 1);
@@ -101,7 +99,7 @@ fn difference(sandbox: &Sandbox, line: &str, ends: [&str; 2]) -> impl Fn(&str) -
 
 #[test]
 #[ignore = "needs the CUDA simulator"]
-fn an_update_of_six_and_six_layers_is_lean() {
+fn an_update_of_twelve_layers_has_few_launches_and_one_sync() {
     let line = "train joined --bf16 --encoder-embed-dim 64 --encoder-ffn-embed-dim 64 --encoder-attention-heads 1 --decoder-attention-heads 2 \
         --attention-dropout 0.1 --activation-dropout 0.1 --clip-norm 1 --batch-size 2 --lr 1e-4 --no-save --disable-validation --max-update";
     let count = difference(&Sandbox::new(), line, ["1", "2"]);
@@ -111,7 +109,7 @@ fn an_update_of_six_and_six_layers_is_lean() {
 
 #[test]
 #[ignore = "needs the CUDA simulator"]
-fn a_step_of_beam_search_waits_once() {
+fn a_step_of_beam_search_syncs_with_the_host_once() {
     let count = difference(
         &Sandbox::new(),
         "generate joined --bf16 --path models/post.pt --required-batch-size-multiple 1 --max-len-b",

@@ -12,7 +12,7 @@ use crate::midi::with_songs;
 use crate::musicbert::TINY_BERT;
 use crate::support::{LAST, Run, Sandbox, TINY};
 
-/// It saves after every second update, and ends by patience.
+/// A run that saves after every second update, and is ended by `--patience`.
 const RUN: &str = "--log-interval 1 --save-interval-updates 2 --keep-interval-updates 1 --no-epoch-checkpoints --patience 3 --max-update 40 --lr 0.03";
 
 pub(crate) fn signal(name: &str, process: u32) {
@@ -26,8 +26,8 @@ pub(crate) fn signal(name: &str, process: u32) {
 /// Starts the command, and sends it the signal at a random moment between its first few records.
 fn interrupt(mut command: Command, name: &str, draws: &mut Mt) -> Child {
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    let (mut lines, started) =
-        (BufReader::new(child.stdout.take().unwrap()).lines(), Instant::now());
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    let started = Instant::now();
     let count = 1 + draws.next_u32() % 6;
     let times: Vec<_> = lines.by_ref().take(count as usize).map(|_| started.elapsed()).collect();
     if let [first, .., last] = times[..] {
@@ -51,7 +51,8 @@ pub(crate) fn assert_survives(sandbox: &Sandbox, line: &str, signals: &[&str], s
         sandbox.command(format!("{line} {RUN} --save-dir {folder}").split_whitespace())
     };
     let unbroken = Run::of(&mut command("unbroken"), "").succeeded();
-    let (mut draws, mut stopped) = (Mt::new(1), 0);
+    let mut draws = Mt::new(1);
+    let mut stopped = 0;
     while stopped < stops {
         loop {
             let name = signals[stopped % signals.len()];

@@ -118,7 +118,8 @@ impl Sandbox {
 
     /// The command on the CPU, under a shell's `ulimit` with these arguments.
     pub(crate) fn limited(&self, limit: &str, line: &str) -> Run {
-        let (inner, mut shell) = (self.on_cpu(line.split_whitespace()), Command::new("sh"));
+        let inner = self.on_cpu(line.split_whitespace());
+        let mut shell = Command::new("sh");
         shell
             .args(["-c", &format!("ulimit {limit} && exec \"$@\""), "sh"])
             .arg(inner.get_program())

@@ -64,7 +64,8 @@ fn a_learned_unigram_model_finds_words_and_loses_nothing() {
 fn thai_words_and_spaces_come_back() {
     let sandbox = Sandbox::new();
     sandbox.write("words", "แมว\r\nกิน\r\nปลา\r\nและ\r\nหมา\r\n");
-    let (text, flags) = ("แมวกินปลา และหมากิน\n", "--tokenizer newmm --word-list words");
+    let text = "แมวกินปลา และหมากิน\n";
+    let flags = "--tokenizer newmm --word-list words";
     let tokens = sandbox.filter(&format!("tokenizer encode {flags}"), text);
     assert_eq!(tokens, "แมว กิน ปลา <space> และ หมา กิน\n");
     assert_eq!(sandbox.filter(&format!("tokenizer decode {flags}"), &tokens), text);

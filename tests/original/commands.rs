@@ -26,9 +26,10 @@ fn octuples_are_the_originals() {
     .unwrap();
     let mut compared = 0;
     for row in fs::read_to_string(reference("octuples/index.tsv")).unwrap().lines().skip(1) {
-        let (file, status) = (row.split('\t').next().unwrap(), row.split('\t').nth(1).unwrap());
-        let (stem, command) =
-            (file.strip_suffix(".mid").unwrap(), format!("midi tokens midi/{file}"));
+        let file = row.split('\t').next().unwrap();
+        let status = row.split('\t').nth(1).unwrap();
+        let stem = file.strip_suffix(".mid").unwrap();
+        let command = format!("midi tokens midi/{file}");
         if stem == "rules/metre-unsupported" {
             sandbox.refuse(&command, &[file, "3/128"]);
             continue;
@@ -85,7 +86,8 @@ fn masks_are_the_originals() {
         let [strategies, epoch, block, side] = key.split('.').collect::<Vec<_>>()[..] else {
             panic!("{key}")
         };
-        let (epoch, block): (u32, u32) = (epoch[5..].parse().unwrap(), block[5..].parse().unwrap());
+        let epoch: u32 = epoch.strip_prefix("epoch").unwrap().parse().unwrap();
+        let block: u32 = block.strip_prefix("block").unwrap().parse().unwrap();
         let masking = Masking {
             rate: 0.15,
             random_share: 0.1,
@@ -162,8 +164,8 @@ fn the_model_embeds_and_fills_as_the_original() {
         &sandbox,
         "embed --path r/tiny.pt --tokens r/lines.txt --out features.safetensors",
     );
-    let (ours, wanted) =
-        (sandbox.tensors("features.safetensors"), sandbox.tensors("r/features.safetensors"));
+    let ours = sandbox.tensors("features.safetensors");
+    let wanted = sandbox.tensors("r/features.safetensors");
     assert!(ours.keys().eq(wanted.keys()));
     for (name, wanted) in wanted {
         assert_close(&ours[&name], &wanted, 1e-4, &name);

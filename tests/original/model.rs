@@ -1,4 +1,4 @@
-//! What no command prints. These run on the GPU in a CUDA build.
+//! The gradients, logits and distributions, which no command prints. These run on the GPU in a CUDA build.
 
 use std::collections::HashMap;
 
@@ -31,8 +31,8 @@ struct Fixture {
 
 impl Fixture {
     fn new(settings: &str) -> Result<Self> {
-        let (file, compute): (_, Compute) =
-            (ModelFile::open(&reference("tiny.pt"))?, ComputeOptions::default().open()?);
+        let file = ModelFile::open(&reference("tiny.pt"))?;
+        let compute: Compute = ComputeOptions::default().open()?;
         let mut all = MusicBert::settings_of(&file)?;
         all.extend(Settings::from_python(settings).unwrap());
         let mut layout = Layout::default();
@@ -68,21 +68,20 @@ fn the_models_loss_and_gradients_are_the_originals() -> Result<()> {
     let Fixture { model, parameters, batch, targets } =
         Fixture::new("{'dropout': 0, 'attention_dropout': 0}")?;
     let pass = Pass::training(&parameters, Noise { seed: 1, update: 0 });
-    let tally = Tensor::zeros(MusicBert::TALLY_SIZE, DType::F32, &parameters.compute().device)?;
+    let accumulator =
+        Tensor::zeros(MusicBert::TALLY_SIZE, DType::F32, &parameters.compute().device)?;
     let (states, tape) = model.forward(pass, &batch)?;
-    let gradient = model.token_losses(pass, &states, &targets, &tally, Some(1.0))?.unwrap();
+    let gradient = model.token_losses(pass, &states, &targets, &accumulator, Some(1.0))?.unwrap();
     model.backward(pass, &batch, tape, gradient)?;
 
-    let loss: f32 = tally.to_vec1::<f32>()?.into_iter().step_by(3).sum();
+    let loss: f32 = accumulator.to_vec1::<f32>()?.into_iter().step_by(3).sum();
     assert!((loss / tensors("batch.safetensors")["loss"].to_vec1::<f32>()?[0] - 1.0).abs() < 1e-5);
-    let (wanted, ours) = (
-        tensors("gradients.safetensors"),
-        parameters.named_parts(&parameters.gradients()?.to_device(&Device::Cpu)?)?,
-    );
+    let wanted = tensors("gradients.safetensors");
+    let ours = parameters.named_parts(&parameters.gradients()?.to_device(&Device::Cpu)?)?;
     assert!(!wanted.is_empty());
     assert_eq!(ours.len(), wanted.len());
     for (name, gradient) in ours {
-        // A key's bias has no true gradient, so its rounding is measured against the value's.
+        // A key's bias has no true gradient, so its error is measured against the value's bias.
         let size = largest(&wanted[&name.replace("k_proj.bias", "v_proj.bias")]);
         assert!(largest(&(gradient - &wanted[name])?) < 1e-4 * size, "{name}");
     }
@@ -110,7 +109,7 @@ fn the_models_classification_head_is_the_originals() -> Result<()> {
 #[test]
 #[ignore = "needs the original's outputs"]
 fn the_models_distributions_are_the_originals() -> Result<()> {
-    let listener = Listener::load(
+    let inference = Listener::load(
         &ModelFile::open(&reference("tiny.pt"))?,
         &ComputeOptions::default().open()?,
     )?;
@@ -121,7 +120,7 @@ fn the_models_distributions_are_the_originals() -> Result<()> {
     for (name, wanted) in distributions {
         let line: usize = name.strip_prefix("logprobs.").unwrap().parse().unwrap();
         let scores: Vec<_> =
-            listener.score_masks(&lines[line].1)?.into_iter().map(|(_, scores)| scores).collect();
+            inference.score_masks(&lines[line].1)?.into_iter().map(|(_, scores)| scores).collect();
         assert!(largest(&(Tensor::new(scores, &Device::Cpu)? - wanted)?) < 1e-4, "{name}");
     }
     Ok(())

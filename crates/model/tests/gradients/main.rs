@@ -89,11 +89,14 @@ fn plain_twin(parameters: &Parameters, settings: &Settings) -> Result<Plain> {
 
 /// Takes the fused model's summed loss, and the twin's loss for each sentence.
 fn assert_same_gradients(
-    (parameters, loss): (&Parameters, f32),
-    (plain, losses): (&Plain, Vec<Tensor>),
+    parameters: &Parameters,
+    loss: f32,
+    plain: &Plain,
+    losses: Vec<Tensor>,
     tolerance: f32,
 ) -> Result<()> {
-    let (wanted, model) = (Tensor::stack(&losses, 0)?.sum_all()?, &plain.settings);
+    let wanted = Tensor::stack(&losses, 0)?.sum_all()?;
+    let model = &plain.settings;
     assert!((loss / wanted.to_scalar::<f32>()? - 1.0).abs() < tolerance, "{model:?}");
     let gradients = wanted.backward()?;
     let of = |name: &str| gradients.get(&plain.weights[name]).unwrap();
@@ -119,7 +122,7 @@ fn assert_matches_autograd(compute: &Compute, tolerance: f32) -> Result<()> {
             .zip(&fixture.targets)
             .map(|(source, target)| plain.loss(source, target, 0.1));
         let losses = losses.collect::<candle_core::Result<_>>()?;
-        assert_same_gradients((&fixture.parameters, fixture.run()?), (&plain, losses), tolerance)?;
+        assert_same_gradients(&fixture.parameters, fixture.run()?, &plain, losses, tolerance)?;
     }
     Ok(())
 }
@@ -138,7 +141,8 @@ fn every_gradient_matches_autograd_on_the_gpu() -> Result<()> {
     Ok(())
 }
 
-/// Backward draws each mask again. If one differed from forward's, the slope would be wrong.
+/// The backward pass regenerates each dropout mask. If one differed from the forward pass's, the
+/// gradient would not match the finite difference.
 #[test]
 fn with_dropout_the_gradient_is_the_slope_of_the_loss() -> Result<()> {
     const DROPOUT: &str = "{'dropout': 0.2, 'attention_dropout': 0.2, 'activation_dropout': 0.2, 'activation_fn': 'gelu'}";
@@ -148,8 +152,8 @@ fn with_dropout_the_gradient_is_the_slope_of_the_loss() -> Result<()> {
             fixture.run()?,
             Fixture::new(&[SHAPE, variant, "{'activation_fn': 'gelu'}"], &Compute::CPU)?.run()?
         );
-        let (start, gradient) =
-            (fixture.parameters.weights().copy()?, fixture.parameters.gradients()?.copy()?);
+        let start = fixture.parameters.weights().copy()?;
+        let gradient = fixture.parameters.gradients()?.copy()?;
         let slope = length(&gradient);
         let loss_at = |distance: f32| {
             let moved = (&start + (&gradient * f64::from(distance / slope))?)?;

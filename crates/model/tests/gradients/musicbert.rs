@@ -116,13 +116,13 @@ fn assert_matches_autograd(compute: &Compute, tolerance: f32) -> Result<()> {
         let pass = Pass::training(&parameters, Noise { seed: 1, update: 2 });
         let batch = OctupleBatch::new(&[4, 5, 6], &lines, &compute.device)?;
         let asked = Targets::new(&batch, &targets, &compute.device)?.unwrap();
-        let tally = Tensor::zeros(MusicBert::TALLY_SIZE, DType::F32, &compute.device)?;
+        let accumulator = Tensor::zeros(MusicBert::TALLY_SIZE, DType::F32, &compute.device)?;
         let (states, tape) = model.forward(pass, &batch)?;
         model.backward(
             pass,
             &batch,
             tape,
-            model.token_losses(pass, &states, &asked, &tally, Some(1.0))?.unwrap(),
+            model.token_losses(pass, &states, &asked, &accumulator, Some(1.0))?.unwrap(),
         )?;
         let logits = model.classify(pass, &batch, |_| Some(LOGIT_GRADIENT.repeat(3)))?;
         let head_loss: f32 = logits
@@ -131,14 +131,16 @@ fn assert_matches_autograd(compute: &Compute, tolerance: f32) -> Result<()> {
             .zip(LOGIT_GRADIENT.iter().cycle())
             .map(|(logit, weight)| logit * weight)
             .sum();
-        let loss = head_loss + tally.to_vec1::<f32>()?.into_iter().step_by(3).sum::<f32>();
+        let loss = head_loss + accumulator.to_vec1::<f32>()?.into_iter().step_by(3).sum::<f32>();
 
         let plain = plain_twin(&parameters, model.config().settings())?;
         let losses =
             lines.iter().zip(&targets).map(|(line, targets)| plain.musicbert_loss(line, targets));
         assert_same_gradients(
-            (&parameters, loss),
-            (&plain, losses.collect::<candle_core::Result<_>>()?),
+            &parameters,
+            loss,
+            &plain,
+            losses.collect::<candle_core::Result<_>>()?,
             tolerance,
         )?;
     }
@@ -161,7 +163,8 @@ fn every_gradient_matches_autograd_on_the_gpu() -> Result<()> {
 #[test]
 fn the_architectures_have_the_originals_sizes() -> Result<()> {
     for (name, count) in [("musicbert_tiny", 2_043_605), ("musicbert_small", 22_536_405)] {
-        let (mut settings, mut layout) = (Settings::default(), Layout::default());
+        let mut settings = Settings::default();
+        let mut layout = Layout::default();
         settings.set("arch", name);
         MusicBert::new(MusicBertConfig::from_settings(&settings)?, &mut layout);
         assert_eq!(layout.count(), count);

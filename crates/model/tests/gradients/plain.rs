@@ -59,7 +59,9 @@ impl Plain {
                 .transpose(0, 1)?
                 .contiguous()
         };
-        let (queries, keys, values) = (split("q", input)?, split("k", keys)?, split("v", keys)?);
+        let queries = split("q", input)?;
+        let keys = split("k", keys)?;
+        let values = split("v", keys)?;
         let mut scores = (queries.matmul(&keys.t()?)? / (queries.dim(2)? as f64).sqrt())?;
         if let Some(visible) = visible {
             scores = scores.broadcast_add(&visible.affine(1e4, -1e4)?)?;
@@ -115,10 +117,8 @@ impl Plain {
         memory: Option<&Tensor>,
         visible: Option<&Tensor>,
     ) -> Result<Tensor> {
-        let (pre_norm, heads) = (
-            self.is_on(&format!("{side}_normalize_before")),
-            self.size(&format!("{side}_attention_heads")),
-        );
+        let pre_norm = self.is_on(&format!("{side}_normalize_before"));
+        let heads = self.size(&format!("{side}_attention_heads"));
         for index in 0..self.size(&format!("{side}_layers")) {
             let name = |part: &str| format!("{prefix}.layers.{index}.{part}");
             let mut residual = |norm: &str,
