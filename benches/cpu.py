@@ -66,7 +66,7 @@ def compare_with_the_limit(tokens_per_second: float, multiplications: float) -> 
     limit = float(measure([sys.executable, "-c", script]).output) / 1e9
     rate = 6 * multiplications * tokens_per_second / 1e9
     cells = f"{limit:.0f} GFLOPS | {rate:.0f} GFLOPS | {rate / limit:.2f}"
-    print(f"| Its matrix FLOPs | MKL on large products | {cells} | |", flush=True)
+    print(f"| Its matrix FLOPs | MKL on large GEMMs | {cells} | |", flush=True)
 
 
 def for_a_target_token(layers: int, width: int, ffn_width: int) -> float:

@@ -1,7 +1,7 @@
-# Teaches the model of musicbert_cpu.yaml to label pieces, in a minute or two on two cores.
+# Teaches the model of musicbert_cpu.yaml to label songs, in a minute or two on two cores.
 # Labels are the folders' names, or come from --labels. Without --finetune-from-model it starts from scratch.
 #
-#   ferroseq train pieces.zip --config configs/musicbert_finetune.yaml --save-dir styles \
+#   ferroseq train songs.zip --config configs/musicbert_finetune.yaml --save-dir styles \
 #     --finetune-from-model checkpoints/checkpoint_last.safetensors
 #
 # Tokens per update: at most 16,640, as 16 windows of 128 notes.

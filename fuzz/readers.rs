@@ -99,7 +99,8 @@ fn midi(bytes: &[u8]) {
 fn text(bytes: &[u8]) {
     static MOSES: LazyLock<Option<Tokenizer>> =
         LazyLock::new(|| TokenizerOptions::moses().build("fr").expect("it needs no file"));
-    let (path, text) = (save("text.tsv", bytes), String::from_utf8_lossy(bytes));
+    let path = save("text.tsv", bytes);
+let text = String::from_utf8_lossy(bytes);
     if let Ok(dictionary) = Dictionary::load(path) {
         assert_eq!(
             Dictionary::parse(&dictionary.to_text(), "")

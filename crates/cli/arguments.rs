@@ -1,35 +1,55 @@
-//! The command line, parsed as argparse would: prefixes will do, and a repeated flag's last value wins.
+//! The command line: its commands and their flags.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::{CommandFactory, FromArgMatches};
+use ferroseq_commands::{
+    Average, Classify, Embed, Export, Fill, Generate, Inspect, Interactive, Midi, Score, Tokenizer,
+    Translate, Validate,
+};
 use ferroseq_data::PreprocessOptions;
 use ferroseq_model::Result;
-use ferroseq_train::Extensions;
+use ferroseq_train::flags::{self, TrainFlags};
+use ferroseq_train::{LogOptions, Registry};
 
-use crate::commands::{
-    Average, Classify, Demo, Doctor, Embed, Export, Fill, Generate, Inspect, Interactive, Midi,
-    Score, Tokenizer, Train, Translate, Validate,
-};
-use crate::console::print;
-use crate::recipe::{self, HydraTrain};
-use crate::{fairseq_flags, music_defaults};
+use crate::doctor::Doctor;
 
 /// Trains translation transformers and MusicBERT, with fairseq's flags, data and checkpoints.
 #[derive(Debug, clap::Parser)]
 #[command(name = "ferroseq", version)]
-enum Command {
+pub(crate) enum Command {
     /// Train two small models on generated sentences and music, and export them; needs no files
-    Demo(Demo),
+    Demo,
     /// Tokenise text, build dictionaries and binarise it
     Preprocess(Box<PreprocessOptions>),
     /// Train a model, or resume training it
-    Train(Box<Train>),
+    Train {
+        #[command(flatten)]
+        _flags: Box<TrainFlags>,
+        /// The same as they were typed, since a recipe's have to be put before them.
+        #[arg(skip)]
+        arguments: Vec<OsString>,
+    },
     /// Train from a recipe in fairseq's YAML, with overrides as key=value
-    HydraTrain(HydraTrain),
+    HydraTrain {
+        /// The folder of the recipe
+        #[arg(long, alias = "config-path", value_name = "DIR", default_value = ".")]
+        config_dir: PathBuf,
+        /// The recipe's file, with or without .yaml
+        #[arg(long, value_name = "NAME")]
+        config_name: String,
+        /// Values that replace the recipe's, as in optimization.max_update=1000
+        #[arg(value_name = "KEY=VALUE")]
+        overrides: Vec<String>,
+    },
     /// Measure a model's loss on a split
-    Validate(Box<Validate>),
+    Validate {
+        #[command(flatten)]
+        command: Box<Validate>,
+        #[command(flatten)]
+        log: LogOptions,
+    },
     /// Translate plain text, a line for a line
     Translate(Translate),
     /// Translate a binarised split and score it
@@ -56,7 +76,7 @@ enum Command {
     Fill(Fill),
     /// Label music with a fine-tuned MusicBERT
     Classify(Classify),
-    /// List the build, the driver and the GPUs, and try a kernel and a product on each
+    /// List the build, the driver and the GPUs, and try a kernel and a GEMM on each
     Doctor(Doctor),
     /// Print the script that completes ferroseq's commands and flags in a shell
     Completions {
@@ -65,22 +85,15 @@ enum Command {
     },
 }
 
-pub(crate) fn definition(extensions: &Extensions) -> clap::Command {
-    fn like_argparse(command: clap::Command) -> clap::Command {
-        command
-            .infer_long_args(true)
-            .args_override_self(true)
-            .allow_negative_numbers(true)
-            .mut_subcommands(like_argparse)
-    }
-    Command::command().mut_subcommands(|command| {
-        let has_task = ["train", "validate"].contains(&command.get_name());
-        fairseq_flags::add_to(like_argparse(if has_task {
-            extensions.add_flags(command)
-        } else {
-            command
-        }))
-    })
+pub(crate) fn definition(registry: &Registry) -> Result<clap::Command> {
+    let mut failure = None;
+    let definition = Command::command().mut_subcommands(|command| {
+        flags::complete(command, registry).unwrap_or_else(|error| {
+            failure = Some(error);
+            clap::Command::default()
+        })
+    });
+    failure.map_or(Ok(definition), Err)
 }
 
 /// The command that a link's name stands for, as `fairseq-train` does for `train`.
@@ -89,78 +102,31 @@ fn command_of_link(program: &Path) -> Option<&str> {
     name.strip_prefix("fairseq-").or((name == "average_checkpoints").then_some("average"))
 }
 
-/// Ends the process, as clap does, if help was asked for or the flags are malformed.
-fn parse(mut arguments: Vec<OsString>, extensions: &mut Extensions) -> Result<Command> {
-    if let Some(command) = arguments.first().and_then(|program| command_of_link(Path::new(program)))
-    {
-        arguments.splice(..1, ["ferroseq", command].map(OsString::from));
+/// Parses a command line, whose first word is the program's name. It ends the process, as clap does,
+/// if help was asked for or the flags are malformed.
+pub(crate) fn parse(mut words: Vec<OsString>, registry: &Registry) -> Result<Command> {
+    if let Some(command) = words.first().and_then(|program| command_of_link(Path::new(program))) {
+        words.splice(..1, ["ferroseq", command].map(OsString::from));
     }
-    let mut definition = definition(extensions);
-    let mut parse = |arguments: &[OsString]| {
-        definition.try_get_matches_from_mut(arguments).unwrap_or_else(|error| error.exit())
-    };
-    let mut matches = parse(&arguments);
-    // What is added goes first, so that the user's own flags win.
-    if let Some(flags) = recipe::flags(&matches, extensions)? {
-        let replaced = if matches.subcommand_name() == Some("train") { 2 } else { arguments.len() };
-        arguments
-            .splice(1..replaced, ["train".to_owned()].into_iter().chain(flags).map(OsString::from));
-        matches = parse(&arguments);
-    }
-    if let Some(given) = matches.subcommand_matches("train") {
-        arguments.splice(2..2, music_defaults::flags(given)?.into_iter().map(OsString::from));
-        matches = parse(&arguments);
-    }
-    if let Some((name, matches)) = matches.subcommand() {
-        let idle = fairseq_flags::check(name, matches)?;
-        if !idle.is_empty() {
-            log::info!("no effect here: {}", idle.join(" "));
-        }
-        if ["train", "validate"].contains(&name) {
-            extensions.read_flags(matches);
+    let mut definition = definition(registry)?;
+    let matches = definition.try_get_matches_from_mut(&words).unwrap_or_else(|error| error.exit());
+    let mut command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if let Command::Train { arguments, .. } = &mut command {
+        *arguments = words.split_off(2);
+    } else if let Some((name, matches)) = matches.subcommand() {
+        let definition = definition.find_subcommand(name).expect("it has just been parsed");
+        flags::check(definition, matches)?;
+        if let Command::Validate { command, .. } = &mut command {
+            command.set_flags(&registry.read_flags(definition, matches)?);
         }
     }
-    Ok(Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
-}
-
-/// Carries out a command line, whose first word is the program's name.
-pub(crate) fn run(
-    arguments: impl IntoIterator<Item = OsString>,
-    mut extensions: Extensions,
-) -> Result<()> {
-    let (command, extensions) =
-        (parse(arguments.into_iter().collect(), &mut extensions)?, &extensions);
-    match command {
-        Command::Demo(command) => command.run(),
-        Command::Preprocess(options) => Ok(ferroseq_data::preprocess(&options)?),
-        Command::Train(command) => command.run(extensions),
-        Command::HydraTrain(_) => unreachable!("parsing turns it into `train`"),
-        Command::Validate(command) => command.run(extensions),
-        Command::Translate(command) => command.run(extensions),
-        Command::Generate(command) => command.run(extensions),
-        Command::Interactive(command) => command.run(extensions),
-        Command::Score(command) => command.run(),
-        Command::Tokenizer(command) => command.run(),
-        Command::Average(command) => command.run(extensions),
-        Command::Export(command) => command.run(extensions),
-        Command::Inspect(command) => command.run(extensions),
-        Command::Doctor(command) => command.run(),
-        Command::Midi(command) => command.run(),
-        Command::Embed(command) => command.run(),
-        Command::Fill(command) => command.run(),
-        Command::Classify(command) => command.run(),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut definition(extensions), "ferroseq", &mut script);
-            print(&String::from_utf8_lossy(&script))
-        }
-    }
+    Ok(command)
 }
 
 #[test]
 fn no_two_flags_clash() {
-    definition(&Extensions::default()).debug_assert();
-    for command in definition(&Extensions::default()).get_subcommands() {
+    definition(&Registry::default()).unwrap().debug_assert();
+    for command in definition(&Registry::default()).unwrap().get_subcommands() {
         let mut names: Vec<_> = (command.get_arguments())
             .flat_map(|flag| {
                 flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default())

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use ferroseq_train::flags::flags_of;
+
 use crate::arguments::definition;
-use crate::fairseq_flags::flags_of;
 
 const COMMANDS: [&str; 7] =
     ["preprocess", "train", "validate", "generate", "interactive", "score", "average"];
@@ -25,7 +26,7 @@ The flags of fairseq's other tasks, architectures and optimisers are refused as 
 #[test]
 fn the_manual_lists_every_flag() {
     let mut rows: BTreeMap<String, [String; 7]> = BTreeMap::new();
-    let definition = definition(&Default::default());
+    let definition = definition(&Default::default()).unwrap();
     for (column, name) in COMMANDS.into_iter().enumerate() {
         for flag in definition.find_subcommand(name).unwrap().get_arguments() {
             for long in

@@ -1,42 +1,42 @@
-//! The `ferroseq` program as a library, so that a crate of your own can add tasks, criteria and
-//! architectures to it and get the whole command line.
+//! The `ferroseq` program as a library, so that a crate of your own can add models, tasks, criteria
+//! and optimisers to it and get the whole command line.
 //!
 //! ```no_run
 //! use ferroseq::model::Settings;
-//! use ferroseq::train::Extensions;
+//! use ferroseq::train::Registry;
 //!
 //! fn main() -> std::process::ExitCode {
 //!     let mut deep = Settings::default();
 //!     deep.set("encoder_layers", 12);
 //!     deep.set("decoder_layers", 1);
-//!     ferroseq::main(Extensions::default().architecture("transformer_deep_shallow", deep))
+//!     ferroseq::main(Registry::default().architecture("transformer_deep_shallow", deep))
 //! }
 //! ```
 
 mod arguments;
-mod commands;
 mod console;
-mod fairseq_flags;
+mod demo;
+mod dispatch;
+mod doctor;
 #[cfg(test)]
 mod flag_table;
-mod music_defaults;
-mod recipe;
 mod signals;
 mod training_log;
 
 use std::process::ExitCode;
 
 pub use {
-    candle_core as candle, ferroseq_data as data, ferroseq_model as model, ferroseq_train as train,
+    candle_core as candle, candle_nn, ferroseq_commands as commands, ferroseq_data as data,
+    ferroseq_model as model, ferroseq_train as train,
 };
 
 /// Runs the command that the process was started with.
-pub fn main(extensions: train::Extensions) -> ExitCode {
+pub fn main(registry: train::Registry) -> ExitCode {
     ferroseq_kernels::keep_freed_memory();
     console::start_logging();
     signals::survive_the_limit_on_files();
     start_threads();
-    match arguments::run(std::env::args_os(), extensions) {
+    match dispatch::run(std::env::args_os().collect(), &registry) {
         // The script around a run that was stopped must not take it for finished.
         Ok(()) => {
             signals::received().map_or(ExitCode::SUCCESS, |(number, _)| (128 + number).into())

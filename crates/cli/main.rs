@@ -1,5 +1,5 @@
 //! The `ferroseq` program, with nothing added.
 
 fn main() -> std::process::ExitCode {
-    ferroseq::main(ferroseq::train::Extensions::default())
+    ferroseq::main(ferroseq::train::Registry::default())
 }

@@ -30,7 +30,9 @@ static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
 
 /// Whether the signals are noted, or end the process.
 pub(crate) fn catch(is_on: bool) {
-    FLAGS.are_fatal.iter().for_each(|is_fatal| is_fatal.store(!is_on, Ordering::SeqCst));
+    for is_fatal in &FLAGS.are_fatal {
+        is_fatal.store(!is_on, Ordering::SeqCst);
+    }
 }
 
 /// The number and the name of the signal that was noted.

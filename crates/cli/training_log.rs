@@ -1,60 +1,32 @@
 //! The records and the progress bar of `train` and `validate`.
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
 
 use ferroseq_model::Result;
-use ferroseq_train::{Observer, Progress, Record, Stage};
+use ferroseq_train::{LogFormat, LogOptions, Observer, Progress, Record, Stage};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::console::{bar, copy, copy_to, try_print};
 use crate::signals;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum LogFormat {
-    /// A JSON object on each line, with fairseq's keys
-    Json,
-    /// A line of text for each record
-    Simple,
-    /// A progress bar, and a line for each epoch and validation
-    Tqdm,
-    /// No records
-    None,
-}
-
-/// The flags of the log.
-#[derive(Debug, Clone, clap::Args)]
-#[command(next_help_heading = "Log")]
-pub(crate) struct LogOptions {
-    /// How records are printed [default: tqdm on a terminal, else simple]
-    #[arg(long, value_name = "FORMAT")]
-    log_format: Option<LogFormat>,
-    /// Print lines even on a terminal
-    #[arg(long)]
-    no_progress_bar: bool,
-    /// Also append the records and the messages to this file
-    #[arg(long, value_name = "FILE")]
-    log_file: Option<PathBuf>,
-}
-
-impl LogOptions {
-    pub(crate) fn observer(&self) -> Result<Log> {
-        if let Some(path) = &self.log_file {
-            copy_to(path)?;
-        }
-        let has_bar = io::stderr().is_terminal() && !self.no_progress_bar;
-        let format = match self.log_format.unwrap_or(LogFormat::Tqdm) {
-            LogFormat::Tqdm if !has_bar => LogFormat::Simple,
-            format => format,
-        };
-        Ok(Log { format, is_read: true })
-    }
-}
-
 /// Prints a run's records, and draws its progress.
 pub(crate) struct Log {
     format: LogFormat,
     is_read: bool,
+}
+
+impl Log {
+    pub(crate) fn new(options: &LogOptions) -> Result<Self> {
+        if let Some(path) = &options.log_file {
+            copy_to(path)?;
+        }
+        let has_bar = io::stderr().is_terminal() && !options.no_progress_bar;
+        let format = match options.log_format.unwrap_or(LogFormat::Tqdm) {
+            LogFormat::Tqdm if !has_bar => LogFormat::Simple,
+            format => format,
+        };
+        Ok(Self { format, is_read: true })
+    }
 }
 
 impl Observer for Log {

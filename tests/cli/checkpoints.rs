@@ -247,7 +247,9 @@ fn only_this_runs_unfinished_files_are_cleared_away() {
     train(&sandbox, "--max-update 1");
     let names = ["checkpoint3", "checkpoint3_other"]
         .map(|stem| format!("checkpoints/.{stem}.safetensors.partial-1"));
-    names.iter().for_each(|name| sandbox.write(name, ""));
+    for name in &names {
+        sandbox.write(name, "");
+    }
     train(&sandbox, "--max-update 2");
     assert_eq!(names.map(|name| sandbox.path(&name).exists()), [false, true]);
 }

@@ -77,7 +77,7 @@ fn a_batch_too_large_for_the_host_runs_in_micro_batches() {
     );
     let whole = sandbox.run(&line);
     let cut = sandbox.limited("-d 250000", &line).succeeded();
-    assert_eq!(cut.stderr.matches("run in pieces").count(), 1);
+    assert_eq!(cut.stderr.matches("run in micro-batches").count(), 1);
     for key in ["train_loss", "train_gnorm", "train_wpb"] {
         assert_close(&cut.series(key), &whole.series(key), 0.0015, key);
     }
@@ -97,6 +97,6 @@ fn doctor_tries_the_cpu() {
         Sandbox::new()
             .run("doctor --time-kernels 32")
             .stdout
-            .contains("threads: dropout and a product are right")
+            .contains("threads: dropout and a GEMM are right")
     );
 }

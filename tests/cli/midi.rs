@@ -43,8 +43,8 @@ pub(crate) fn with_songs() -> Sandbox {
 
 fn tokens(file: &[u8]) -> String {
     let sandbox = Sandbox::new();
-    sandbox.write("piece.mid", file);
-    sandbox.run("midi tokens piece.mid").stdout
+    sandbox.write("song.mid", file);
+    sandbox.run("midi tokens song.mid").stdout
 }
 
 #[test]
@@ -109,8 +109,8 @@ fn decoding_gives_the_same_octuples_back() {
         "0 0 0 60 16 25 9 35\n0 16 0 60 40 31 9 48\n2 5 128 170 3 0 8 0\n{many_instruments}"
     );
     sandbox.write("notes.txt", &notes);
-    sandbox.run("midi decode notes.txt --out piece.mid");
-    assert_eq!(sandbox.run("midi tokens piece.mid").stdout, notes);
+    sandbox.run("midi decode notes.txt --out song.mid");
+    assert_eq!(sandbox.run("midi tokens song.mid").stdout, notes);
 
     sandbox.write("notes.txt", "0 0 0 60 16 25 9 35\n0 0 0 60 16 32 9 35\n");
     sandbox.refuse(

@@ -62,7 +62,7 @@ fn a_gpu_that_runs_out_of_memory_makes_the_same_updates_in_micro_batches() {
     let whole = simulate(&sandbox, &line).succeeded();
     for memory in ["1300K", "3M"] {
         let cut = simulate(&sandbox, &format!("CUDASIM_MEMORY={memory} {line}")).succeeded();
-        assert_eq!(cut.stderr.matches("run in pieces").count(), 1);
+        assert_eq!(cut.stderr.matches("run in micro-batches").count(), 1);
         assert_same_numbers(&cut, &whole);
     }
     simulate(&sandbox, &format!("CUDASIM_MEMORY=1000K {line}")).refused(&[

@@ -97,7 +97,9 @@ fn masks_are_the_originals() {
         let masked =
             masking.as_original(&lines.ids(blocks[block as usize].clone()), 1, epoch, block);
         let mut targets = vec![ferroseq_data::PAD; masked.source.len()];
-        masked.targets.iter().for_each(|&(index, id)| targets[index as usize] = id);
+        for &(index, id) in &masked.targets {
+            targets[index as usize] = id;
+        }
         assert!(wanted == if side == "source" { masked.source } else { targets }, "{key}");
     }
 }

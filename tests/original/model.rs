@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use candle_core::{DType, Device, Tensor};
 use ferroseq_data::PAD;
 use ferroseq_data::music::read_token_lines;
-use ferroseq_kernels::Noise;
+use ferroseq_kernels::DropoutSeed;
 use ferroseq_model::{
-    Compute, ComputeOptions, Layout, Listener, ModelFile, MusicBert, MusicBertConfig, OctupleBatch,
-    Parameters, Pass, Purpose, Result, Settings, Targets,
+    Compute, ComputeOptions, Layout, ModelFile, MusicBert, MusicBertConfig, MusicBertInference,
+    OctupleBatch, Parameters, Pass, Purpose, Result, Settings, Targets,
 };
 
 use crate::reference;
@@ -67,7 +67,7 @@ impl Fixture {
 fn the_models_loss_and_gradients_are_the_originals() -> Result<()> {
     let Fixture { model, parameters, batch, targets } =
         Fixture::new("{'dropout': 0, 'attention_dropout': 0}")?;
-    let pass = Pass::training(&parameters, Noise { seed: 1, update: 0 });
+    let pass = Pass::training(&parameters, DropoutSeed { seed: 1, update: 0 });
     let accumulator =
         Tensor::zeros(MusicBert::TALLY_SIZE, DType::F32, &parameters.compute().device)?;
     let (states, tape) = model.forward(pass, &batch)?;
@@ -109,7 +109,7 @@ fn the_models_classification_head_is_the_originals() -> Result<()> {
 #[test]
 #[ignore = "needs the original's outputs"]
 fn the_models_distributions_are_the_originals() -> Result<()> {
-    let inference = Listener::load(
+    let inference = MusicBertInference::load(
         &ModelFile::open(&reference("tiny.pt"))?,
         &ComputeOptions::default().open()?,
     )?;

@@ -50,7 +50,7 @@ KERNEL add_norm_backward(const Real* sum, const float* moments, const float* nor
                          const Real* bypass, Real* gradient, Real* branch, float* partials,
                          unsigned rows, unsigned width, Mask mask) {
   // How much of each row's gradient would only move its mean, or only change its deviation.
-  float shift[WARP_ROWS] = {}, stretch[WARP_ROWS] = {};
+  float shift[WARP_ROWS] = {}, projection[WARP_ROWS] = {};
 #pragma unroll
   for (unsigned step = 0; step < WARP_ROWS; ++step) {
     const size_t row = strip_spot(step, 0, width).row;
@@ -61,11 +61,11 @@ KERNEL add_norm_backward(const Real* sum, const float* moments, const float* nor
       const Group weight = spot.read_vector(norm_weight);
       FOR_GROUP(i) {
         shift[step] += incoming[i] * weight[i];
-        stretch[step] += incoming[i] * weight[i] * (values[i] - mean) * scale;
+        projection[step] += incoming[i] * weight[i] * (values[i] - mean) * scale;
       }
     }
     shift[step] = warp_reduce(shift[step], Sum()) / width;
-    stretch[step] = warp_reduce(stretch[step], Sum()) / width;
+    projection[step] = warp_reduce(projection[step], Sum()) / width;
   }
 
   float* partial = partials + size_t(blockIdx.x) * 3 * width;
@@ -83,7 +83,7 @@ KERNEL add_norm_backward(const Real* sum, const float* moments, const float* nor
           const float standard = (values[i] - mean) * scale;
           weight_sum[i] += passed[i] * standard;
           shift_sum[i] += passed[i];
-          passed[i] = (passed[i] * weight[i] - shift[step] - standard * stretch[step]) * scale;
+          passed[i] = (passed[i] * weight[i] - shift[step] - standard * projection[step]) * scale;
         }
       }
       if (bypass) passed = passed + spot.read(bypass);

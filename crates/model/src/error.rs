@@ -1,11 +1,11 @@
-//! The two ways in which work on a model fails.
+//! Why work on a model fails.
 
-use ferroseq_data::InputError;
+use ferroseq_data::{ErrorKind, InputError};
 
 /// The result of work on a model.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Why work on a model failed.
+/// Why work on a model failed. [`Error::kind`] is the thing to match on.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -19,14 +19,33 @@ pub enum Error {
 
 impl Error {
     /// `message` names the place and the cause; `help` says what to do.
-    pub fn input(message: impl Into<String>, help: impl Into<String>) -> Self {
-        InputError::new(message, help).into()
+    pub fn new(kind: ErrorKind, message: impl Into<String>, help: impl Into<String>) -> Self {
+        InputError::new(message, help).with_kind(kind).into()
     }
 
-    /// For a task, a criterion or a folder of Python that this program does not have.
+    /// An error of the kind [`ErrorKind::BadInput`].
+    pub fn input(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self::new(ErrorKind::BadInput, message, help)
+    }
+
+    /// An error of the kind [`ErrorKind::BadSettings`].
+    pub fn settings(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self::new(ErrorKind::BadSettings, message, help)
+    }
+
+    /// What kind of error it is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Input(error) => error.kind(),
+            Self::Compute(_) if self.is_out_of_memory() => ErrorKind::OutOfMemory,
+            Self::Compute(_) => ErrorKind::Device,
+        }
+    }
+
+    /// For a model, a task, a criterion or a folder of Python that this program does not have.
     #[doc(hidden)]
     pub fn unknown_extension(kind: &str, name: &str) -> Self {
-        Self::input(
+        Self::settings(
             format!("the {kind} {name} is not part of this program"),
             "check the name; what fairseq took from --user-dir is an extension here, a small Rust crate: see docs/extensions.md",
         )
@@ -43,8 +62,7 @@ impl Error {
 
     /// Whether a GPU had no room for something. It can still be used.
     pub fn is_out_of_memory(&self) -> bool {
-        matches!(self, Self::Compute(_))
-            && ["OUT_OF_MEMORY", "ALLOC_FAILED"].iter().any(|code| self.to_string().contains(code))
+        matches!(self, Self::Compute(error) if ferroseq_kernels::is_out_of_memory(error))
     }
 
     /// What the user can do.

@@ -1,4 +1,4 @@
-//! Transformers whose layers own their backward pass, beam search, and model files.
+//! Model families, their weights and their files, and beam search.
 //!
 //! A model is only a structure. It declares its weights in a [`Layout`], which gives their number
 //! before any memory is taken, and reads them from the [`Parameters`] that each call is given.
@@ -14,48 +14,59 @@
 //! # Ok::<(), ferroseq_model::Error>(())
 //! ```
 
-mod architecture_options;
-mod bridge;
-mod budget;
-mod compute;
-mod diagnosis;
+mod config;
+mod device;
 mod error;
-mod files;
+mod families;
+mod formats;
 mod layers;
-mod layout;
-mod model_options;
-mod musicbert;
-mod parameters;
-mod resolver;
 mod search;
-mod settings;
-mod transformer;
-mod translator;
+mod translation;
+mod weights;
 
-pub use architecture_options::ArchitectureOptions;
-pub use bridge::Bridged;
-pub use compute::{Compute, ComputeOptions};
+pub use config::{ArchitectureOptions, Resolver, Settings};
+pub use device::{Compute, ComputeOptions};
 pub use error::{Error, Result};
-pub use ferroseq_kernels::{Noise, OutputLoss, Parameter, add_column_sums};
-pub use files::{Description, ExportFormat, ExportType, ModelFile, TrainingState, average, export};
-pub use layers::Pass;
-pub use layout::{Layout, WeightId};
-pub use model_options::{LanguageOptions, ModelOptions};
-pub use musicbert::{
-    EncoderTape, Listener, MusicBert, MusicBertConfig, OctupleBatch, Rewrite, Targets,
+pub use families::musicbert::{
+    EncoderTape, Infill, MusicBert, MusicBertConfig, MusicBertInference, OctupleBatch, Targets,
 };
-pub use parameters::{Parameters, Purpose};
-pub use resolver::Resolver;
-pub use search::{Ensemble, Hypothesis, Request, SearchOptions};
-pub use settings::Settings;
-pub use transformer::{PairBatch, Transformer, TransformerConfig, TransformerTape};
-pub use translator::{DICTIONARY_ROLES, Translator};
+pub use families::transformer::{PairBatch, Transformer, TransformerConfig, TransformerTape};
+pub use families::{Export, Families, Family, average, export};
+pub use ferroseq_data::ErrorKind;
+pub use ferroseq_kernels::{DropoutSeed, OutputLoss, Parameter, add_column_sums};
+pub use formats::{
+    DICTIONARY_ROLES, Description, ExportFormat, ExportType, LanguageOptions, ModelFile,
+    ModelOptions, TrainingState,
+};
+pub use layers::Pass;
+pub use search::{
+    Decoder, DecoderStep, Ensemble, Hypothesis, Prefix, Request, SearchOptions, Seq2Seq, Sources,
+};
+pub use translation::Translator;
+pub use weights::{Autograd, Bridged, Layout, Parameters, Purpose, Role, Weight, WeightId};
 
-// For ferroseq's other crates.
+// For ferroseq's other crates. These may change in any release.
 #[doc(hidden)]
 pub use {
-    budget::{Budget, format_bytes},
-    diagnosis::Timing,
-    files::{AdamState, Checkpoint, LossScale, Patience, RunningMean, resolve_checkpoint},
-    musicbert::save_vectors,
+    device::{Timing, format_bytes},
+    families::musicbert::{MusicBertFamily, save_vectors},
+    families::transformer::TransformerFamily,
+    formats::{
+        AdamState, Checkpoint, LossScale, OptimizerState, Patience, RunningMean, output_path,
+        refuse_to_overwrite, refuse_to_replace_checkpoint, resolve_checkpoint,
+    },
+    translation::{Input, LongLines, Shard, TranslateOptions, Translation},
+    weights::Budget,
 };
+
+/// The old name of [`MusicBertInference`].
+#[deprecated(note = "renamed to `MusicBertInference`")]
+pub type Listener = MusicBertInference;
+
+/// The old name of [`Infill`].
+#[deprecated(note = "renamed to `Infill`")]
+pub type Rewrite = Infill;
+
+/// The old name of [`DropoutSeed`].
+#[deprecated(note = "renamed to `DropoutSeed`")]
+pub type Noise = DropoutSeed;

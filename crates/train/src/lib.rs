@@ -1,83 +1,61 @@
-//! Tasks, the optimiser, learning-rate schedules, checkpoints and the training loop.
+//! Training: a run's options and recipes, tasks, optimisers, checkpoints, and the loop.
 //!
-//! The loop knows no task by name. A [`Task`] yields batches and turns one into a loss and
-//! gradients; [`train`] does the rest, and tells an [`Observer`] how it goes.
+//! A [`RunSpec`] says what to train, a [`Registry`] has the families, tasks and optimisers that it
+//! names, and an [`Observer`] is told how it goes. The loop itself knows none of them by name.
 //!
 //! ```
-//! use clap::Parser;
-//! use ferroseq_model::{ArchitectureOptions, Compute};
-//! use ferroseq_train::{Extensions, Observer, Record, Result, TaskOptions, TrainOptions, train};
+//! use ferroseq_train::{Record, Registry, RunSpec};
 //!
-//! #[derive(Parser)]
-//! struct Flags {
-//!     #[command(flatten)]
-//!     model: ArchitectureOptions,
-//!     #[command(flatten)]
-//!     task: TaskOptions,
-//!     #[command(flatten)]
-//!     run: TrainOptions,
-//! }
+//! # let data = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/joined");
+//! let mut spec = RunSpec::new(data);
+//! spec.model.arch = Some("transformer_tiny".into());
+//! spec.compute.cpu = true;
+//! spec.training.schedule.lr = Some(1e-3.into());
+//! spec.training.batching.max_tokens = Some(300);
+//! spec.training.max_epoch = 2;
+//! spec.training.checkpoints.no_save = true;
 //!
-//! #[derive(Parser)]
-//! struct Preprocess {
-//!     #[command(flatten)]
-//!     options: ferroseq_data::PreprocessOptions,
-//! }
-//!
-//! struct Losses(Vec<f64>);
-//!
-//! impl Observer for Losses {
-//!     fn record(&mut self, record: &Record) -> Result<()> {
-//!         Ok(self.0.extend(record.get("loss")))
-//!     }
-//! }
-//!
-//! let folder = tempfile::tempdir().unwrap();
-//! let (text, data) = (folder.path().join("train"), &folder.path().join("data"));
-//! std::fs::write(text.with_extension("en"), "a cat\na dog\n").unwrap();
-//! std::fs::write(text.with_extension("de"), "eine Katze\nein Hund\n").unwrap();
-//! let [text, destination] = [&text, data].map(|path| path.to_str().unwrap());
-//! let line = ["", "-s", "en", "-t", "de", "--trainpref", text, "--destdir", destination];
-//! ferroseq_data::preprocess(&Preprocess::parse_from(line).options)?;
-//!
-//! let line = "train --arch transformer_tiny --lr 1e-3 --max-tokens 300 --max-epoch 9 --disable-validation --no-save";
-//! let flags = Flags::parse_from(line.split(' '));
-//! let mut task = flags.task.new_task(data, flags.model.settings(), &flags.run, &Extensions::default())?;
-//! let mut losses = Losses(Vec::new());
-//! train(&mut *task, &flags.run, &Compute::CPU, &mut losses)?;
-//! assert!(losses.0.last() < losses.0.first());
+//! let mut records: Vec<Record> = Vec::new();
+//! spec.train(&Registry::default(), &mut records)?;
+//! let losses: Vec<f64> = records.iter().filter_map(|record| record.get("loss")).collect();
+//! assert!(losses.last() < losses.first());
 //! # Ok::<(), ferroseq_train::Error>(())
 //! ```
 
-mod checkpoint_names;
-mod extensions;
-mod journal;
-mod loss_scaler;
-mod meters;
-mod optimizer;
-mod options;
-mod pieces;
-mod record;
-mod restore;
-mod save_folder;
-mod schedule;
-mod task;
+mod checkpoint;
+mod config;
+mod distributed;
+mod logging;
+mod optim;
+mod registry;
+mod run;
+mod steps;
 mod tasks;
-mod team;
 mod trainer;
-mod validation;
 
-pub use checkpoint_names::{Series, select_checkpoints};
-pub use extensions::{Extensions, TaskRequest};
-pub use ferroseq_model::{Error, Result};
-pub use meters::Meters;
-pub use options::{BatchOptions, TrainOptions};
-pub use record::{Observer, Progress, Record, Stage};
-pub use task::{Counts, Job, Outcome, Prepared, Size, SplitPlan, Task, Totals};
-pub use tasks::{Classes, Criterion, Decoded, TaskOptions};
-pub use trainer::train;
-pub use validation::validate;
+pub use checkpoint::{Series, select_checkpoints};
+pub use config::{
+    AdamOptions, BatchOptions, BestOptions, BleuOptions, CheckpointOptions, DistributedOptions,
+    EvaluationOptions, LogFormat, LogOptions, LossScaleOptions, MusicOptions, OptimizerOptions,
+    PerEpoch, RunSpec, ScheduleOptions, Scheduler, TaskOptions, TrainOptions, ValidationOptions,
+};
+pub use ferroseq_model::{Error, ErrorKind, Result};
+pub use logging::{Meters, Observer, Progress, Record, Stage};
+pub use optim::{Optimizer, Step, StepWeight};
+pub use registry::{DeclaredModel, Registry, TaskRequest};
+pub use run::train;
+pub use steps::validate;
+pub use tasks::music::Classes;
+pub use tasks::translation::SentencePairs;
+pub use tasks::{
+    Counts, Criterion, Decoded, Job, Outcome, Prepared, Size, SplitPlan, Task, Totals,
+};
+pub use trainer::RunSummary;
 
-// For ferroseq's other crates.
+// For ferroseq's other crates. These may change in any release.
 #[doc(hidden)]
-pub use team::Placement;
+pub use {config::flags, distributed::Placement, registry::StoredTask, steps::validate_with_seed};
+
+/// The old name of [`Registry`].
+#[deprecated(note = "renamed to `Registry`")]
+pub type Extensions = Registry;

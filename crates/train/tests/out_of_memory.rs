@@ -87,12 +87,12 @@ fn run(room: usize, more: &str) -> Result<Vec<f64>> {
 /// Rank 0's result, when rank 1 has this `room`.
 fn run_two(room: usize, more: &str) -> Result<Vec<f64>> {
     let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let team = format!(
+    let group = format!(
         "{more} --distributed-world-size 2 --distributed-no-spawn --distributed-init-method tcp://{address}"
     );
     std::thread::scope(|scope| {
-        scope.spawn(|| run(room, &format!("{team} --distributed-rank 1")));
-        run(usize::MAX, &team)
+        scope.spawn(|| run(room, &format!("{group} --distributed-rank 1")));
+        run(usize::MAX, &group)
     })
 }
 

@@ -1,56 +1,23 @@
-//! All of ferroseq's command line, with three things added:
+//! All of ferroseq's command line, with these things added:
 //!
+//! - `--arch gru`: a recurrent translation model, written in candle-nn, with a task of its own;
+//! - `--optimizer lion`: an optimiser;
 //! - `--task translation_z_loss --z-loss X`: translation with a term that keeps the logits small;
 //! - `--criterion focal --focal-gamma X`: a loss in place of the cross-entropy;
 //! - `--arch transformer_pocket`: a very small transformer.
 
+mod gru;
+mod lion;
+mod losses;
+
 use std::process::ExitCode;
 
-use ferroseq::candle::{D, Result, Tensor};
 use ferroseq::model::Settings;
-use ferroseq::train::{Criterion, Decoded, Extensions};
-use serde::{Deserialize, Serialize};
+use ferroseq::train::Registry;
 
-/// The logits, and the logarithm of each token's softmax denominator.
-fn logits(decoded: Decoded<'_>) -> Result<(Tensor, Tensor)> {
-    let logits = decoded.states.matmul(&decoded.output_weight.t()?)?;
-    let log_sums = logits.log_sum_exp(D::Minus1)?;
-    Ok((logits, log_sums))
-}
-
-#[derive(clap::Args, Serialize, Deserialize)]
-struct ZLoss {
-    /// The weight of the squared logarithm of the softmax's denominator
-    #[arg(long, default_value_t = 1e-4)]
-    z_loss: f64,
-}
-
-impl Criterion for ZLoss {
-    fn loss(&self, decoded: Decoded<'_>) -> Result<Tensor> {
-        logits(decoded)?.1.sqr()?.sum_all()? * self.z_loss
-    }
-}
-
-#[derive(clap::Args, Serialize, Deserialize)]
-struct Focal {
-    /// How much less a token counts the likelier it already is
-    #[arg(long, default_value_t = 2)]
-    focal_gamma: u8,
-}
-
-impl Criterion for Focal {
-    fn loss(&self, decoded: Decoded<'_>) -> Result<Tensor> {
-        let (logits, log_sums) = logits(decoded)?;
-        let targets = Tensor::new(decoded.targets.concat(), logits.device())?.unsqueeze(1)?;
-        let surprise = (log_sums - logits.gather(&targets, 1)?.squeeze(1)?)?;
-        let doubt = (1.0 - surprise.neg()?.exp()?)?;
-        (0..self.focal_gamma).try_fold(surprise, |loss, _| loss * &doubt)?.sum_all()
-    }
-
-    fn cross_entropy_weight(&self) -> f32 {
-        0.0
-    }
-}
+use gru::{GruFamily, GruFlags, GruTask};
+use lion::Lion;
+use losses::{Focal, ZLoss};
 
 fn main() -> ExitCode {
     let mut pocket = Settings::default();
@@ -59,7 +26,10 @@ fn main() -> ExitCode {
     pocket.set("decoder_layers", 1);
 
     ferroseq::main(
-        Extensions::default()
+        Registry::default()
+            .family::<GruFlags>(GruFamily, "gru_translation")
+            .task("gru_translation", GruTask::build)
+            .optimizer("lion", |lion: Lion| Ok(Box::new(lion)))
             .task("translation_z_loss", |request, term: ZLoss| {
                 request.translation(vec![Box::new(term)])
             })

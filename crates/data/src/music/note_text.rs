@@ -48,7 +48,7 @@ fn parse_tokens(line: &str) -> Parsed<Vec<u32>> {
 
 /// The index and the ids of each line of tokens, of which a line may have `longest`.
 pub fn read_token_lines(path: &Path, longest: usize) -> Result<Vec<(usize, Vec<u32>)>> {
-    let help = "a line holds eight tokens for each note, as `midi encode` writes them; a longer piece can be given as a MIDI file";
+    let help = "a line holds eight tokens for each note, as `midi encode` writes them; a longer song can be given as a MIDI file";
     parse_lines(path, help, |index, line| match parse_tokens(line)? {
         ids if ids.len() > longest => {
             Err(format!("it has {} tokens, and the model takes {longest}", ids.len()))
@@ -71,7 +71,7 @@ pub fn read_notes(path: &Path) -> Result<Vec<Note>> {
             return Ok(vec![Note::new(values)?]);
         }
         if std::mem::replace(&mut has_tokens, true) {
-            return Err("a second line of tokens would be another piece".to_owned());
+            return Err("a second line of tokens would be another song".to_owned());
         }
         let ids = parse_tokens(line)?;
         ids.as_chunks()

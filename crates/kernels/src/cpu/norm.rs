@@ -156,7 +156,7 @@ fn normalize_backward<S: Simd>(
     let scale = moments[1];
     let (weight_sum, bias_sum) = sums.split_at_mut(width);
     let mut shift = Sum::new(simd);
-    let mut stretch = Sum::new(simd);
+    let mut projection = Sum::new(simd);
     each_vector!(simd, width, |at| {
         let incoming = at.load(gradient);
         let standard = (at.load(values) - mean) * scale;
@@ -164,13 +164,13 @@ fn normalize_backward<S: Simd>(
         at.add(bias_sum, incoming);
         let weighted = incoming * at.load(weight);
         shift.add(weighted);
-        stretch.add_product(weighted, standard);
+        projection.add_product(weighted, standard);
     });
     let shift = shift.total() / width as f32;
-    let stretch = stretch.total() / width as f32;
+    let projection = projection.total() / width as f32;
     each_vector!(simd, width, |at| {
         let standard = (at.load(values) - mean) * scale;
         let weighted = at.load(gradient) * at.load(weight);
-        at.store(gradient, (weighted - standard.mul_add(stretch, shift)) * scale);
+        at.store(gradient, (weighted - standard.mul_add(projection, shift)) * scale);
     });
 }

@@ -4,7 +4,7 @@ use candle_core::Tensor;
 use ferroseq_kernels::{Attended, Attention, Projections, Sequences};
 
 use super::{DropoutSite, Linear, Pass};
-use crate::layout::Init;
+use crate::weights::Init;
 use crate::{Layout, Result};
 
 /// The rows that a stack runs on, and what they attend to.
@@ -27,7 +27,7 @@ pub(crate) struct Memory<'a> {
 pub(crate) struct AttentionLayer {
     pub(crate) query: Linear,
     pub(crate) key_value: Linear,
-    /// In self-attention, both of those as one product.
+    /// In self-attention, both of those as one GEMM.
     joined: Option<Linear>,
     pub(crate) heads: usize,
     causal: bool,
@@ -55,15 +55,15 @@ impl AttentionLayer {
         dropout: f64,
     ) -> Self {
         let joined = projections(layout, name, &["q", "k", "v"], [width; 2], 0.5f32.sqrt());
-        let (query, key_value) =
-            (joined.part(layout, 0..width), joined.part(layout, width..3 * width));
+        let query = joined.part(layout, 0..width);
+        let key_value = joined.part(layout, width..3 * width);
         Self {
             query,
             key_value,
             joined: Some(joined),
             heads,
             causal,
-            dropout: layout.dropout_site(dropout),
+            dropout: DropoutSite::new(layout, dropout),
         }
     }
 
@@ -84,7 +84,7 @@ impl AttentionLayer {
             joined: None,
             heads,
             causal: false,
-            dropout: layout.dropout_site(dropout),
+            dropout: DropoutSite::new(layout, dropout),
         }
     }
 
@@ -139,7 +139,8 @@ impl AttentionLayer {
                 joined.backward(pass.parameters, input, &gradient, onto)
             }
             Projections::Apart { queries, keys_and_values } => {
-                let (states, earlier) = (required(context.memory).states, memory_gradient.take());
+                let states = required(context.memory).states;
+                let earlier = memory_gradient.take();
                 *memory_gradient = Some(self.key_value.backward(
                     pass.parameters,
                     states,

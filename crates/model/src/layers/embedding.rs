@@ -6,7 +6,7 @@ use ferroseq_kernels::{Lookup, Normed, Sequences, Table, Tables, dropout, embed,
 
 use super::sinusoids::Sinusoids;
 use super::{DropoutSite, LayerNorm, Pass};
-use crate::layout::{Init, WeightId};
+use crate::weights::{Init, WeightId};
 use crate::{Layout, Result};
 
 /// fairseq's positions start after the id of `<pad>`.
@@ -55,7 +55,7 @@ impl Positions {
         width: usize,
         init: Init,
     ) -> Self {
-        Self::Learned(layout.add(name, &[longest + FIRST_POSITION as usize, width], init))
+        Self::Learned(layout.add_embedding(name, [longest + FIRST_POSITION as usize, width], init))
     }
 
     pub(crate) fn sinusoidal(width: usize) -> Self {

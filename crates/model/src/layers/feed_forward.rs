@@ -36,8 +36,8 @@ impl FeedForward {
         gradient: Tensor,
         onto: Option<Tensor>,
     ) -> Result<Tensor> {
-        let (weight, bias) =
-            (&pass.parameters[self.expand.weight], &pass.parameters[self.expand.bias]);
+        let weight = &pass.parameters[self.expand.weight];
+        let bias = &pass.parameters[self.expand.bias];
         let gradient = activate_backward(activated, bias, self.dropout.at(pass, rows), gradient)?;
         Ok(linear_backward(input, weight, None, &gradient, onto)?)
     }

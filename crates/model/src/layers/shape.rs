@@ -2,39 +2,63 @@
 
 use ferroseq_kernels::Activation;
 
-use super::{AttentionLayer, Body, FeedForward, LayerNorm, Linear, Stack, Sublayer};
-use crate::layout::Init;
+use serde::Serialize;
+
+use super::{AttentionLayer, Body, DropoutSite, FeedForward, LayerNorm, Linear, Stack, Sublayer};
+
 use crate::{Error, Layout, Resolver, Result};
 
 const MAX_LAYERS: usize = 1024;
 const MAX_WIDTH: usize = 1 << 20;
 pub(crate) const MAX_POSITIONS: usize = 1 << 30;
 
-const ACTIVATIONS: [(&str, Activation); 4] = [
-    ("relu", Activation::Relu),
-    ("gelu", Activation::Gelu),
-    ("gelu_accurate", Activation::GeluTanh),
-    ("gelu_fast", Activation::GeluTanh),
-];
+/// The feed-forward blocks' activation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ActivationFn {
+    Relu,
+    Gelu,
+    GeluAccurate,
+}
+
+impl ActivationFn {
+    pub(crate) fn read(reader: &mut Resolver, default: &str) -> Result<Self> {
+        let choices = [
+            ("relu", Self::Relu),
+            ("gelu", Self::Gelu),
+            ("gelu_accurate", Self::GeluAccurate),
+            ("gelu_fast", Self::GeluAccurate),
+        ];
+        reader.choice("activation_fn", default, &choices)
+    }
+
+    fn kernel(self) -> Activation {
+        match self {
+            Self::Relu => Activation::Relu,
+            Self::Gelu => Activation::Gelu,
+            Self::GeluAccurate => Activation::GeluTanh,
+        }
+    }
+}
 
 /// What all the layers of a model share.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct LayerStyle {
     activation: Activation,
     pub(crate) dropout: f64,
-    attention_dropout: f64,
-    activation_dropout: f64,
+    pub(crate) attention_dropout: f64,
+    pub(crate) activation_dropout: f64,
     recomputes: bool,
 }
 
 impl LayerStyle {
     pub(crate) fn read(
         reader: &mut Resolver,
-        activation: &str,
+        activation: ActivationFn,
         attention_dropout: f64,
     ) -> Result<Self> {
         Ok(Self {
-            activation: reader.choice("activation_fn", activation, &ACTIVATIONS)?,
+            activation: activation.kernel(),
             dropout: reader.rate("dropout", 0.1)?,
             attention_dropout: reader.rate("attention_dropout", attention_dropout)?,
             activation_dropout: reader.rate("activation_dropout", 0.0)?,
@@ -43,12 +67,23 @@ impl LayerStyle {
     }
 }
 
-#[derive(Debug, Clone, Copy)]
+/// It is serialised under fairseq's names.
+#[derive(Debug, Clone, Copy, Serialize)]
 pub(crate) struct StackShape {
     pub(crate) layers: usize,
+    #[serde(rename = "embed_dim")]
     pub(crate) width: usize,
+    #[serde(rename = "ffn_embed_dim")]
     pub(crate) ffn_width: usize,
+    #[serde(rename = "attention_heads")]
     pub(crate) heads: usize,
+}
+
+/// About how many values training holds at once in a stack.
+pub(crate) struct Activations {
+    pub(crate) per_row: usize,
+    /// For each row of the encoder's output that it attends to.
+    pub(crate) per_memory_row: usize,
 }
 
 impl StackShape {
@@ -65,7 +100,7 @@ impl StackShape {
             heads: reader.size(&format!("{side}_attention_heads"), defaults.heads, 1..=4096)?,
         };
         if !shape.width.is_multiple_of(shape.heads) {
-            return Err(Error::input(
+            return Err(Error::settings(
                 format!(
                     "the {side}'s width of {} cannot be divided among {} heads",
                     shape.width, shape.heads
@@ -100,18 +135,16 @@ impl StackShape {
         }
     }
 
-    /// About how many values training holds at once for each of a stack's rows, and for each row of
-    /// the memory that it attends to.
-    pub(crate) fn activations(&self, style: &LayerStyle, has_memory: bool) -> [usize; 2] {
+    pub(crate) fn activations(&self, style: &LayerStyle, has_memory: bool) -> Activations {
         let inner = self.ffn_width * if style.activation == Activation::Relu { 1 } else { 2 };
         let layer = self.width * if has_memory { 12 } else { 8 } + inner;
         let whole_layers = if style.recomputes { 1 } else { self.layers };
         // The gradients in flight take about as much as one more layer.
         let starts = 2 * self.width * if style.recomputes { self.layers } else { 1 };
-        [
-            (whole_layers + 1) * layer + starts,
-            usize::from(has_memory) * (whole_layers + 1) * 2 * self.width,
-        ]
+        Activations {
+            per_row: (whole_layers + 1) * layer + starts,
+            per_memory_row: usize::from(has_memory) * (whole_layers + 1) * 2 * self.width,
+        }
     }
 
     fn layer(
@@ -125,7 +158,7 @@ impl StackShape {
         let sublayer = |layout: &mut Layout, body, output, norm: String| Sublayer {
             body,
             output,
-            dropout: layout.dropout_site(style.dropout),
+            dropout: DropoutSite::new(layout, style.dropout),
             norm: LayerNorm::new(layout, &norm, width),
         };
         let attention = |layout: &mut Layout, name: &str, layer| {
@@ -159,7 +192,7 @@ impl StackShape {
         let block = FeedForward {
             expand,
             activation: style.activation,
-            dropout: layout.dropout_site(style.activation_dropout),
+            dropout: DropoutSite::new(layout, style.activation_dropout),
         };
         sublayers.push(sublayer(
             layout,
@@ -180,14 +213,7 @@ impl StackShape {
         FeedForward {
             expand: Linear::plain(layout, name, [self.width; 2]),
             activation: style.activation,
-            dropout: layout.dropout_site(0.0),
+            dropout: DropoutSite::new(layout, 0.0),
         }
-    }
-}
-
-impl Linear {
-    /// With torch's default initialisation.
-    pub(crate) fn plain(layout: &mut Layout, name: String, shape: [usize; 2]) -> Self {
-        Self::new(layout, &[name], shape, [Init::fan_in(shape[1]); 2])
     }
 }

@@ -86,7 +86,7 @@ impl Stack {
     }
 
     fn opening_norm(&self) -> Option<LayerNorm> {
-        self.norm_before(0).filter(|_| self.pre_norm)
+        if self.pre_norm { self.norm_before(0) } else { None }
     }
 
     fn ending<'a>(&self, index: usize, pass: Pass<'a>, rows: Option<&'a Sequences>) -> AddNorm<'a> {
@@ -162,11 +162,14 @@ impl Stack {
         input: Tensor,
         context: Context<'_>,
     ) -> Result<(Tensor, StackTape)> {
-        let ((mut carried, opening), mut layers) = (self.open(pass, input)?, Vec::new());
+        let (mut carried, opening) = self.open(pass, input)?;
+        let mut layers = Vec::new();
         for layer in 0..self.layers.len() {
             let start = self.recomputes.then(|| LayerTape::Start(carried.clone()));
             let whole = self.forward_layer(layer, pass, context, &mut carried)?;
-            layers.extend(pass.noise.map(|_| start.unwrap_or(LayerTape::Whole(whole))));
+            if pass.dropout_seed().is_some() {
+                layers.push(start.unwrap_or(LayerTape::Whole(whole)));
+            }
         }
         Ok((carried.input, StackTape { opening, layers }))
     }
@@ -197,8 +200,9 @@ impl Stack {
         saved: SublayerTape,
         later: Returned,
     ) -> Result<Returned> {
-        let (sublayer, rows, mut memory) =
-            (&self.sublayers[index], Some(context.rows), later.memory);
+        let sublayer = &self.sublayers[index];
+        let rows = Some(context.rows);
+        let mut memory = later.memory;
         let ended = self.ending(index, pass, rows).backward(
             saved.normed,
             later.input,
@@ -231,7 +235,7 @@ impl Stack {
         gradient: Tensor,
     ) -> Result<(Tensor, Option<Tensor>)> {
         if tape.layers.len() != self.layers.len() {
-            Err(candle_core::Error::msg("a pass without noise keeps nothing for a backward pass"))?;
+            Err(candle_core::Error::msg("an inference pass keeps nothing for a backward pass"))?;
         }
         let report = |first: usize| {
             pass.on_layers_done.map_or(Ok(()), |report| report(self.layers.start + first))

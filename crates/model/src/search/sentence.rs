@@ -26,16 +26,19 @@ impl Beam {
     }
 
     fn extended(&self, token: u32, sum: f32) -> Self {
-        let (tokens, sums) =
-            ([&self.tokens[..], &[token]].concat(), [&self.sums[..], &[sum]].concat());
+        let tokens = [&self.tokens[..], &[token]].concat();
+        let sums = [&self.sums[..], &[sum]].concat();
         Self { tokens, sums, slots: self.slots.clone() }
     }
 
     /// The tokens that would complete an n-gram which the hypothesis already has.
-    fn repeats(&self, size: usize) -> impl Iterator<Item = u32> {
-        let started = &self.tokens[self.tokens.len().saturating_sub(size.saturating_sub(1))..];
-        let ngrams = self.tokens.windows(size.max(1)).filter(move |_| size > 0);
-        ngrams.filter(move |ngram| ngram[..size - 1] == *started).map(move |ngram| ngram[size - 1])
+    fn repeats(&self, size: usize) -> Vec<u32> {
+        if size == 0 {
+            return Vec::new();
+        }
+        let started = &self.tokens[self.tokens.len().saturating_sub(size - 1)..];
+        let ngrams = self.tokens.windows(size).filter(|ngram| ngram[..size - 1] == *started);
+        ngrams.map(|ngram| ngram[size - 1]).collect()
     }
 }
 
@@ -48,6 +51,8 @@ pub(super) struct Rules<'a> {
 }
 
 pub(super) struct SentenceSearch<'a> {
+    /// Its place in the batch.
+    pub(super) index: usize,
     pub(super) source_rows: Range<u32>,
     prefix: &'a [u32],
     pub(super) beams: Vec<Beam>,
@@ -58,11 +63,19 @@ pub(super) struct SentenceSearch<'a> {
 
 impl<'a> SentenceSearch<'a> {
     pub(super) fn new(
+        index: usize,
         source_rows: Range<u32>,
         prefix: &'a [u32],
         generator: Option<Box<Mt>>,
     ) -> Self {
-        Self { source_rows, prefix, beams: vec![Beam::default()], finished: Vec::new(), generator }
+        Self {
+            index,
+            source_rows,
+            prefix,
+            beams: vec![Beam::default()],
+            finished: Vec::new(),
+            generator,
+        }
     }
 
     /// The only token allowed at `step`, if there is just one.
@@ -143,7 +156,7 @@ fn allowed(
     best: &[Choice],
     unknown: Choice,
 ) -> Vec<Choice> {
-    let repeats: Vec<u32> = beam.repeats(options.no_repeat_ngram_size).collect();
+    let repeats = beam.repeats(options.no_repeat_ngram_size);
     let banned = |token: u32| {
         token == PAD || token == EOS && step < options.min_len || repeats.contains(&token)
     };
@@ -189,7 +202,7 @@ fn finish(options: &SearchOptions, beam: Beam) -> Hypothesis {
 #[test]
 fn a_repeat_is_what_followed_the_same_start_before() {
     let beam = Beam { tokens: vec![4, 5, 6, 4, 7, 4], ..Beam::default() };
-    let repeats = |size| beam.repeats(size).collect::<Vec<_>>();
+    let repeats = |size| beam.repeats(size);
     assert_eq!(
         [repeats(0), repeats(2), repeats(3), repeats(9)],
         [vec![], vec![5, 7], vec![], vec![]]

@@ -4,7 +4,7 @@ mod musicbert;
 mod plain;
 
 use candle_core::{DType, Device, Tensor, Var};
-use ferroseq_kernels::{Noise, open_gpu};
+use ferroseq_kernels::{DropoutSeed, open_gpu};
 use ferroseq_model::{
     Compute, Layout, PairBatch, Parameters, Pass, Purpose, Result, Settings, Transformer,
     TransformerConfig,
@@ -35,7 +35,9 @@ struct Fixture {
 impl Fixture {
     fn new(settings: &[&str], compute: &Compute) -> Result<Self> {
         let mut all = Settings::default();
-        settings.iter().for_each(|text| all.extend(Settings::from_python(text).unwrap()));
+        for text in settings {
+            all.extend(Settings::from_python(text).unwrap());
+        }
         let mut layout = Layout::default();
         let model = Transformer::new(
             TransformerConfig::from_settings(&all)?,
@@ -62,7 +64,7 @@ impl Fixture {
             &self.targets,
             &self.parameters.compute().device,
         )?;
-        let pass = Pass::training(&self.parameters, Noise { seed: 1, update: 2 });
+        let pass = Pass::training(&self.parameters, DropoutSeed { seed: 1, update: 2 });
         let (states, tape) = self.model.forward(pass, &batch)?;
         let (losses, gradient) =
             self.model.output_loss(&self.parameters, &batch, 0.1).forward_backward(&states, 1.0)?;

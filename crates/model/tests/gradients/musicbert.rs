@@ -3,7 +3,7 @@
 use candle_core::{DType, Device, Tensor};
 use ferroseq_data::PAD;
 use ferroseq_data::music::{Field, MASK};
-use ferroseq_kernels::{Noise, open_gpu};
+use ferroseq_kernels::{DropoutSeed, open_gpu};
 use ferroseq_model::{
     Compute, Layout, MusicBert, MusicBertConfig, OctupleBatch, Parameters, Pass, Purpose, Result,
     Settings, Targets,
@@ -113,7 +113,7 @@ fn assert_matches_autograd(compute: &Compute, tolerance: f32) -> Result<()> {
             }
         }
 
-        let pass = Pass::training(&parameters, Noise { seed: 1, update: 2 });
+        let pass = Pass::training(&parameters, DropoutSeed { seed: 1, update: 2 });
         let batch = OctupleBatch::new(&[4, 5, 6], &lines, &compute.device)?;
         let asked = Targets::new(&batch, &targets, &compute.device)?.unwrap();
         let accumulator = Tensor::zeros(MusicBert::TALLY_SIZE, DType::F32, &compute.device)?;

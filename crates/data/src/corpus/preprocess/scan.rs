@@ -18,7 +18,7 @@ pub(super) struct ScannedFile {
 
 impl ScannedFile {
     /// Reads the file, adding its words to `counts` if there are any to keep.
-    pub(super) fn of(path: &Path, mut counts: Option<&mut WordCounts>) -> Result<Self> {
+    pub(super) fn read(path: &Path, mut counts: Option<&mut WordCounts>) -> Result<Self> {
         let path = crate::text::find(path);
         if path.exists() && !path.is_file() {
             return Err(InputError::new(

@@ -1,0 +1,25 @@
+//! Each of ferroseq's commands as a struct of its options and a `run`, with the command's own checks
+//! and its guards against overwriting. Training is [`ferroseq_train::RunSpec`], and preprocessing is
+//! [`ferroseq_data::preprocess`].
+//!
+//! Nothing here prints. Messages go to the `log` crate, and results to an [`Output`].
+
+mod limits;
+mod models;
+mod music;
+mod output;
+mod text;
+mod translation;
+
+pub use limits::PositionLimits;
+pub use models::{Average, Export, Inspect, Validate};
+pub use output::Output;
+pub use translation::{DecodingOptions, Generate};
+
+// For ferroseq's other crates. These may change in any release.
+#[doc(hidden)]
+pub use {
+    music::{Classify, Embed, Fill, Midi},
+    text::{Score, Tokenizer},
+    translation::{Interactive, Translate},
+};

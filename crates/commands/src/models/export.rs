@@ -1,0 +1,73 @@
+//! `export`.
+
+use std::path::PathBuf;
+
+use ferroseq_data::TokenizerOptions;
+use ferroseq_model::{
+    ExportFormat, ExportType, LanguageOptions, Layout, Result, output_path, refuse_to_overwrite,
+    refuse_to_replace_checkpoint,
+};
+use ferroseq_train::Registry;
+
+/// Writing a model's weights for other tools.
+#[derive(Debug, Clone, clap::Args)]
+#[non_exhaustive]
+pub struct Export {
+    /// One of our checkpoints, or a fairseq .pt
+    pub checkpoint: PathBuf,
+    /// The kind of file to write
+    #[arg(long, value_name = "FORMAT", default_value = "safetensors")]
+    pub format: ExportFormat,
+    /// The file to write, or for hf the folder
+    #[arg(long, value_name = "FILE")]
+    pub out: PathBuf,
+    /// The weights' type
+    #[arg(long, value_name = "TYPE", default_value = "f32")]
+    pub dtype: ExportType,
+    /// A data folder whose dictionaries and tokenizers go into the export; a .pt has none of its own
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// The direction of translation.
+    #[command(flatten)]
+    pub languages: LanguageOptions,
+    /// Tokenizers in place of the model's own.
+    #[command(flatten)]
+    pub tokenizers: TokenizerOptions,
+}
+
+impl Export {
+    /// As safetensors in f32.
+    pub fn new(checkpoint: impl Into<PathBuf>, out: impl Into<PathBuf>) -> Self {
+        Self {
+            checkpoint: checkpoint.into(),
+            format: ExportFormat::Safetensors,
+            out: out.into(),
+            dtype: ExportType::F32,
+            data: None,
+            languages: LanguageOptions::default(),
+            tokenizers: TokenizerOptions::default(),
+        }
+    }
+
+    /// Writes the export, and returns its path.
+    pub fn run(&self, registry: &Registry) -> Result<PathBuf> {
+        let families = registry.families();
+        let mut file = registry.open(&self.checkpoint)?;
+        let data = self.languages.open_any(self.data.as_deref(), &file.description().settings)?;
+        if let Some(data) = &data {
+            let model = families.of_file(&file)?.seq2seq(&file, &mut Layout::default())?;
+            file.check_vocabularies(model.vocabulary_sizes(), data.dictionaries())?;
+        }
+        file.description_mut().take_text_from(data.as_ref(), &self.tokenizers)?;
+        let output = if self.format == ExportFormat::Safetensors {
+            output_path(&self.out, std::slice::from_ref(&file))?
+        } else {
+            refuse_to_overwrite(&self.out, [file.path()])?;
+            self.out.clone()
+        };
+        refuse_to_replace_checkpoint(&output)?;
+        families.export(&file, &output, self.format, self.dtype)?;
+        log::info!("wrote {}", output.display());
+        Ok(output)
+    }
+}

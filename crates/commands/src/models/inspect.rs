@@ -1,0 +1,57 @@
+//! `inspect`.
+
+use std::path::PathBuf;
+
+use ferroseq_data::music::{Collection, Duplicates, Reach, holds_midi};
+use ferroseq_data::{DataFolder, describe_folder};
+use ferroseq_model::Result;
+use ferroseq_train::Registry;
+
+use crate::Output;
+
+/// The file that stands for a save folder, or for an export for Transformers.
+const MODELS: [&str; 3] =
+    ["checkpoint_last.safetensors", "checkpoint_last.pt", "model.safetensors"];
+
+/// Describing and checking data or a model.
+#[derive(Debug, Clone, clap::Args)]
+#[non_exhaustive]
+pub struct Inspect {
+    /// A data folder, MIDI files, a save folder, a checkpoint or an export
+    pub path: PathBuf,
+}
+
+impl Inspect {
+    /// For whatever is at `path`.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into() }
+    }
+
+    /// Writes the description, or fails at the first fault.
+    pub fn run(&self, registry: &Registry, output: Output<'_>) -> Result<()> {
+        let model = MODELS.into_iter().map(|name| self.path.join(name)).find(|path| path.exists());
+        if model.is_some() && DataFolder::has_any_dictionary(&self.path) {
+            output(&format!(
+                "{}\n{}\n",
+                self.path.display(),
+                describe_folder(&self.path)?.join("\n")
+            ))?;
+        }
+        let path = model.unwrap_or_else(|| self.path.clone());
+        let lines = if holds_midi(&path) {
+            let collection = Collection::read(
+                std::slice::from_ref(&path),
+                Reach::Whole,
+                Duplicates::SameIntervals,
+            )?;
+            collection.log_account(usize::MAX);
+            let notes: usize = collection.songs.iter().map(|song| song.notes.len()).sum();
+            vec![format!("{} usable songs, {notes} notes", collection.songs.len())]
+        } else if path.is_dir() {
+            describe_folder(&path)?
+        } else {
+            registry.families().describe(&registry.open(&path)?)?
+        };
+        output(&format!("{}\n{}\nno fault found\n", path.display(), lines.join("\n")))
+    }
+}

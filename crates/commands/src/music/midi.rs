@@ -1,0 +1,74 @@
+//! `midi tokens`, `midi encode` and `midi decode`.
+
+use std::path::PathBuf;
+
+use ferroseq_data::AtomicFile;
+use ferroseq_data::music::{Reach, encode, read_notes, read_song, to_midi};
+use ferroseq_model::{Result, refuse_to_overwrite};
+
+use crate::Output;
+
+/// Turning MIDI files into octuples, and back.
+#[derive(Debug, clap::Subcommand)]
+pub enum Midi {
+    /// Print a song, a note a line: bar, position, instrument, pitch, duration, velocity, signature, tempo
+    Tokens {
+        /// A MIDI file
+        file: PathBuf,
+        /// Go on past beat 4,096, where the original encoder stops
+        #[arg(long)]
+        whole: bool,
+    },
+    /// Write the original's midi_{train,valid,test}.txt and dict.txt, and a report on every file
+    Encode {
+        /// MIDI files, folders and zips
+        #[arg(required = true)]
+        inputs: Vec<PathBuf>,
+        /// The folder to write to
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+        /// The percentage of songs in valid, and again in test
+        #[arg(long, value_name = "PERCENT", default_value_t = 1.0, value_parser = percentage)]
+        held_out: f64,
+        /// Decides the splits, the windows and their bar offsets
+        #[arg(long, value_name = "N", default_value_t = 1)]
+        seed: u32,
+    },
+    /// Turn octuples back into a MIDI file
+    Decode {
+        /// What `midi tokens` prints, or one line of what `midi encode` writes; - is standard input
+        file: PathBuf,
+        /// The MIDI file to write
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
+}
+
+fn percentage(text: &str) -> std::result::Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|percent| (0.0..50.0).contains(percent))
+        .ok_or("expected a percentage below 50")
+}
+
+impl Midi {
+    /// Carries the command out.
+    pub fn run(self, output: Output<'_>) -> Result<()> {
+        match self {
+            Self::Tokens { file, whole } => {
+                let notes = read_song(&file, if whole { Reach::Whole } else { Reach::Original })?;
+                if notes.is_empty() {
+                    log::warn!("{} has no notes", file.display());
+                }
+                output(&notes.iter().map(|note| format!("{note}\n")).collect::<String>())
+            }
+            Self::Encode { inputs, out, held_out, seed } => {
+                output(&(encode(&inputs, &out, held_out, seed)? + "\n"))
+            }
+            Self::Decode { file, out } => {
+                refuse_to_overwrite(&out, [&*file])?;
+                Ok(AtomicFile::save(&out, &to_midi(&read_notes(&file)?))?)
+            }
+        }
+    }
+}

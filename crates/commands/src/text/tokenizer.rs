@@ -1,0 +1,108 @@
+//! `tokenizer train`, `encode` and `decode`.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use ferroseq_data::{AtomicFile, Lines, SubwordKind, SubwordLearningOptions, TokenizerOptions};
+use ferroseq_model::{Error, Result, refuse_to_overwrite};
+use rayon::prelude::*;
+
+use crate::Output;
+
+/// Learning a subword model, or splitting and joining text.
+#[derive(Debug, clap::Subcommand)]
+pub enum Tokenizer {
+    /// Learn a SentencePiece unigram model, or with --bpe subword_nmt its codes
+    Train(Train),
+    /// Split the lines of standard input into tokens
+    Encode(Filter),
+    /// Join the tokens of standard input into plain text
+    Decode(Filter),
+}
+
+/// The flags of `tokenizer train`.
+#[derive(Debug, clap::Args)]
+pub struct Train {
+    /// The text to learn from; - is standard input
+    #[arg(default_value = "-")]
+    inputs: Vec<PathBuf>,
+    /// The .model or the codes to write
+    #[arg(long, alias = "output", value_name = "FILE")]
+    out: PathBuf,
+    /// The text's language, for Moses
+    #[arg(short, long, value_name = "LANG", default_value = "en")]
+    source_lang: String,
+    #[command(flatten)]
+    tokenizers: TokenizerOptions,
+    #[command(flatten)]
+    learning: SubwordLearningOptions,
+}
+
+/// The flags of `tokenizer encode` and `decode`.
+#[derive(Debug, clap::Args)]
+pub struct Filter {
+    /// The text's language, for Moses
+    #[arg(
+        short,
+        long,
+        short_alias = 't',
+        alias = "target-lang",
+        value_name = "LANG",
+        default_value = "en"
+    )]
+    source_lang: String,
+    /// A tokenizer.LANG.json of `preprocess`, in place of the flags below
+    #[arg(long, value_name = "FILE", conflicts_with = "TokenizerOptions")]
+    from: Option<PathBuf>,
+    #[command(flatten)]
+    tokenizers: TokenizerOptions,
+}
+
+impl Tokenizer {
+    /// Carries the command out.
+    pub fn run(self, output: Output<'_>) -> Result<()> {
+        match self {
+            Self::Train(command) => command.run(),
+            Self::Encode(filter) => filter.run(ferroseq_data::Tokenizer::encode, output),
+            Self::Decode(filter) => filter.run(ferroseq_data::Tokenizer::decode, output),
+        }
+    }
+}
+
+impl Train {
+    fn run(self) -> Result<()> {
+        refuse_to_overwrite(&self.out, self.inputs.iter().map(PathBuf::as_path))?;
+        let kind = self.tokenizers.subword_kind()?.unwrap_or(SubwordKind::Sentencepiece);
+        let words = self.tokenizers.word_stage(&self.source_lang)?;
+        let mut file = AtomicFile::create(&self.out)?;
+        let texts: Vec<_> = self.inputs.iter().map(|path| (&**path, &words)).collect();
+        file.write(&self.learning.learn(kind, &texts)?)?;
+        file.commit()?;
+        log::info!("wrote {}", self.out.display());
+        Ok(())
+    }
+}
+
+impl Filter {
+    fn run(
+        self,
+        convert: fn(&ferroseq_data::Tokenizer, &str) -> String,
+        output: Output<'_>,
+    ) -> Result<()> {
+        let stored = self.from.as_deref().map(ferroseq_data::Tokenizer::load).transpose()?;
+        let Some(tokenizer) = stored.or(self.tokenizers.build(&self.source_lang)?) else {
+            return Err(Error::settings(
+                "no tokenizer is named",
+                "add --tokenizer, --sentencepiece-model, --bpe-codes or --from",
+            ));
+        };
+        let size = if std::io::stdin().is_terminal() { 1 } else { 10_000 };
+        let mut lines = Lines::open(Path::new("-"))?;
+        while let Some(buffer) = lines.next_few(size)? {
+            output(
+                &buffer.par_iter().map(|line| convert(&tokenizer, line) + "\n").collect::<String>(),
+            )?;
+        }
+        Ok(())
+    }
+}

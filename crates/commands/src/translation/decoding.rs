@@ -1,0 +1,159 @@
+//! What `generate` and `interactive` share: their flags, and fairseq's H-, D- and P- lines.
+
+use std::f32::consts::LN_2;
+use std::fmt::Write;
+use std::path::Path;
+
+use ferroseq_data::{
+    DataFolder, Dictionary, Overlong, Sides, SubwordMarks, Tokenizer, TokenizerOptions,
+};
+use ferroseq_model::{
+    ComputeOptions, LanguageOptions, LongLines, ModelOptions, Result, SearchOptions,
+    TranslateOptions, Translation, Translator,
+};
+use ferroseq_train::{BatchOptions, Registry};
+
+use crate::PositionLimits;
+
+/// Which models translate, and how.
+#[derive(Debug, Clone, clap::Args)]
+#[non_exhaustive]
+pub struct DecodingOptions {
+    /// The trained model.
+    #[command(flatten)]
+    pub model: ModelOptions,
+    /// The direction of translation.
+    #[command(flatten)]
+    pub languages: LanguageOptions,
+    /// Join subwords into words in the output
+    #[arg(long, alias = "post-process", value_name = "MARKS", num_args = 0..=1, default_missing_value = "subword_nmt")]
+    pub remove_bpe: Option<SubwordMarks>,
+    /// Cut overlong source sentences down
+    #[arg(long)]
+    pub truncate_source: bool,
+    /// Decides what is sampled
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub seed: u32,
+    /// Tokenizers in place of the model's own.
+    #[command(flatten)]
+    pub tokenizers: TokenizerOptions,
+    /// Limits on length.
+    #[command(flatten)]
+    pub limits: PositionLimits,
+    /// The search.
+    #[command(flatten)]
+    pub search: SearchOptions,
+    /// The size of a batch.
+    #[command(flatten)]
+    pub batching: BatchOptions,
+    /// The device and the precision.
+    #[command(flatten)]
+    pub compute: ComputeOptions,
+}
+
+impl DecodingOptions {
+    pub(super) fn new(model: ModelOptions) -> Self {
+        Self {
+            model,
+            languages: LanguageOptions::default(),
+            remove_bpe: None,
+            truncate_source: false,
+            seed: 1,
+            tokenizers: TokenizerOptions::default(),
+            limits: PositionLimits::default(),
+            search: SearchOptions::default(),
+            batching: BatchOptions::default(),
+            compute: ComputeOptions::default(),
+        }
+    }
+
+    pub(super) fn load(
+        &self,
+        data: Option<&Path>,
+        registry: &Registry,
+    ) -> Result<(Translator, Option<DataFolder>)> {
+        self.search.check()?;
+        self.batching.check()?;
+        let compute = self.compute.open()?;
+        let mut files = self.model.open()?;
+        for file in &mut files {
+            registry.adopt(file);
+        }
+        let data = self.languages.open_any(data, &files[0].description().settings)?;
+        let translator = Translator::load_with(
+            registry.families(),
+            &files,
+            data.as_ref(),
+            &self.tokenizers,
+            &compute,
+        )?;
+        log::info!("translating on {compute}; scores are base-2 logarithms");
+        Ok((translator, data))
+    }
+
+    pub(super) fn translate_options(&self) -> TranslateOptions<'_> {
+        let overlong = self.batching.overlong();
+        let long_lines = if self.truncate_source {
+            LongLines::Truncate
+        } else if overlong == Overlong::Skip {
+            LongLines::Skip
+        } else {
+            LongLines::Refuse
+        };
+        TranslateOptions {
+            max_lengths: self.limits.max_lengths(),
+            long_lines,
+            long_references: overlong,
+            ..TranslateOptions::new(&self.search, self.batching.limits(), self.seed)
+        }
+    }
+
+    pub(super) fn spellers<'a>(&self, translator: &'a Translator) -> Sides<Speller<'a>> {
+        let marks = self.remove_bpe.unwrap_or(SubwordMarks::None);
+        let dictionaries = Sides::from(translator.dictionaries().each_ref());
+        let tokenizers = Sides::from(translator.tokenizers().each_ref());
+        dictionaries.zip(tokenizers).map(|(dictionary, tokenizer)| Speller {
+            dictionary,
+            tokenizer: tokenizer.as_ref(),
+            marks,
+        })
+    }
+}
+
+/// Turns one language's ids into text.
+pub(super) struct Speller<'a> {
+    dictionary: &'a Dictionary,
+    tokenizer: Option<&'a Tokenizer>,
+    marks: SubwordMarks,
+}
+
+impl Speller<'_> {
+    /// With the subwords joined, if that is asked for.
+    pub(super) fn tokens(&self, ids: &[u32]) -> String {
+        self.marks.remove(&self.dictionary.decode(ids, "<unk>"))
+    }
+
+    /// With the tokenizer undone too.
+    pub(super) fn plain_text(&self, ids: &[u32], unknown: &str) -> String {
+        self.marks.plain_text(&self.dictionary.decode(ids, unknown), self.tokenizer)
+    }
+
+    pub(super) fn write_hypotheses(&self, lines: &mut String, translation: &Translation) {
+        let id = translation.request.id;
+        for hypothesis in &translation.hypotheses {
+            let score = f64::from(hypothesis.score / LN_2);
+            let tokens = self.tokens(&hypothesis.tokens);
+            let plain = self.plain_text(&hypothesis.tokens, "<unk>");
+            let token_scores: Vec<_> = hypothesis
+                .token_scores
+                .iter()
+                .map(|score| format!("{:.4}", score / LN_2))
+                .collect();
+            let _ = writeln!(
+                lines,
+                "H-{id}\t{score:?}\t{tokens}\nD-{id}\t{score:?}\t{plain}\nP-{id}\t{}",
+                token_scores.join(" ")
+            );
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! The kinds of model, and what can be done with a stored model of any kind.
+
+mod average;
+mod describe;
+mod export;
+mod family;
+pub(crate) mod musicbert;
+mod set;
+pub(crate) mod transformer;
+mod unnamed;
+
+pub use average::average;
+pub use export::export;
+pub use family::{Export, Family};
+pub use set::Families;

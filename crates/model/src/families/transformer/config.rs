@@ -1,0 +1,224 @@
+//! A transformer's shape, with every default filled in and checked.
+
+use ferroseq_data::Sides;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::layers::{ActivationFn, LayerStyle, MAX_POSITIONS, StackShape};
+use crate::{Error, Resolver, Result, Settings};
+
+pub(super) const ARCHITECTURES: [&str; 8] = [
+    "transformer",
+    "transformer_tiny",
+    "transformer_iwslt_de_en",
+    "transformer_wmt_en_de",
+    "transformer_wmt_en_de_big",
+    "transformer_wmt_en_de_big_t2t",
+    "transformer_vaswani_wmt_en_de_big",
+    "transformer_vaswani_wmt_en_fr_big",
+];
+
+/// Settings of fairseq's transformer that change what it computes, and are not implemented.
+const UNSUPPORTED: [&str; 8] = [
+    "adaptive_input",
+    "adaptive_softmax_cutoff",
+    "no_cross_attention",
+    "cross_self_attention",
+    "merge_src_tgt_embed",
+    "base_layers",
+    "encoder_layers_to_keep",
+    "decoder_layers_to_keep",
+];
+
+/// How an architecture differs from `transformer`.
+fn architecture_defaults(name: &str) -> Result<Settings> {
+    let sides = |width: usize, ffn_width: usize, heads: usize| {
+        json!({
+            "encoder_embed_dim": width, "encoder_ffn_embed_dim": ffn_width, "encoder_attention_heads": heads,
+            "decoder_embed_dim": width, "decoder_ffn_embed_dim": ffn_width, "decoder_attention_heads": heads,
+        })
+    };
+    let big = sides(1024, 4096, 16);
+    let parts = match name {
+        "transformer" | "transformer_wmt_en_de" => vec![],
+        "transformer_tiny" => vec![json!({
+            "encoder_embed_dim": 64, "encoder_ffn_embed_dim": 64, "encoder_layers": 2,
+            "encoder_attention_heads": 2, "decoder_layers": 2, "decoder_attention_heads": 2,
+        })],
+        "transformer_iwslt_de_en" => vec![sides(512, 1024, 4)],
+        "transformer_vaswani_wmt_en_fr_big" => vec![big],
+        "transformer_vaswani_wmt_en_de_big" => vec![big, json!({"dropout": 0.3})],
+        "transformer_wmt_en_de_big" => vec![big, json!({"dropout": 0.3, "attention_dropout": 0.1})],
+        "transformer_wmt_en_de_big_t2t" => vec![
+            big,
+            json!({
+                "dropout": 0.3, "attention_dropout": 0.1, "activation_dropout": 0.1,
+                "encoder_normalize_before": true, "decoder_normalize_before": true,
+            }),
+        ],
+        _ => {
+            return Err(Error::settings(
+                format!("the architecture {name:?} is not supported"),
+                format!(
+                    "for translation ferroseq has {}; an extension can add more (docs/extensions.md)",
+                    ARCHITECTURES.join(", ")
+                ),
+            ));
+        }
+    };
+    let mut defaults = Settings::default();
+    for part in &parts {
+        defaults.extend(Settings::of(part));
+    }
+    Ok(defaults)
+}
+
+/// The encoder or the decoder.
+#[derive(Debug, Clone, Serialize)]
+pub(super) struct TowerConfig {
+    #[serde(flatten)]
+    pub(super) shape: StackShape,
+    pub(super) normalize_before: bool,
+    /// Only a pre-norm stack has one, and old ones do not.
+    pub(super) final_norm: bool,
+    pub(super) learned_pos: bool,
+}
+
+/// All that decides what a transformer's weights mean. Its fields have fairseq's names.
+#[derive(Debug, Clone, Serialize)]
+pub(super) struct Architecture {
+    pub(super) encoder: TowerConfig,
+    pub(super) decoder: TowerConfig,
+    pub(super) activation_fn: ActivationFn,
+    pub(super) share_all_embeddings: bool,
+    pub(super) share_decoder_input_output_embed: bool,
+    pub(super) layernorm_embedding: bool,
+    pub(super) no_scale_embedding: bool,
+    pub(super) no_token_positional_embeddings: bool,
+}
+
+/// Everything about a transformer but its vocabularies and weights.
+#[derive(Debug, Clone)]
+pub struct TransformerConfig {
+    pub(super) architecture: Architecture,
+    pub(super) style: LayerStyle,
+    pub(super) max_lengths: Sides<usize>,
+    resolved: Settings,
+}
+
+impl TowerConfig {
+    fn read(reader: &mut Resolver, name: &str, width: usize, ffn_width: usize) -> Result<Self> {
+        let shape =
+            StackShape::read(reader, name, StackShape { layers: 6, width, ffn_width, heads: 8 })?;
+        let normalize_before = reader.value(&format!("{name}_normalize_before"), false)?;
+        let no_final_norm = reader.value(&format!("no_{name}_final_norm"), false)?;
+        let learned_pos = reader.value(&format!("{name}_learned_pos"), false)?;
+        Ok(Self {
+            shape,
+            normalize_before,
+            final_norm: normalize_before && !no_final_norm,
+            learned_pos,
+        })
+    }
+}
+
+impl Architecture {
+    fn read(reader: &mut Resolver) -> Result<Self> {
+        let encoder = TowerConfig::read(reader, "encoder", 512, 2048)?;
+        let decoder =
+            TowerConfig::read(reader, "decoder", encoder.shape.width, encoder.shape.ffn_width)?;
+        let share_all_embeddings = reader.value("share_all_embeddings", false)?;
+        let shares_output = reader.value("share_decoder_input_output_embed", false)?;
+        Ok(Self {
+            encoder,
+            decoder,
+            activation_fn: ActivationFn::read(reader, "relu")?,
+            share_all_embeddings,
+            share_decoder_input_output_embed: shares_output || share_all_embeddings,
+            layernorm_embedding: reader.value("layernorm_embedding", false)?,
+            no_scale_embedding: reader.value("no_scale_embedding", false)?,
+            no_token_positional_embeddings: reader
+                .value("no_token_positional_embeddings", false)?,
+        })
+    }
+}
+
+impl TransformerConfig {
+    /// Reads fairseq's settings. One that is absent takes its architecture's default.
+    pub fn from_settings(settings: &Settings) -> Result<Self> {
+        let name = settings.get("arch")?.unwrap_or_else(|| ARCHITECTURES[0].to_owned());
+        let mut reader = Resolver::new(settings);
+        reader.add_defaults(architecture_defaults(&name)?);
+        reader.value("arch", name)?;
+        reader.refuse(&UNSUPPORTED)?;
+        let architecture = Architecture::read(&mut reader)?;
+        reader.value("decoder_output_dim", architecture.decoder.shape.width)?;
+        reader.optional::<usize>("decoder_input_dim")?;
+        let config = Self {
+            style: LayerStyle::read(&mut reader, architecture.activation_fn, 0.0)?,
+            max_lengths: Sides {
+                source: reader.size("max_source_positions", 1024, 1..=MAX_POSITIONS)?,
+                target: reader.size("max_target_positions", 1024, 1..=MAX_POSITIONS)?,
+            },
+            architecture,
+            resolved: reader.finish(),
+        };
+        config.check(settings)?;
+        Ok(config)
+    }
+
+    /// Whether the source and the target have one embedding table.
+    pub fn shares_all_embeddings(&self) -> bool {
+        self.architecture.share_all_embeddings
+    }
+
+    fn check(&self, settings: &Settings) -> Result<()> {
+        let encoder = self.architecture.encoder.shape.width;
+        let decoder = self.architecture.decoder.shape.width;
+        for end in ["input", "output"] {
+            if let Some(width) = settings
+                .get::<usize>(&format!("decoder_{end}_dim"))?
+                .filter(|&width| width != decoder)
+            {
+                return Err(Error::settings(
+                    format!(
+                        "--decoder-{end}-dim {width} differs from the decoder's width of {decoder}, which is not supported"
+                    ),
+                    "leave the flag out",
+                ));
+            }
+        }
+        if self.shares_all_embeddings() && encoder != decoder {
+            return Err(Error::settings(
+                format!(
+                    "--share-all-embeddings needs one width, but the encoder's is {encoder} and the decoder's {decoder}"
+                ),
+                "make them equal, or use --share-decoder-input-output-embed",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The value in force of every setting, from which [`from_settings`](Self::from_settings)
+    /// makes this configuration again.
+    pub fn settings(&self) -> &Settings {
+        &self.resolved
+    }
+
+    /// The longest source and target sentences that the model takes, counting `</s>`.
+    pub fn max_positions(&self) -> [usize; 2] {
+        self.max_lengths.into()
+    }
+}
+
+#[test]
+fn every_architecture_survives_being_stored() {
+    for name in ARCHITECTURES {
+        let config =
+            TransformerConfig::from_settings(&Settings::of(&json!({"arch": name}))).unwrap();
+        let again = TransformerConfig::from_settings(config.settings()).unwrap();
+        assert_eq!(again.settings(), config.settings());
+        assert_eq!(config.architecture.decoder.shape.width == 1024, name.contains("big"));
+        assert_eq!(config.architecture.decoder.normalize_before, name.ends_with("t2t"));
+    }
+}

@@ -1,0 +1,102 @@
+//! Running the decoder one token at a time, with the keys and values of earlier ones cached.
+
+use std::ops::Range;
+
+use candle_core::Tensor;
+use ferroseq_data::Sides;
+use ferroseq_kernels::{attend_to_cache, linear};
+
+use super::Transformer;
+use crate::layers::Body;
+use crate::{Decoder, DecoderStep, Ensemble, Parameters, Pass, Result, Seq2Seq, Sources};
+
+impl<'a> Ensemble<'a> {
+    /// The same as [`of`](Self::of), for transformers.
+    pub fn new(models: Vec<(&'a Transformer, &'a Parameters)>) -> Result<Self> {
+        Self::of(models.into_iter().map(|(model, parameters)| (model as _, parameters)).collect())
+    }
+}
+
+struct CachedDecoder<'a> {
+    model: &'a Transformer,
+    pass: Pass<'a>,
+    /// The keys and values of each attention sublayer: of the source, or of the tokens so far.
+    caches: Vec<Option<Tensor>>,
+}
+
+impl Seq2Seq for Transformer {
+    fn vocabulary_sizes(&self) -> Sides<usize> {
+        self.vocabularies
+    }
+
+    fn max_lengths(&self) -> Sides<usize> {
+        self.config.max_lengths
+    }
+
+    fn encode<'a>(
+        &'a self,
+        parameters: &'a Parameters,
+        sources: &Sources<'a>,
+    ) -> Result<Box<dyn Decoder + 'a>> {
+        let pass = Pass::inference(parameters);
+        let (memory, _) = self.encoder.forward(pass, &sources.packed, None)?;
+        let caches = self.decoder.stack.sublayers.iter().map(|sublayer| match &sublayer.body {
+            Body::Attention(layer) if !layer.attends_to_self() => {
+                layer.key_value.forward(parameters, &memory).map(Some)
+            }
+            _ => Ok(None),
+        });
+        Ok(Box::new(CachedDecoder { model: self, pass, caches: caches.collect::<Result<_>>()? }))
+    }
+}
+
+impl Decoder for CachedDecoder<'_> {
+    fn step(&mut self, step: &DecoderStep<'_>) -> Result<Tensor> {
+        let decoder = &self.model.decoder;
+        let parameters = self.pass.parameters;
+        let (input, _) = decoder.embedding.forward(self.pass, &step.tokens, None)?;
+        let states = decoder.stack.step(self.pass, input, |index, layer, input| {
+            let cache = &mut self.caches[index];
+            let mut lists = &step.source;
+            if layer.attends_to_self() {
+                let cache = grown(cache, &step.slots, input)?;
+                layer.key_value.forward_into(
+                    parameters,
+                    input,
+                    &cache.narrow(0, step.slots.start, step.slots.len())?,
+                )?;
+                lists = &step.history;
+            }
+            let cache = cache.as_ref().expect("every attention has its cache by now");
+            Ok(attend_to_cache(
+                &layer.query.forward(parameters, input)?,
+                cache,
+                lists,
+                layer.heads,
+            )?)
+        })?;
+        Ok(linear(&states, &parameters[self.model.output], None)?)
+    }
+}
+
+/// The cache, with room for `slots`.
+fn grown<'c>(
+    cache: &'c mut Option<Tensor>,
+    slots: &Range<usize>,
+    input: &Tensor,
+) -> Result<&'c Tensor> {
+    const FIRST_STEPS: usize = 32;
+    let enough = cache.take_if(|cache| cache.dims()[0] >= slots.end);
+    let roomy = match enough {
+        Some(cache) => cache,
+        None => {
+            let rows = (slots.end * 3 / 2).max(FIRST_STEPS * slots.len());
+            let larger = Tensor::zeros((rows, 2 * input.dim(1)?), input.dtype(), input.device())?;
+            if let Some(old) = cache {
+                larger.slice_set(&old.narrow(0, 0, slots.start)?, 0, 0)?;
+            }
+            larger
+        }
+    };
+    Ok(cache.insert(roomy))
+}

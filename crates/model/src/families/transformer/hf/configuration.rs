@@ -1,0 +1,97 @@
+//! An export's `config.json` and `generation_config.json`.
+
+use std::path::Path;
+
+use ferroseq_data::{AtomicFile, BOS, EOS, PAD, Sides};
+use serde_json::json;
+
+use super::class::Class;
+use super::weights::max_positions;
+use crate::layers::ActivationFn;
+use crate::{
+    DICTIONARY_ROLES, Description, Export, ExportType, Result, Settings, TransformerConfig,
+};
+
+pub(super) fn json_file(path: &Path, value: &impl serde::Serialize) -> Result<AtomicFile> {
+    Ok(AtomicFile::with_contents(path, format!("{:#}\n", json!(value)).as_bytes())?)
+}
+
+pub(super) fn languages(description: &Description) -> Sides<&str> {
+    description
+        .languages()
+        .zip(DICTIONARY_ROLES.into())
+        .map(|(language, role)| language.unwrap_or(role))
+}
+
+fn special_ids() -> Settings {
+    Settings::of(&json!({
+        "bos_token_id": BOS,
+        "pad_token_id": PAD,
+        "eos_token_id": EOS,
+        "decoder_start_token_id": EOS,
+        "forced_eos_token_id": EOS,
+    }))
+}
+
+pub(super) fn model(
+    class: Class,
+    export: &Export<'_>,
+    config: &TransformerConfig,
+    vocabularies: Sides<usize>,
+) -> Settings {
+    let architecture = &config.architecture;
+    let activation = match architecture.activation_fn {
+        ActivationFn::Relu => "relu",
+        ActivationFn::Gelu => "gelu",
+        ActivationFn::GeluAccurate => "gelu_pytorch_tanh",
+    };
+    let dtype = match export.number_type {
+        ExportType::F32 => "float32",
+        ExportType::F16 => "float16",
+        ExportType::Bf16 => "bfloat16",
+    };
+    let mut settings = Settings::of(&json!({
+        "model_type": class.model_type(),
+        "architectures": [class.name()],
+        "is_encoder_decoder": true,
+        "dtype": dtype,
+        "d_model": architecture.encoder.shape.width,
+        "max_position_embeddings": max_positions(config),
+        "activation_function": activation,
+        "scale_embedding": !architecture.no_scale_embedding,
+        "tie_word_embeddings": architecture.share_all_embeddings,
+        "dropout": config.style.dropout,
+        "attention_dropout": config.style.attention_dropout,
+        "activation_dropout": config.style.activation_dropout,
+    }));
+    settings.extend(special_ids());
+    for (name, tower) in [("encoder", &architecture.encoder), ("decoder", &architecture.decoder)] {
+        settings.set(&format!("{name}_layers"), tower.shape.layers);
+        settings.set(&format!("{name}_attention_heads"), tower.shape.heads);
+        settings.set(&format!("{name}_ffn_dim"), tower.shape.ffn_width);
+        settings.set(&format!("{name}_layerdrop"), 0.0);
+    }
+    if class == Class::Fsmt {
+        settings.set("langs", Vec::from_iter(languages(export.description)));
+        settings.set("src_vocab_size", vocabularies.source);
+        settings.set("tgt_vocab_size", vocabularies.target);
+    } else {
+        settings.set("vocab_size", vocabularies.source.max(vocabularies.target));
+    }
+    settings
+}
+
+/// The nearest that Transformers comes to fairseq's search.
+pub(super) fn generation(config: &TransformerConfig) -> Settings {
+    let longest = config.max_lengths.target.min(201);
+    let mut settings = Settings::of(&json!({
+        "num_beams": 5,
+        "early_stopping": true,
+        "length_penalty": 1.0,
+        "min_length": 2,
+        "max_length": longest + 1,
+        "suppress_tokens": [PAD],
+    }));
+    settings.extend(special_ids());
+    settings
+}

@@ -1,0 +1,40 @@
+//! What every kind of model file is read into, and fairseq's conventions for the names in it.
+
+use std::collections::BTreeMap;
+
+use ferroseq_data::InputError;
+
+use super::stored::Stored;
+use super::{Description, TrainingState};
+
+/// The start of the names of classification heads' weights.
+pub(crate) const HEADS: &str = "classification_heads.";
+const OPTIMIZER: &str = "optimizer.";
+
+#[derive(Debug)]
+pub(super) struct Contents {
+    pub(super) description: Description,
+    pub(super) tensors: BTreeMap<String, Stored>,
+    pub(super) training: Option<TrainingState>,
+}
+
+pub(super) fn damaged(cause: impl std::fmt::Display) -> InputError {
+    InputError::new(
+        format!("the file is damaged: {cause}"),
+        "copy it again from its source, or use an earlier checkpoint",
+    )
+}
+
+/// An optimiser's `slot` is stored under each weight's name with this before it.
+pub(crate) fn slot_prefix(slot: &str) -> String {
+    format!("{OPTIMIZER}{slot}.")
+}
+
+/// Whether this is one of the markers that fairseq stores beside its weights.
+pub(super) fn is_marker(name: &str) -> bool {
+    name.ends_with(".version") || name.ends_with("._float_tensor")
+}
+
+pub(crate) fn is_weight(name: &str) -> bool {
+    !is_marker(name) && !name.starts_with(OPTIMIZER)
+}

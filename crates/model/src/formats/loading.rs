@@ -1,0 +1,105 @@
+//! Matching a file's tensors with a model's weights, and loading them.
+
+use std::collections::BTreeSet;
+
+use candle_core::Tensor;
+
+use super::stored::Stored;
+use super::{HEADS, ModelFile, is_weight, slot_prefix};
+use crate::{Compute, Error, Layout, Parameters, Purpose, Result, Weight};
+
+impl ModelFile {
+    fn misfit(&self, cause: String) -> Error {
+        let help = "the model's flags and dictionaries must be those that the checkpoint was trained with; \
+                    to start afresh, choose another --save-dir";
+        Error::input(format!("{}: {cause}", self.path().display()), help)
+    }
+
+    /// The tensor for `weight` among those whose names start with `prefix`, if there is one.
+    pub(crate) fn find(&self, prefix: &str, weight: &Weight) -> Result<Option<&Stored>> {
+        let tensors = &self.contents.tensors;
+        match weight.names.iter().find_map(|name| tensors.get(&format!("{prefix}{name}"))) {
+            Some(stored) if stored.shape() != weight.shape() => Err(self.misfit(format!(
+                "its {prefix}{} is {:?}, but the model's is {:?}",
+                weight.name(),
+                stored.shape(),
+                weight.shape()
+            ))),
+            found => Ok(found),
+        }
+    }
+
+    pub(crate) fn stored(&self, weight: &Weight) -> Result<&Stored> {
+        self.find("", weight)?.ok_or_else(|| self.misfit(format!("it has no {}", weight.name())))
+    }
+
+    /// Fails unless the file has the weights of `layout`, and no others. Classification heads are
+    /// exempt on both sides.
+    pub fn check_weights(&self, layout: &Layout) -> Result<()> {
+        for weight in layout.weights().iter().filter(|weight| !weight.is_optional) {
+            let first = self.stored(weight)?;
+            for name in &weight.names {
+                if self.contents.tensors.get(name).is_some_and(|twin| !twin.equals(first)) {
+                    let cause =
+                        format!("its {name} and {} differ, but the model ties them", weight.name());
+                    return Err(self.misfit(cause));
+                }
+            }
+        }
+        let known: BTreeSet<_> = layout.weights().iter().flat_map(|weight| &weight.names).collect();
+        let mut names = self.contents.tensors.keys();
+        match names
+            .find(|name| is_weight(name) && !name.starts_with(HEADS) && !known.contains(name))
+        {
+            Some(extra) => Err(self.misfit(format!("it has {extra}, but the model does not"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether `layout` has a head of which the file has none by that name.
+    #[doc(hidden)]
+    pub fn lacks_head(&self, layout: &Layout) -> bool {
+        layout
+            .weights()
+            .iter()
+            .any(|weight| weight.is_optional && self.shape(weight.name()).is_none())
+    }
+
+    /// The weights of `layout`, loaded for good.
+    pub fn load_for_inference(&self, layout: Layout, compute: &Compute) -> Result<Parameters> {
+        self.check_weights(&layout)?;
+        let parameters = Parameters::new(layout, compute, Purpose::Inference)?;
+        parameters.set_weights(|weight| Ok(self.stored(weight)?.values()))?;
+        Ok(parameters)
+    }
+
+    /// Loads the weights for further training. A head that the file lacks, or has with another
+    /// number of classes, gets the starting values of `seed`. Returns whether the file had them all.
+    #[doc(hidden)]
+    pub fn load_weights_to_train(&self, parameters: &Parameters, seed: u32) -> Result<bool> {
+        let layout = parameters.layout();
+        self.check_weights(layout)?;
+        let is_whole = layout.weights().iter().all(|weight| self.stored(weight).is_ok());
+        parameters.set_weights(|weight| {
+            if weight.is_optional && !is_whole {
+                Ok(weight.initial_values(seed))
+            } else {
+                Ok(self.stored(weight)?.values())
+            }
+        })?;
+        Ok(is_whole)
+    }
+
+    /// Loads an optimiser's `slot` into a buffer that is laid out like the weights of `parameters`.
+    /// A weight that was not being trained has no slots in the file, and gets zeros.
+    #[doc(hidden)]
+    pub fn load_slot(&self, parameters: &Parameters, slot: &str, buffer: &Tensor) -> Result<()> {
+        let prefix = slot_prefix(slot);
+        parameters.fill(buffer, |weight| {
+            Ok(match self.find(&prefix, weight)? {
+                Some(stored) => stored.values(),
+                None => vec![0.0; weight.region.length()],
+            })
+        })
+    }
+}

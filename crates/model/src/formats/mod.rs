@@ -1,0 +1,25 @@
+//! Model files: our checkpoints and exports, and fairseq's `.pt`. Nothing here knows a family.
+
+mod checkpoint;
+mod contents;
+mod description;
+mod export;
+mod guards;
+mod loading;
+mod model_file;
+pub(crate) mod native;
+mod new_words;
+mod options;
+mod state;
+mod stored;
+pub(crate) mod torch;
+
+pub use checkpoint::Checkpoint;
+pub(crate) use contents::{HEADS, is_weight, slot_prefix};
+pub use description::{DICTIONARY_ROLES, Description};
+pub use export::{ExportFormat, ExportType};
+pub use guards::{output_path, refuse_to_overwrite, refuse_to_replace_checkpoint};
+pub use model_file::{ModelFile, resolve_checkpoint};
+pub use options::{LanguageOptions, ModelOptions};
+pub use state::{AdamState, LossScale, OptimizerState, Patience, RunningMean, TrainingState};
+pub(crate) use stored::{LazyTensor, LazyTensors};

@@ -1,0 +1,172 @@
+//! Opening a model file of any kind.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ferroseq_data::{Dictionary, InputError, Sides, map_file};
+
+use super::contents::Contents;
+use super::stored::Stored;
+use super::{DICTIONARY_ROLES, Description, TrainingState, native, torch};
+use crate::{Error, Result, Settings};
+
+/// The file that a checkpoint's name stands for: a missing `X.pt` means `X.safetensors`.
+pub fn resolve_checkpoint(path: &Path) -> PathBuf {
+    let twin = path.with_extension("safetensors");
+    let is_pt = path.extension().is_some_and(|extension| extension == "pt");
+    if is_pt && !path.exists() && twin.exists() { twin } else { path.to_owned() }
+}
+
+/// An opened and checked model file. Its tensors are read when they are asked for.
+#[derive(Debug)]
+pub struct ModelFile {
+    path: PathBuf,
+    is_native: bool,
+    /// Whether the program has the task that the file names.
+    is_task_known: bool,
+    pub(super) contents: Contents,
+}
+
+impl ModelFile {
+    /// Opens a checkpoint, an export or a `.pt`, whichever it is. No code in it is run.
+    pub fn open(path: &Path) -> Result<Self> {
+        let path = resolve_checkpoint(path);
+        if path.is_dir() {
+            return Err(Error::input(
+                format!("{} is a folder", path.display()),
+                "name a file in it, such as checkpoint_best.safetensors",
+            ));
+        }
+        let bytes = Arc::new(map_file(&path)?);
+        let is_native = native::recognizes(&bytes);
+        let contents = if is_native {
+            native::read(&bytes)
+        } else if torch::recognizes(&bytes) {
+            warn_of_newer_twin(&path);
+            torch::read(&bytes)
+        } else {
+            Err(InputError::new(
+                format!(
+                    "its {} bytes are neither safetensors nor a fairseq checkpoint",
+                    bytes.len()
+                ),
+                "name a checkpoint or an export; if this is one, it was cut short or overwritten",
+            ))
+        };
+        Ok(Self {
+            contents: contents.map_err(|error| error.within(path.display()))?,
+            path,
+            is_native,
+            is_task_known: false,
+        })
+    }
+
+    /// Where the file is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether it is a checkpoint or an export of ours, and not a `.pt`.
+    pub(crate) fn is_native(&self) -> bool {
+        self.is_native
+    }
+
+    /// Notes that the program has the file's task, which a built-in family would otherwise refuse.
+    #[doc(hidden)]
+    pub fn accept_task(&mut self) {
+        self.is_task_known = true;
+    }
+
+    pub(crate) fn is_task_known(&self) -> bool {
+        self.is_task_known
+    }
+
+    /// The settings and the dictionaries.
+    pub fn description(&self) -> &Description {
+        &self.contents.description
+    }
+
+    /// Adds or replaces settings, in memory.
+    pub fn extend_settings(&mut self, settings: Settings) {
+        self.contents.description.settings.extend(settings);
+    }
+
+    /// The description, to add what the file lacks, in memory.
+    pub fn description_mut(&mut self) -> &mut Description {
+        &mut self.contents.description
+    }
+
+    /// Replaces settings with those that a user has named, and may have misspelt.
+    pub(crate) fn override_settings(&mut self, overrides: Settings) {
+        let settings = &self.contents.description.settings;
+        for key in overrides.keys().filter(|key| settings.value(key).is_none()) {
+            log::warn!("{} has no setting named {key}", self.path.display());
+        }
+        self.extend_settings(overrides);
+    }
+
+    /// Where training stood. An export does not say.
+    pub fn training(&self) -> Option<&TrainingState> {
+        self.contents.training.as_ref()
+    }
+
+    /// Fails if the file has a dictionary in this `role` whose symbols are not those of `given`.
+    pub fn check_dictionary(&self, role: &str, given: &Dictionary) -> Result<()> {
+        let difference =
+            self.description().dictionaries.get(role).and_then(|own| given.difference(own));
+        difference.map_or(Ok(()), |difference| Err(self.other_dictionary(role, &difference)))
+    }
+
+    /// Fails unless the model in this file, whose vocabularies have these `sizes`, was trained with
+    /// the `given` dictionaries. Of a `.pt`, only the sizes can be checked.
+    #[doc(hidden)]
+    pub fn check_vocabularies(&self, sizes: Sides<usize>, given: &[Dictionary; 2]) -> Result<()> {
+        for ((role, given), size) in DICTIONARY_ROLES.iter().zip(given).zip(sizes) {
+            if given.size() != size {
+                return Err(self
+                    .other_dictionary(role, &format!("{} symbols against {size}", given.size())));
+            }
+            self.check_dictionary(role, given)?;
+        }
+        Ok(())
+    }
+
+    fn other_dictionary(&self, role: &str, difference: &str) -> Error {
+        Error::input(
+            format!(
+                "the data's {role} dictionary is not that of {}: {difference}",
+                self.path.display()
+            ),
+            "check the languages' direction, or run `preprocess` with the model's dictionaries as --srcdict and --tgtdict",
+        )
+    }
+
+    /// The number of symbols of an embedding table.
+    pub(crate) fn table_rows(&self, name: &str) -> Result<usize> {
+        match self.shape(name) {
+            Some(&[rows, _]) if rows > ferroseq_data::UNK as usize => Ok(rows),
+            _ => Err(Error::input(
+                format!("there is no embedding table named {name}"),
+                "name a checkpoint of the right kind of model",
+            )),
+        }
+    }
+
+    /// Each tensor, with its name.
+    pub(crate) fn tensors(&self) -> impl Iterator<Item = (&str, &Stored)> {
+        self.contents.tensors.iter().map(|(name, stored)| (&**name, stored))
+    }
+
+    /// The shape of the tensor called `name`, if the file has one.
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.contents.tensors.get(name).map(Stored::shape)
+    }
+}
+
+fn warn_of_newer_twin(path: &Path) {
+    let twin = path.with_extension("safetensors");
+    let modified = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
+    if modified(&twin) > modified(path) {
+        log::warn!("reading {}, although {} is newer", path.display(), twin.display());
+    }
+}

@@ -1,0 +1,12 @@
+//! torch's `.pt` files.
+
+mod archive;
+mod pickle;
+mod reading;
+mod settings;
+mod value;
+mod writing;
+
+pub(super) use archive::recognizes;
+pub(super) use reading::read;
+pub(crate) use writing::write;

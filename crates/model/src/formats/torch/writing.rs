@@ -1,0 +1,146 @@
+//! Writing a `.pt`: torch's zip, with a pickle that describes the tensors beside it.
+
+use std::io::Write;
+use std::path::Path;
+
+use ferroseq_data::{AtomicFile, InputError};
+use serde_json::{Value, json};
+use zip::write::SimpleFileOptions;
+
+use crate::formats::LazyTensors;
+use crate::formats::stored::contiguous_strides;
+use crate::{ExportType, Layout, Result, Settings};
+
+/// A pickle of protocol 2 being written. Each method leaves one object on the reader's stack.
+struct Pickle(Vec<u8>);
+
+impl Pickle {
+    fn code(&mut self, bytes: &[u8]) -> &mut Self {
+        self.0.extend(bytes);
+        self
+    }
+
+    fn global(&mut self, module: &str, name: &str) -> &mut Self {
+        self.code(format!("c{module}\n{name}\n").as_bytes())
+    }
+
+    fn text(&mut self, text: &str) -> &mut Self {
+        self.code(b"X").code(&(text.len() as u32).to_le_bytes()).code(text.as_bytes())
+    }
+
+    fn integer(&mut self, number: i64) -> &mut Self {
+        self.code(b"\x8a\x08").code(&number.to_le_bytes())
+    }
+
+    fn sizes(&mut self, sizes: &[usize]) -> &mut Self {
+        sizes.iter().fold(self.code(b"("), |pickle, &size| pickle.integer(size as i64)).code(b"t")
+    }
+
+    fn value(&mut self, value: &Value) -> &mut Self {
+        match value {
+            Value::Null => self.code(b"N"),
+            Value::Bool(is_true) => self.code(if *is_true { b"\x88" } else { b"\x89" }),
+            Value::Number(number) => match number.as_i64() {
+                Some(number) => self.integer(number),
+                None => self.code(b"G").code(&number.as_f64().unwrap_or_default().to_be_bytes()),
+            },
+            Value::String(text) => self.text(text),
+            Value::Array(items) => items.iter().fold(self.code(b"]("), Self::value).code(b"e"),
+            Value::Object(fields) => fields
+                .iter()
+                .fold(self.code(b"}("), |pickle, (key, value)| pickle.text(key).value(value))
+                .code(b"u"),
+        }
+    }
+
+    fn namespace(&mut self, settings: &Settings) -> &mut Self {
+        self.global("argparse", "Namespace").code(b")\x81").value(&json!(settings)).code(b"b")
+    }
+
+    fn tensor(&mut self, storage_class: &str, key: usize, shape: &[usize]) -> &mut Self {
+        self.global("torch._utils", "_rebuild_tensor_v2")
+            .code(b"((")
+            .text("storage")
+            .global("torch", storage_class);
+        self.text(&key.to_string())
+            .text("cpu")
+            .integer(shape.iter().product::<usize>() as i64)
+            .code(b"tQ");
+        self.integer(0).sizes(shape).sizes(&contiguous_strides(shape)).code(b"\x89");
+        self.global("collections", "OrderedDict").code(b")RtR")
+    }
+}
+
+/// Writes a checkpoint of a fairseq run with these `arguments`. Returns the file, for the caller to commit.
+pub(crate) fn write(
+    path: &Path,
+    arguments: &Settings,
+    layout: &Layout,
+    tensors: &LazyTensors<'_>,
+    number_type: ExportType,
+) -> Result<AtomicFile> {
+    // Tied weights share the storage of their first name.
+    let names: Vec<_> = tensors.keys().collect();
+    let key = |name: &String| {
+        let first = layout
+            .named
+            .iter()
+            .find(|weight| weight.names.contains(name))
+            .map_or(name, |weight| &weight.names[0]);
+        names.partition_point(|other| *other < first)
+    };
+    let storage_class = match number_type {
+        ExportType::F32 => "FloatStorage",
+        ExportType::F16 => "HalfStorage",
+        ExportType::Bf16 => "BFloat16Storage",
+    };
+
+    // fairseq of any age reads `args`; some tools look only in `cfg`.
+    let mut pickle = Pickle(b"\x80\x02}(".to_vec());
+    pickle
+        .text("args")
+        .namespace(arguments)
+        .text("cfg")
+        .code(b"}")
+        .text("model")
+        .namespace(arguments)
+        .code(b"s");
+    pickle.text("optimizer_history").value(&json!([{
+        "criterion_name": "",
+        "optimizer_name": "FairseqAdam",
+        "lr_scheduler_state": {"best": null},
+        "num_updates": 0,
+    }]));
+    pickle
+        .text("extra_state")
+        .value(&json!({"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}}));
+    pickle.text("model").global("collections", "OrderedDict").code(b")R(");
+    for (name, tensor) in tensors {
+        pickle.text(name).tensor(storage_class, key(name), &tensor.shape);
+    }
+    pickle.code(b"uu.");
+
+    let mut file = AtomicFile::create(path)?;
+    let failure = |cause: std::io::Error| InputError::io("write", path, &cause);
+    let mut archive = zip::ZipWriter::new(file.stream());
+    let mut add = |name: &str, bytes: &[u8]| {
+        let options = SimpleFileOptions::default()
+            .compression_method(zip::CompressionMethod::Stored)
+            .with_alignment(64)
+            .large_file(bytes.len() >= u32::MAX as usize);
+        archive
+            .start_file(format!("archive/{name}"), options)
+            .map_err(Into::into)
+            .and_then(|()| archive.write_all(bytes))
+            .map_err(failure)
+    };
+    add("data.pkl", &pickle.0)?;
+    for (index, (name, tensor)) in
+        tensors.iter().enumerate().filter(|&(index, (name, _))| key(name) == index)
+    {
+        add(&format!("data/{index}"), &number_type.encode(name, &(tensor.values)()?)?)?;
+    }
+    add("version", b"3\n")?;
+    archive.finish().map_err(|cause| failure(cause.into()))?;
+    Ok(file)
+}

@@ -1,0 +1,37 @@
+//! What a search is given, and what it finds.
+
+/// A sentence to translate.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Request {
+    /// Its number, which with the seed decides what is sampled for it.
+    pub id: u32,
+    /// Its ids, ending in `</s>`.
+    pub source: Vec<u32>,
+    /// Ids that the translation must start with.
+    pub prefix: Vec<u32>,
+}
+
+impl Request {
+    /// With no prefix.
+    pub fn new(id: u32, source: Vec<u32>) -> Self {
+        Self { id, source, prefix: Vec::new() }
+    }
+
+    /// The same request, with a prefix.
+    pub fn with_prefix(self, prefix: Vec<u32>) -> Self {
+        Self { prefix, ..self }
+    }
+}
+
+/// A translation. Scores are natural logarithms.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Hypothesis {
+    /// Its ids, ending in `</s>`.
+    pub tokens: Vec<u32>,
+    /// The score by which it was ranked.
+    pub score: f32,
+    /// The log-probability of each token.
+    pub token_scores: Vec<f32>,
+}

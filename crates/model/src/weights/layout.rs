@@ -1,0 +1,231 @@
+//! Where each weight lies in the flat buffers, and what it is called.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::weight::Region;
+use super::{Init, Role, Weight};
+use crate::{Error, Result};
+
+/// Weights start at a cache line, which also suits the GPU's 16-byte loads.
+const ALIGNMENT: usize = 16;
+
+/// A layer's handle on a weight.
+#[derive(Debug, Clone, Copy)]
+pub struct WeightId(pub(crate) usize);
+
+/// The weights that a model's layers have declared.
+#[derive(Debug, Clone, Default)]
+pub struct Layout {
+    pub(crate) named: Vec<Weight>,
+    /// Indexed by [`WeightId`]. A region may span several named weights.
+    pub(crate) regions: Vec<Region>,
+    pub(crate) length: usize,
+    /// The index in `named` of each name.
+    index: BTreeMap<String, usize>,
+    /// For a name whose rows are a dictionary's symbols, that dictionary's role.
+    pub(crate) vocabularies: BTreeMap<String, &'static str>,
+    layers: Vec<Range<usize>>,
+    dropout_sites: u16,
+}
+
+impl Layout {
+    /// The number of parameters. Tied weights count once, and buffers do not count.
+    pub fn count(&self) -> usize {
+        let parameters = self.named.iter().filter(|weight| weight.role != Role::Buffer);
+        parameters.map(|weight| weight.region.length()).sum()
+    }
+
+    /// The weights, in the order in which they were declared.
+    pub fn weights(&self) -> &[Weight] {
+        &self.named
+    }
+
+    /// Changes the role of the weight called `name`.
+    pub fn set_role(&mut self, name: &str, role: Role) -> Result<()> {
+        let index = self.index_of(name).ok_or_else(|| self.no_such_weight(name))?;
+        self.named[index].role = role;
+        Ok(())
+    }
+
+    /// Keeps training from changing the weight called `name`, or those of the module called so, as in
+    /// `encoder.layers.0`. A tied weight is frozen under all of its names.
+    pub fn freeze(&mut self, name: &str) -> Result<()> {
+        let mut is_found = false;
+        for weight in &mut self.named {
+            if weight.names.iter().any(|own| is_within(own, name)) {
+                weight.is_frozen = true;
+                is_found = true;
+            }
+        }
+        if is_found { Ok(()) } else { Err(self.no_such_weight(name)) }
+    }
+
+    fn no_such_weight(&self, name: &str) -> Error {
+        let example = self.named.first().map_or("", Weight::name);
+        Error::settings(
+            format!("the model has no weight or module named {name:?}"),
+            format!("its names are like {example}; a module's name is the part before a dot"),
+        )
+    }
+
+    /// The weight, if any, that holds the rows of the dictionary in this `role`.
+    #[doc(hidden)]
+    pub fn vocabulary_table(&self, role: &str) -> Option<&Weight> {
+        let (name, _) = self.vocabularies.iter().find(|(_, own)| **own == role)?;
+        Some(&self.named[self.index_of(name)?])
+    }
+
+    pub(super) fn index_of(&self, name: &str) -> Option<usize> {
+        self.index.get(name).copied()
+    }
+
+    /// The longest runs of the flat buffers that hold only weights which `select` accepts, and the
+    /// unused values between them.
+    #[doc(hidden)]
+    pub fn ranges(&self, select: impl Fn(&Weight) -> bool) -> Vec<Range<usize>> {
+        let runs = self.named.chunk_by(|a, b| select(a) == select(b));
+        runs.filter(|run| select(&run[0]))
+            .map(|run| run[0].range().start..run[run.len() - 1].range().end)
+            .collect()
+    }
+
+    /// The number of values in the largest weight.
+    #[doc(hidden)]
+    pub fn largest_weight(&self) -> usize {
+        self.regions.iter().map(Region::length).max().unwrap_or(0)
+    }
+
+    /// Where each layer of each stack lies in the flat buffers, in the order of the forward pass.
+    #[doc(hidden)]
+    pub fn layers(&self) -> &[Range<usize>] {
+        &self.layers
+    }
+
+    /// Declares the weights of one layer.
+    pub(crate) fn layer<T>(&mut self, declare: impl FnOnce(&mut Self) -> T) -> T {
+        let start = self.length;
+        let declared = declare(self);
+        self.layers.push(start..self.length);
+        declared
+    }
+
+    /// Declares a weight that starts normal with this `deviation`, for a [`Bridged`](crate::Bridged) module.
+    pub fn declare(&mut self, name: &str, shape: &[usize], deviation: f32) -> WeightId {
+        self.add(name.to_owned(), shape, Init::Normal(deviation))
+    }
+
+    /// The same for one whose elements all start at `value`.
+    pub fn declare_constant(&mut self, name: &str, shape: &[usize], value: f32) -> WeightId {
+        self.add(name.to_owned(), shape, Init::Constant(value))
+    }
+
+    pub(crate) fn add(&mut self, name: String, shape: &[usize], init: Init) -> WeightId {
+        self.add_stacked(&[name], shape, init)
+    }
+
+    /// A table with a row for each symbol or position.
+    pub(crate) fn add_embedding(
+        &mut self,
+        name: String,
+        shape: [usize; 2],
+        init: Init,
+    ) -> WeightId {
+        let id = self.add(name, &shape, init);
+        self.named.last_mut().expect("it has just been added").role = Role::Embedding;
+        id
+    }
+
+    /// Weights of one shape, end to end, which one GEMM can take as a single weight.
+    pub(crate) fn add_stacked(
+        &mut self,
+        names: &[String],
+        shape: &[usize],
+        init: Init,
+    ) -> WeightId {
+        self.length = self.length.next_multiple_of(ALIGNMENT);
+        let mut whole = Region { offset: self.length, shape: shape.to_vec() };
+        if let Some(rows) = whole.shape.first_mut() {
+            *rows *= names.len();
+        }
+        for name in names {
+            let region = Region { offset: self.length, shape: shape.to_vec() };
+            self.length += region.length();
+            self.index.insert(name.clone(), self.named.len());
+            self.named.push(Weight {
+                names: vec![name.clone()],
+                region,
+                init,
+                role: Role::of_shape(shape),
+                is_frozen: false,
+                is_optional: false,
+                uses_autograd: false,
+            });
+        }
+        self.push(whole)
+    }
+
+    /// Some rows of a matrix, or elements of a vector, as a weight of their own.
+    pub(crate) fn part(&mut self, whole: WeightId, rows: Range<usize>) -> WeightId {
+        let mut part = self.regions[whole.0].clone();
+        part.offset += rows.start * part.shape[1..].iter().product::<usize>();
+        part.shape[0] = rows.len();
+        self.push(part)
+    }
+
+    /// Gives a weight one more name.
+    pub(crate) fn tie(&mut self, weight: WeightId, name: &str) -> WeightId {
+        let offset = self.regions[weight.0].offset;
+        let index = self.named.iter().position(|named| named.region.offset == offset);
+        let index = index.expect("only a whole weight is tied");
+        self.named[index].names.push(name.to_owned());
+        self.index.insert(name.to_owned(), index);
+        weight
+    }
+
+    /// Gives the weights declared so far other starting values, where `choose` has any for a name.
+    pub(crate) fn reinitialize(&mut self, choose: impl Fn(&str) -> Option<Init>) {
+        for weight in &mut self.named {
+            weight.init = choose(&weight.names[0]).unwrap_or(weight.init);
+        }
+    }
+
+    /// Declares weights that a model to be trained further need not have yet, such as a new head.
+    pub(crate) fn optional<T>(&mut self, declare: impl FnOnce(&mut Self) -> T) -> T {
+        let first = self.named.len();
+        let declared = declare(self);
+        for weight in &mut self.named[first..] {
+            weight.is_optional = true;
+        }
+        declared
+    }
+
+    /// A number that no other place with dropout has.
+    pub(crate) fn next_dropout_site(&mut self) -> u16 {
+        self.dropout_sites += 1;
+        self.dropout_sites
+    }
+
+    fn push(&mut self, region: Region) -> WeightId {
+        self.regions.push(region);
+        WeightId(self.regions.len() - 1)
+    }
+}
+
+/// Whether `name` is `module`, or lies in it.
+pub(super) fn is_within(name: &str, module: &str) -> bool {
+    name.strip_prefix(module).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+#[test]
+fn freezing_takes_whole_modules_and_splits_the_trainable_ranges() {
+    let mut layout = Layout::default();
+    layout.declare("layers.1.weight", &[2, 3], 1.0);
+    layout.declare("layers.2.weight", &[2, 3], 1.0);
+    layout.declare("layers.20.bias", &[3], 1.0);
+    layout.declare_constant("temperature", &[], 1.0);
+    assert!(layout.ranges(Weight::is_trainable).into_iter().eq(Some(0..49)));
+    layout.freeze("layers.2").unwrap();
+    assert_eq!(layout.ranges(Weight::is_trainable), [0..6, 32..49]);
+    assert_eq!(layout.freeze("layer").unwrap_err().kind(), ferroseq_data::ErrorKind::BadSettings);
+}

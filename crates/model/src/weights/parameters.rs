@@ -1,0 +1,148 @@
+//! The flat buffers that hold a model's weights and gradients.
+
+use std::ops::Index;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use candle_core::{DType, Tensor};
+use ferroseq_kernels::Parameter;
+use rayon::prelude::*;
+
+use super::weight::Region;
+use super::{Budget, Layout, Weight, WeightId};
+use crate::{Compute, Result};
+
+/// What parameters are for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Purpose {
+    /// They have gradients, and will change.
+    Training,
+    /// They are loaded once and never change.
+    Inference,
+}
+
+/// One f32 buffer of weights, one of gradients, and a half copy of the weights if GEMMs need it.
+#[derive(Debug)]
+pub struct Parameters {
+    layout: Layout,
+    compute: Compute,
+    weights: Tensor,
+    half_weights: Option<Tensor>,
+    gradients: Option<Tensor>,
+    views: Vec<Parameter>,
+    /// For each named weight, whether a pass of autograd has had it.
+    used: Vec<AtomicBool>,
+}
+
+impl Parameters {
+    /// Allocates the buffers, all zero.
+    pub fn new(layout: Layout, compute: &Compute, purpose: Purpose) -> Result<Self> {
+        match purpose {
+            Purpose::Training => Budget::for_training(&layout, compute, 0)?,
+            Purpose::Inference => Budget::for_inference(&layout, compute)?,
+        };
+        let zeros = |dtype| Tensor::zeros(layout.length, dtype, &compute.device);
+        let weights = zeros(DType::F32)?;
+        let half_weights =
+            (compute.dtype != DType::F32).then(|| zeros(compute.dtype)).transpose()?;
+        let gradients = (purpose == Purpose::Training).then(|| zeros(DType::F32)).transpose()?;
+        let view = |region: &Region| -> Result<Parameter> {
+            let value = region.view(&weights)?;
+            let half = half_weights.as_ref().map(|half| region.view(half)).transpose()?;
+            Ok(match &gradients {
+                Some(gradients) => Parameter::trainable(value, half, region.view(gradients)?),
+                None => Parameter::for_inference(value, half),
+            })
+        };
+        let views = layout.regions.iter().map(view).collect::<Result<_>>()?;
+        let used = layout.named.iter().map(|_| AtomicBool::new(false)).collect();
+        Ok(Self { layout, compute: compute.clone(), weights, half_weights, gradients, views, used })
+    }
+
+    /// Gives every weight its starting values, which are the same on any device.
+    pub fn initialize(&self, seed: u32) -> Result<()> {
+        self.set_weights(|weight| Ok(weight.initial_values(seed)))
+    }
+
+    pub(crate) fn set_weights(
+        &self,
+        values: impl Fn(&Weight) -> Result<Vec<f32>> + Sync,
+    ) -> Result<()> {
+        self.fill(&self.weights, values)?;
+        self.refresh_half_weights()
+    }
+
+    /// Brings the half-precision copy up to date, after the weights have been changed.
+    #[doc(hidden)]
+    pub fn refresh_half_weights(&self) -> Result<()> {
+        if let Some(half) = &self.half_weights {
+            half.slice_set(&self.weights.to_dtype(half.dtype())?, 0, 0)?;
+        }
+        Ok(())
+    }
+
+    /// Fills each weight's part of `buffer`, which is laid out like the weights.
+    pub(crate) fn fill(
+        &self,
+        buffer: &Tensor,
+        values: impl Fn(&Weight) -> Result<Vec<f32>> + Sync,
+    ) -> Result<()> {
+        for weights in self.layout.named.chunks(4 * rayon::current_num_threads()) {
+            let parts = weights.par_iter().map(&values).collect::<Result<Vec<_>>>()?;
+            for (weight, part) in weights.iter().zip(parts) {
+                let part = Tensor::from_vec(part, weight.region.length(), buffer.device())?;
+                buffer.slice_set(&part, 0, weight.region.offset)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn mark_used(&self, index: usize) {
+        self.used[index].store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn was_used(&self, index: usize) -> bool {
+        self.used[index].load(Ordering::Relaxed)
+    }
+
+    /// The weights' names and places.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// Where and in what type the model computes.
+    pub fn compute(&self) -> &Compute {
+        &self.compute
+    }
+
+    /// All weights, as one f32 vector.
+    pub fn weights(&self) -> &Tensor {
+        &self.weights
+    }
+
+    /// Their half-precision copy, which whoever changes them must keep up to date.
+    #[doc(hidden)]
+    pub fn half_weights(&self) -> Option<&Tensor> {
+        self.half_weights.as_ref()
+    }
+
+    /// All gradients, laid out like the weights.
+    pub fn gradients(&self) -> Result<&Tensor> {
+        let missing = || candle_core::Error::msg("parameters made for inference have no gradients");
+        Ok(self.gradients.as_ref().ok_or_else(missing)?)
+    }
+
+    /// The name of each weight, and its part of `buffer`, which is laid out like the weights.
+    pub fn named_parts(&self, buffer: &Tensor) -> Result<Vec<(&str, Tensor)>> {
+        let named = self.layout.named.iter();
+        named.map(|weight| Ok((weight.name(), weight.view(buffer)?))).collect()
+    }
+}
+
+impl Index<WeightId> for Parameters {
+    type Output = Parameter;
+
+    fn index(&self, id: WeightId) -> &Parameter {
+        &self.views[id.0]
+    }
+}

@@ -1,0 +1,196 @@
+//! The folder that a run saves into: its lock, which names a checkpoint gets, and which are kept.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use ferroseq_data::{AtomicFile, InputError, create_folder};
+use ferroseq_model::Checkpoint;
+
+use super::names::{EXTENSION, Series};
+use crate::config::{BestOptions, CheckpointOptions};
+use crate::{Error, ErrorKind, Result};
+
+/// Why a checkpoint is saved, which decides its names.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct SaveReason {
+    pub(crate) epoch: u32,
+    pub(crate) ends_epoch: bool,
+    /// If not, the run has been interrupted, and only `checkpoint_last` is saved.
+    pub(crate) is_due: bool,
+    pub(crate) score: Option<f64>,
+}
+
+impl SaveReason {
+    pub(crate) fn interruption(epoch: u32) -> Self {
+        Self { epoch, ends_epoch: false, is_due: false, score: None }
+    }
+}
+
+pub(crate) struct SaveFolder<'a> {
+    options: &'a CheckpointOptions,
+    best: &'a BestOptions,
+    /// The operating system releases it when the process ends, however that happens.
+    _lock: File,
+}
+
+/// The path of `checkpoint{stem}` in the save folder.
+pub(crate) fn checkpoint_path(options: &CheckpointOptions, stem: &str) -> PathBuf {
+    options.save_dir.join(format!("checkpoint{stem}{}.{EXTENSION}", options.checkpoint_suffix))
+}
+
+impl<'a> SaveFolder<'a> {
+    /// Creates and locks the folder, which also shows that it can be written.
+    pub(crate) fn open(options: &'a CheckpointOptions, best: &'a BestOptions) -> Result<Self> {
+        let folder = &options.save_dir;
+        create_folder(folder)?;
+        let path = folder.join(format!(".lock{}", options.checkpoint_suffix));
+        let lock = File::create(&path).map_err(|cause| InputError::io("write", &path, &cause))?;
+        match lock.try_lock() {
+            Ok(()) => remove_leftovers(folder, &options.checkpoint_suffix),
+            Err(TryLockError::WouldBlock) => {
+                return Err(Error::new(
+                    ErrorKind::Io,
+                    format!("another run is saving into {}", folder.display()),
+                    "wait for it, stop it, or choose another --save-dir",
+                ));
+            }
+            Err(TryLockError::Error(cause)) => log::warn!(
+                "{} cannot be locked ({cause}); start no second run in it",
+                folder.display()
+            ),
+        }
+        Ok(Self { options, best, _lock: lock })
+    }
+
+    /// Saves `checkpoint` under every name that it has earned, and removes those no longer kept.
+    /// Returns the file from which the run would go on.
+    pub(crate) fn save(
+        &self,
+        checkpoint: &Checkpoint<'_>,
+        reason: SaveReason,
+    ) -> Result<Option<PathBuf>> {
+        let mut paths = self.paths(checkpoint, reason)?;
+        let Some((first, copies)) = paths.split_first() else { return Ok(None) };
+        checkpoint.save(first)?;
+        copies.iter().try_for_each(|copy| AtomicFile::copy(first, copy))?;
+        log::info!(
+            "saved {} (epoch {}, {} updates)",
+            first.display(),
+            reason.epoch,
+            checkpoint.training.updates
+        );
+        self.prune(&paths)?;
+        Ok(paths.pop())
+    }
+
+    /// `checkpoint_last` comes last, so that a run killed in between saves the others again.
+    fn paths(
+        &self,
+        checkpoint: &Checkpoint<'_>,
+        SaveReason { epoch, ends_epoch, is_due, score }: SaveReason,
+    ) -> Result<Vec<PathBuf>> {
+        let options = self.options;
+        let updates = checkpoint.training.updates;
+        let mut stems = Vec::new();
+        if ends_epoch
+            && !options.no_epoch_checkpoints
+            && epoch.is_multiple_of(options.save_interval)
+        {
+            stems.push(epoch.to_string());
+        }
+        if is_due
+            && !ends_epoch
+            && updates > 0
+            && updates.is_multiple_of(options.save_interval_updates)
+        {
+            stems.push(format!("_{epoch}_{updates}"));
+        }
+        if let Some(score) = score {
+            if checkpoint.training.best == Some(score) {
+                stems.push("_best".to_owned());
+            }
+            if let Some(kept) = limit(options.keep_best_checkpoints)
+                && self
+                    .by_score()?
+                    .get(kept - 1)
+                    .is_none_or(|&(worst, _)| !self.best.beats(worst, score))
+            {
+                // fairseq adds a digit, so that equal scores need not share a name.
+                let digit = updates % kept.min(10) as u64;
+                stems.push(format!(".best_{}_{score:.3}{digit}", self.best.best_checkpoint_metric));
+            }
+        }
+        if !options.no_last_checkpoints {
+            stems.push("_last".to_owned());
+        }
+        Ok(stems.iter().map(|stem| checkpoint_path(options, stem)).collect())
+    }
+
+    fn list(&self, series: Series) -> Result<Vec<(f64, PathBuf)>> {
+        series.list(
+            &self.options.save_dir,
+            &format!("{}.{EXTENSION}", self.options.checkpoint_suffix),
+        )
+    }
+
+    /// The checkpoints kept for their score in this run's metric, best first.
+    fn by_score(&self) -> Result<Vec<(f64, PathBuf)>> {
+        let start = format!("checkpoint.best_{}_", self.best.best_checkpoint_metric);
+        let mut found = self.list(Series::Best)?;
+        found.retain(|(_, path)| {
+            path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&start))
+        });
+        if !self.best.maximize_best_checkpoint_metric {
+            found.reverse();
+        }
+        Ok(found)
+    }
+
+    /// A folder may hold an earlier run's checkpoints with higher numbers, so the `fresh` are spared.
+    fn prune(&self, fresh: &[PathBuf]) -> Result<()> {
+        let options = self.options;
+        let mut by_updates = self.list(Series::Updates)?;
+        if let Some(pattern) = limit(options.keep_interval_updates_pattern) {
+            by_updates.retain(|&(updates, _)| !(updates as usize).is_multiple_of(pattern));
+        }
+        let series = [
+            (by_updates, options.keep_interval_updates),
+            (self.list(Series::Epochs)?, options.keep_last_epochs),
+            (self.by_score()?, options.keep_best_checkpoints),
+        ];
+        for (found, kept) in series {
+            for (_, path) in found
+                .iter()
+                .skip(limit(kept).unwrap_or(usize::MAX))
+                .filter(|(_, path)| !fresh.contains(path))
+            {
+                if let Err(cause) = fs::remove_file(path) {
+                    log::warn!("cannot remove {}: {cause}", path.display());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// fairseq's flags say "no limit" with 0 or -1.
+pub(crate) fn limit(flag: i64) -> Option<usize> {
+    usize::try_from(flag).ok().filter(|&limit| limit > 0)
+}
+
+/// Removes what a run that was killed while saving left behind.
+/// Runs with other suffixes may be saving into the same folder.
+fn remove_leftovers(folder: &Path, suffix: &str) {
+    let is_ours = |stem: &str| {
+        ["checkpoint_last", "checkpoint_best"].contains(&stem) || Series::of(stem).is_some()
+    };
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let Some(name) = AtomicFile::intended_name(&name) else { continue };
+        if name == format!("curves{suffix}.svg")
+            || name.strip_suffix(&format!("{suffix}.{EXTENSION}")).is_some_and(is_ours)
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! The flags of training on several GPUs.
+
+use super::numbers::{check_positive, positive};
+use crate::Result;
+
+/// fairseq's flags for training on several GPUs.
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Several GPUs")]
+#[non_exhaustive]
+pub struct DistributedOptions {
+    /// The number of ranks, one for each GPU; without torchrun or srun, this process starts them [default: 1]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub distributed_world_size: Option<usize>,
+    /// On several machines without a launcher: the first rank of this one
+    #[arg(long, value_name = "N", default_value_t = Self::default().distributed_rank)]
+    pub distributed_rank: usize,
+    /// On several machines without a launcher: where rank 0 listens, as tcp://HOST:PORT
+    #[arg(long, value_name = "URL")]
+    pub distributed_init_method: Option<String>,
+    /// On several machines without a launcher: the ranks of this machine [default: its GPUs]
+    #[arg(long, alias = "distributed-num-procs", value_name = "N", value_parser = positive)]
+    pub nprocs_per_node: Option<usize>,
+    /// Start no other rank
+    #[arg(long)]
+    pub distributed_no_spawn: bool,
+    /// Under torchrun or srun: the port on which rank 0 listens [default: MASTER_PORT + 1]
+    #[arg(long, value_name = "PORT", default_value_t = Self::default().distributed_port, hide_default_value = true)]
+    pub distributed_port: i32,
+    /// All-reduce each layer's gradients on a second stream while the backward pass goes on; untried on real GPUs
+    #[arg(long)]
+    pub overlap_gradient_sums: bool,
+}
+
+impl Default for DistributedOptions {
+    fn default() -> Self {
+        Self {
+            distributed_world_size: None,
+            distributed_rank: 0,
+            distributed_init_method: None,
+            nprocs_per_node: None,
+            distributed_no_spawn: false,
+            distributed_port: -1,
+            overlap_gradient_sums: false,
+        }
+    }
+}
+
+impl DistributedOptions {
+    pub(super) fn check(&self) -> Result<()> {
+        check_positive("distributed_world_size", self.distributed_world_size)?;
+        check_positive("nprocs_per_node", self.nprocs_per_node)
+    }
+}

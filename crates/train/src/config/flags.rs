@@ -1,0 +1,70 @@
+//! What the commands' flags have in common. It is shared with the command line.
+
+use std::path::PathBuf;
+
+use clap::builder::PossibleValuesParser;
+use clap::{ArgMatches, Args, Command};
+use ferroseq_model::{ArchitectureOptions, ComputeOptions};
+
+use super::{LogOptions, TaskOptions, TrainOptions, fairseq_flags};
+use crate::{Registry, Result};
+
+pub use fairseq_flags::{Flag, flags_of};
+
+/// The flags of `train`.
+#[derive(Debug, clap::Args)]
+pub struct TrainFlags {
+    /// The --destdir of `preprocess`, or for MusicBERT a folder or a zip of MIDI files
+    #[arg(required_unless_present = "config")]
+    pub(super) data: Option<PathBuf>,
+    /// A recipe in fairseq's YAML; flags override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) model: ArchitectureOptions,
+    #[command(flatten)]
+    pub(super) task: TaskOptions,
+    #[command(flatten)]
+    pub(super) training: TrainOptions,
+    #[command(flatten)]
+    pub(super) compute: ComputeOptions,
+    #[command(flatten)]
+    pub(super) log: LogOptions,
+}
+
+/// Prefixes will do, and a repeated flag's last value wins.
+fn like_argparse(command: Command) -> Command {
+    command
+        .infer_long_args(true)
+        .args_override_self(true)
+        .allow_negative_numbers(true)
+        .mut_subcommands(like_argparse)
+}
+
+/// Gives a command the flags that the `registry` adds to it, and those of fairseq's that it lacks.
+pub fn complete(command: Command, registry: &Registry) -> Result<Command> {
+    let command = registry.add_flags(command)?.mut_args(|flag| {
+        if flag.get_id() == "optimizer" {
+            flag.value_parser(PossibleValuesParser::new(registry.optimizer_names()))
+        } else {
+            flag
+        }
+    });
+    Ok(fairseq_flags::add_to(like_argparse(command)))
+}
+
+/// Fails if one of fairseq's flags is refused, and logs those that have no effect.
+pub fn check(command: &Command, matches: &ArgMatches) -> Result<()> {
+    let idle = fairseq_flags::check(command, matches)?;
+    if !idle.is_empty() {
+        log::info!("no effect here: {}", idle.join(" "));
+    }
+    Ok(())
+}
+
+pub(super) fn train_command(registry: &Registry) -> Result<Command> {
+    let mut command =
+        complete(TrainFlags::augment_args(Command::new("train").no_binary_name(true)), registry)?;
+    command.build();
+    Ok(command)
+}

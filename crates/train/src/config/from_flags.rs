@@ -1,0 +1,92 @@
+//! Making a [`RunSpec`] from a command line or a recipe.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use clap::{ArgMatches, Command, FromArgMatches};
+
+use super::flags::{self, TrainFlags, train_command};
+use super::{RunSpec, recipe};
+use crate::registry::usage_error;
+use crate::{Error, Registry, Result};
+
+impl RunSpec {
+    /// The run that these arguments of `ferroseq train` describe, `--config` included.
+    pub fn from_flags(
+        arguments: impl IntoIterator<Item = impl Into<OsString>>,
+        registry: &Registry,
+    ) -> Result<Self> {
+        let command = train_command(registry)?;
+        let mut arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+        let given = parse(&command, &arguments)?;
+        if let Some(path) = given.get_one::<PathBuf>("config") {
+            let folder = path.parent().unwrap_or(path);
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            // The recipe goes first, so that the flags win.
+            let of_recipe = recipe::arguments(folder, &name, &[], &command, Some(&given))?;
+            arguments.splice(..0, of_recipe.into_iter().map(OsString::from));
+        }
+        Self::of_matches(&command, &parse(&command, &arguments)?, registry)
+    }
+
+    /// The run of the recipe called `name` in `folder`, with Hydra's `overrides`, such as
+    /// `optimization.max_update=1000`.
+    pub fn from_recipe(
+        folder: &Path,
+        name: &str,
+        overrides: &[String],
+        registry: &Registry,
+    ) -> Result<Self> {
+        let command = train_command(registry)?;
+        let arguments = recipe::arguments(folder, name, overrides, &command, None)?;
+        let arguments: Vec<_> = arguments.into_iter().map(OsString::from).collect();
+        Self::of_matches(&command, &parse(&command, &arguments)?, registry)
+    }
+
+    fn of_matches(command: &Command, matches: &ArgMatches, registry: &Registry) -> Result<Self> {
+        flags::check(command, matches)?;
+        let TrainFlags { data, model, task, training, compute, log, .. } =
+            TrainFlags::from_arg_matches(matches).map_err(usage_error)?;
+        let data = data.ok_or_else(|| {
+            Error::settings(
+                "the recipe names no data",
+                "set task.data, or name the folder before the flags",
+            )
+        })?;
+        let added_flags = registry.read_flags(command, matches)?;
+        let mut spec = Self { data, model, task, training, compute, log, added_flags };
+        if matches.try_contains_id("user-dir").unwrap_or(false) {
+            spec.take_musicbert_environment()?;
+        }
+        Ok(spec)
+    }
+
+    /// With `--user-dir musicbert`, the original takes some of its settings from the environment.
+    fn take_musicbert_environment(&mut self) -> Result<()> {
+        for name in ["disable_cp", "convert_encoding"] {
+            if std::env::var_os(name).is_some_and(|value| value != "OCTMIDI") {
+                return Err(Error::settings(
+                    format!(
+                        "the environment variable {name} asks for an ablation that is not supported"
+                    ),
+                    "unset it",
+                ));
+            }
+        }
+        let is_pretraining = self.task.task.as_ref().is_none_or(|task| task == "masked_lm");
+        if is_pretraining && self.task.music.mask_strategy.is_none() {
+            self.task.music.mask_strategy = std::env::var("mask_strategy").ok();
+        }
+        Ok(())
+    }
+}
+
+fn parse(command: &Command, arguments: &[OsString]) -> Result<ArgMatches> {
+    command.clone().try_get_matches_from(arguments).map_err(usage_error)
+}
+
+#[test]
+fn the_defaults_are_those_of_the_flags() {
+    let parsed = RunSpec::from_flags(["data"], &Registry::default()).unwrap();
+    assert_eq!(format!("{parsed:#?}"), format!("{:#?}", RunSpec::new("data")));
+}

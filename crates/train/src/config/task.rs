@@ -1,0 +1,158 @@
+//! The flags of the built-in tasks.
+
+use std::path::PathBuf;
+
+use ferroseq_data::TokenizerOptions;
+use ferroseq_model::{LanguageOptions, Settings};
+
+/// The flags of the tasks and their losses.
+#[derive(Debug, Clone, Default, clap::Args, serde::Serialize)]
+#[command(next_help_heading = "Task")]
+#[non_exhaustive]
+pub struct TaskOptions {
+    /// translation, masked_lm (the default for MusicBERT and MIDI files), sentence_prediction or
+    /// sentence_prediction_multilabel
+    #[arg(long, value_name = "NAME")]
+    pub task: Option<String>,
+    /// The loss: cross_entropy or label_smoothed_cross_entropy, or for MusicBERT the task's name
+    #[arg(long, value_name = "NAME")]
+    pub criterion: Option<String>,
+    /// The direction of translation.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub languages: LanguageOptions,
+    /// The probability that label_smoothed_cross_entropy spreads over the other tokens
+    #[arg(long, value_name = "X", help_heading = "Translation")]
+    pub label_smoothing: Option<f64>,
+    /// Divide the loss by the sentences instead of the target tokens
+    #[arg(long, help_heading = "Translation")]
+    pub sentence_avg: bool,
+    /// How the model is measured.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub evaluation: EvaluationOptions,
+    /// The tokenizers that the text has been split with, for the checkpoint to keep.
+    #[command(flatten)]
+    #[serde(skip)]
+    pub tokenizers: TokenizerOptions,
+    /// The flags of MusicBERT's tasks.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub music: MusicOptions,
+}
+
+impl TaskOptions {
+    /// The first of the `given` flags that a task which has `used` these settings has not read.
+    pub(crate) fn first_unused<'a>(&self, given: &'a Settings, used: &Settings) -> Option<&'a str> {
+        // A path is not stored, so a table shows that it was read by its column.
+        let is_table_unused = self.music.labels.is_some() && !used.contains("label_column");
+        given.keys().find(|key| !used.contains(key)).or(is_table_unused.then_some("labels"))
+    }
+}
+
+/// The flags of translation that may differ from a trained model's when it is validated.
+#[derive(Debug, Clone, Default, clap::Args, serde::Serialize)]
+#[non_exhaustive]
+pub struct EvaluationOptions {
+    /// Log how often the likeliest token is the right one
+    #[arg(long, help_heading = "Translation")]
+    pub report_accuracy: bool,
+    /// Cut overlong source sentences down instead of leaving them out
+    #[arg(long, help_heading = "Translation")]
+    pub truncate_source: bool,
+    /// BLEU in validation.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub bleu: BleuOptions,
+}
+
+/// The flags of scoring translations during validation.
+#[derive(Debug, Clone, Default, clap::Args, serde::Serialize)]
+#[command(next_help_heading = "BLEU in validation")]
+#[non_exhaustive]
+pub struct BleuOptions {
+    /// Translate the validation data, and log its `bleu`
+    #[arg(long)]
+    pub eval_bleu: bool,
+    /// Search flags for that, as in '{"beam": 5, "max_len_a": 1.2, "max_len_b": 10}'
+    #[arg(long, value_name = "JSON")]
+    pub eval_bleu_args: Option<String>,
+    /// Detokenise before scoring; by default with the data's tokenizer, if it has one
+    #[arg(long, value_name = "NAME", value_parser = ["space", "moses"])]
+    pub eval_bleu_detok: Option<String>,
+    /// Moses' settings, as in '{"target_lang": "de"}'; as in fairseq, the default is English
+    #[arg(long, value_name = "JSON")]
+    pub eval_bleu_detok_args: Option<String>,
+    /// Join subwords before scoring
+    #[arg(long, value_name = "MARKS", num_args = 0..=1, default_missing_value = "@@ ")]
+    pub eval_bleu_remove_bpe: Option<String>,
+    /// Score tokens as they are, without sacreBLEU's own splitting
+    #[arg(long)]
+    pub eval_tokenized_bleu: bool,
+    /// Print a translation and its reference for each batch
+    #[arg(long)]
+    pub eval_bleu_print_samples: bool,
+}
+
+/// The flags of MusicBERT's tasks.
+#[derive(Debug, Clone, Default, clap::Args, serde::Serialize)]
+#[command(next_help_heading = "MusicBERT")]
+#[non_exhaustive]
+pub struct MusicOptions {
+    /// The most tokens in a sample; a note is eight [default: 8192]
+    #[arg(long, value_name = "N")]
+    pub tokens_per_sample: Option<usize>,
+    /// Binarised data: `complete` packs whole lines into a sample, and `eos` takes one each
+    #[arg(long, value_name = "MODE")]
+    pub sample_break_mode: Option<String>,
+    /// Binarised data: leave out faulty lines instead of refusing them
+    #[arg(long)]
+    pub skip_invalid_lines: bool,
+    /// What one decision to mask covers: bar, compound or element, or several joined by + [default: bar]
+    #[arg(long, value_name = "NAMES")]
+    pub mask_strategy: Option<String>,
+    /// The share of tokens to predict [default: 0.15]
+    #[arg(long, value_name = "X")]
+    pub mask_prob: Option<f64>,
+    /// The share of those that stay as they are [default: 0.1]
+    #[arg(long, value_name = "X")]
+    pub leave_unmasked_prob: Option<f64>,
+    /// The share of those that show a random token [default: 0.1]
+    #[arg(long, value_name = "X")]
+    pub random_token_prob: Option<f64>,
+    /// MIDI files: move each training window up or down by at most this many semitones
+    #[arg(long, value_name = "N")]
+    pub transpose: Option<usize>,
+    /// MIDI files: the percentage of songs in valid, and again in test [default: 1, or 10 with labels]
+    #[arg(long, value_name = "PERCENT")]
+    pub held_out: Option<f64>,
+    /// MIDI files: decides which songs are held out [default: 1]
+    #[arg(long, value_name = "N")]
+    pub split_seed: Option<u32>,
+    /// MIDI files: a CSV or TSV with a header, a column of files and one of labels. Without it, a
+    /// file's label is its folder's name
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    pub labels: Option<PathBuf>,
+    /// That table's column of labels [default: label]
+    #[arg(long, value_name = "NAME")]
+    pub label_column: Option<String>,
+    /// That table's column of folds [default: fold]
+    #[arg(long, value_name = "NAME")]
+    pub fold_column: Option<String>,
+    /// Validate on the songs of this fold
+    #[arg(long, value_name = "VALUE")]
+    pub valid_fold: Option<String>,
+    /// Keep the songs of this fold for the test split
+    #[arg(long, value_name = "VALUE")]
+    pub test_fold: Option<String>,
+    /// The number of classes [default: the number of labels]
+    #[arg(long, value_name = "N")]
+    pub num_classes: Option<usize>,
+    /// The name of the classification head's weights
+    #[arg(long, value_name = "NAME")]
+    pub classification_head_name: Option<String>,
+    /// Binarised data with labels: `truncate` cuts overlong lines down
+    #[arg(long, value_name = "METHOD")]
+    pub shorten_method: Option<String>,
+}

@@ -1,0 +1,11 @@
+//! Data-parallel training: one process, or rank, for each GPU.
+
+mod all_reduce;
+mod connections;
+mod placement;
+mod process_group;
+mod rendezvous;
+
+pub(crate) use all_reduce::GradientAllReduce;
+pub use placement::Placement;
+pub(crate) use process_group::ProcessGroup;

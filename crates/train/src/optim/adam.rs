@@ -1,0 +1,77 @@
+//! fairseq's Adam, as one fused pass over the flat buffers.
+
+use candle_core::Tensor;
+use ferroseq_kernels::{AdamBuffers, AdamStep};
+use ferroseq_model::{AdamState, Settings, Weight};
+use serde::{Deserialize, Serialize};
+
+use super::{Optimizer, Step};
+use crate::{Registry, Result};
+
+pub(crate) fn register(registry: &mut Registry) {
+    registry.add_optimizer(
+        "adam",
+        Box::new(|options, _| {
+            let flags = &options.adam;
+            let adam = Adam { betas: flags.betas(), eps: flags.eps(), weight_decay: flags.decay() };
+            Ok((Box::new(adam), flags.settings()))
+        }),
+    );
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Adam {
+    betas: [f64; 2],
+    eps: f64,
+    weight_decay: f64,
+}
+
+impl Optimizer for Adam {
+    fn slots(&self) -> &[&str] {
+        &AdamState::SLOTS
+    }
+
+    fn step(&mut self, step: &Step<'_>) -> Result<()> {
+        let kernel = AdamStep {
+            step: step.number,
+            learning_rate: step.learning_rate,
+            betas: self.betas,
+            epsilon: self.eps,
+            weight_decay: self.weight_decay,
+            gradient_scale: step.gradient_scale,
+        };
+        let parameters = step.parameters;
+        let [first, second] = AdamState::SLOTS;
+        for range in parameters.layout().ranges(Weight::is_trainable) {
+            let part = |buffer: &Tensor| buffer.narrow(0, range.start, range.len());
+            kernel.apply(AdamBuffers {
+                weights: &part(parameters.weights())?,
+                half_weights: parameters.half_weights().map(part).transpose()?.as_ref(),
+                gradients: &part(parameters.gradients()?)?,
+                first_moment: &part(step.slot(first)?)?,
+                second_moment: &part(step.slot(second)?)?,
+            })?;
+        }
+        step.was_fused.set(true);
+        Ok(())
+    }
+
+    fn state(&self) -> Settings {
+        Settings::of(self)
+    }
+
+    /// As in fairseq, the saved settings beat the flags.
+    fn restore(&mut self, state: &Settings) -> Result<()> {
+        let restored: Self = state.parse()?;
+        if restored != *self {
+            log::warn!(
+                "Adam goes on with betas {:?}, eps {:e} and weight decay {}, not with its flags; see --optimizer-overrides and --reset-optimizer",
+                restored.betas,
+                restored.eps,
+                restored.weight_decay
+            );
+        }
+        *self = restored;
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! What is done around any optimiser: its slots, clipping, and the weights that it leaves alone.
+
+use std::cell::Cell;
+
+use candle_core::Tensor;
+use ferroseq_model::{ModelFile, OptimizerState, Parameters, Weight};
+
+use super::{Optimizer, Step};
+use crate::{Error, OptimizerOptions, Result};
+
+/// An optimiser with its state.
+pub(crate) struct Updater<'a> {
+    options: &'a OptimizerOptions,
+    optimizer: Box<dyn Optimizer>,
+    /// By name, each laid out like the weights.
+    pub(crate) slots: Vec<(String, Tensor)>,
+    steps: u64,
+}
+
+impl<'a> Updater<'a> {
+    pub(crate) fn new(
+        options: &'a OptimizerOptions,
+        optimizer: Box<dyn Optimizer>,
+        parameters: &Parameters,
+    ) -> Result<Self> {
+        let slot = |&name: &&str| Ok((name.to_owned(), parameters.weights().zeros_like()?));
+        let slots = optimizer.slots().iter().map(slot).collect::<Result<_>>()?;
+        Ok(Self { options, optimizer, slots, steps: 0 })
+    }
+
+    /// The optimiser's name, as a sentence has it.
+    pub(crate) fn title(&self) -> String {
+        let mut letters = self.options.name.chars();
+        letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+    }
+
+    /// What a checkpoint keeps besides the slots.
+    pub(crate) fn state(&self) -> OptimizerState {
+        OptimizerState {
+            name: self.options.name.clone(),
+            step: self.steps,
+            slots: self.slots.iter().map(|(name, _)| name.clone()).collect(),
+            settings: self.optimizer.state(),
+        }
+    }
+
+    pub(crate) fn restore(
+        &mut self,
+        file: &ModelFile,
+        mut saved: OptimizerState,
+        parameters: &Parameters,
+    ) -> Result<()> {
+        let own = self.state();
+        if saved.name != own.name || saved.slots != own.slots {
+            let describe =
+                |state: &OptimizerState| format!("{} [{}]", state.name, state.slots.join(", "));
+            return Err(Error::settings(
+                format!(
+                    "{} has the state of the optimiser {}, not of {}",
+                    file.path().display(),
+                    describe(&saved),
+                    describe(&own)
+                ),
+                format!(
+                    "to resume it, give --optimizer {}; to change the optimiser, add --reset-optimizer",
+                    saved.name
+                ),
+            ));
+        }
+        let overrides = &self.options.optimizer_overrides;
+        if let Some(key) = overrides.keys().find(|key| !own.settings.contains(key)) {
+            let known: Vec<_> = own.settings.keys().collect();
+            let known = if known.is_empty() { "nothing".to_owned() } else { known.join(", ") };
+            return Err(Error::settings(
+                format!("--optimizer-overrides cannot set {key}"),
+                format!("for {} it takes {known}; --lr sets the rate", own.name),
+            ));
+        }
+        for (name, buffer) in &self.slots {
+            file.load_slot(parameters, name, buffer)?;
+        }
+        self.steps = saved.step;
+        saved.settings.extend(overrides.clone());
+        self.optimizer.restore(&saved.settings)
+    }
+
+    /// What `--clip-norm` multiplies a gradient of this `norm` by.
+    pub(crate) fn clipping(&self, norm: f64) -> f64 {
+        let limit = self.options.clip_norm;
+        if limit > 0.0 { (limit / (norm + 1e-6)).min(1.0) } else { 1.0 }
+    }
+
+    /// Updates the weights from the gradients times `gradient_scale`, and clears the gradients. Each
+    /// buffer moves by the mean of the changes that so many `micro_batches` have made to it.
+    pub(crate) fn step(
+        &mut self,
+        parameters: &Parameters,
+        learning_rate: f64,
+        gradient_scale: f64,
+        micro_batches: usize,
+    ) -> Result<()> {
+        let layout = parameters.layout();
+        let gradients = parameters.gradients()?;
+        let buffers = layout.ranges(Weight::is_live_buffer);
+        for range in &buffers {
+            let change =
+                (gradients.narrow(0, range.start, range.len())? / micro_batches.max(1) as f64)?;
+            let moved = (parameters.weights().narrow(0, range.start, range.len())? + change)?;
+            parameters.weights().slice_set(&moved, 0, range.start)?;
+        }
+        self.steps += 1;
+        let step = Step {
+            number: self.steps,
+            learning_rate,
+            parameters,
+            slots: &self.slots,
+            gradient_scale,
+            was_fused: Cell::new(false),
+        };
+        self.optimizer.step(&step)?;
+        let was_fused = step.was_fused.get();
+        for range in layout.ranges(|weight| !(was_fused && weight.is_trainable())) {
+            gradients.narrow(0, range.start, range.len())?.zero_set()?;
+        }
+        if !was_fused || !buffers.is_empty() {
+            parameters.refresh_half_weights()?;
+        }
+        Ok(())
+    }
+}

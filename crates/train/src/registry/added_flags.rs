@@ -1,0 +1,98 @@
+//! The flags of one added family, task, criterion or optimiser.
+
+use std::ffi::OsString;
+
+use clap::{ArgMatches, Args, Command};
+use ferroseq_model::Settings;
+use serde::Serialize;
+
+use crate::{Error, Result};
+
+/// What a registry has names for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Family,
+    Task,
+    Criterion,
+    Optimizer,
+}
+
+impl Kind {
+    pub(super) const ALL: [Self; 4] = [Self::Family, Self::Task, Self::Criterion, Self::Optimizer];
+
+    /// The flag that chooses one.
+    pub(super) fn flag(self) -> &'static str {
+        match self {
+            Self::Family => "arch",
+            Self::Task => "task",
+            Self::Criterion => "criterion",
+            Self::Optimizer => "optimizer",
+        }
+    }
+
+    /// The setting under which a checkpoint keeps the chosen one's flags.
+    pub(super) fn stored_as(self) -> &'static str {
+        match self {
+            Self::Family => "model_flags",
+            Self::Task => "task_flags",
+            Self::Criterion => "criterion_flags",
+            Self::Optimizer => "optimizer_flags",
+        }
+    }
+}
+
+pub(crate) struct AddedFlags {
+    pub(super) kind: Kind,
+    pub(super) name: String,
+    augment: fn(Command) -> Command,
+    read: fn(&ArgMatches) -> std::result::Result<Settings, clap::Error>,
+}
+
+impl AddedFlags {
+    pub(super) fn of<F: Args + Serialize>(kind: Kind, name: &str) -> Self {
+        let read = |matches: &_| F::from_arg_matches(matches).map(|flags| Settings::of(&flags));
+        Self { kind, name: name.to_owned(), augment: F::augment_args, read }
+    }
+
+    /// A command that has these flags and no others.
+    pub(super) fn command(&self) -> Command {
+        (self.augment)(Command::new("flags"))
+            .no_binary_name(true)
+            .disable_help_flag(true)
+            .allow_negative_numbers(true)
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.command().get_arguments().any(|flag| flag.get_id() == key)
+    }
+
+    pub(super) fn parse(&self, arguments: Vec<OsString>) -> Result<Settings> {
+        let matches = self.command().try_get_matches_from(arguments);
+        matches.and_then(|matches| (self.read)(&matches)).map_err(usage_error)
+    }
+
+    /// Each flag's value in force: the one `given`, or else the one `stored`, or else its default.
+    pub(super) fn values(&self, stored: &Settings, given: &Settings) -> Result<Settings> {
+        // Flags without a default have no values here, and must be given or stored.
+        let mut values = self.parse(Vec::new()).unwrap_or_default();
+        values.extend(stored.get(self.kind.stored_as())?.unwrap_or_default());
+        let given = given.filtered(|key| values.contains(key) || self.has(key));
+        values.extend(given);
+        Ok(values)
+    }
+
+    /// What a checkpoint keeps of the `values`.
+    pub(super) fn record(&self, values: &Settings) -> Settings {
+        let mut record = Settings::default();
+        record.set(self.kind.flag(), self.name.clone());
+        record.set(self.kind.stored_as(), serde_json::json!(values));
+        record
+    }
+}
+
+/// clap's complaint, without the usage that it prints below.
+pub(crate) fn usage_error(error: clap::Error) -> Error {
+    let text = error.to_string();
+    let complaint = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+    Error::settings(complaint.replace("\n ", ""), "`ferroseq train --help` describes each flag")
+}

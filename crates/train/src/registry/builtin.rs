@@ -1,0 +1,15 @@
+//! What every program has.
+
+use super::Registry;
+use crate::optim::adam;
+use crate::tasks::{music, translation};
+
+impl Default for Registry {
+    fn default() -> Self {
+        let mut registry = Self::without_tasks();
+        translation::register(&mut registry);
+        music::register(&mut registry);
+        adam::register(&mut registry);
+        registry
+    }
+}

@@ -1,0 +1,130 @@
+//! Added flags on the command line.
+//!
+//! Flags of one name are one flag: an added `--dropout` is the built-in one, and two optimisers may
+//! both have a `--momentum`. The first to have the name parses it, and all get the value.
+
+use std::ffi::OsString;
+
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use ferroseq_model::{ArchitectureOptions, Settings};
+use serde_json::json;
+
+use super::Registry;
+use super::added_flags::{AddedFlags, Kind};
+use crate::{AdamOptions, Error, Result, TaskOptions};
+
+impl AddedFlags {
+    fn belongs_to(&self, command: &Command) -> bool {
+        match self.kind {
+            Kind::Task | Kind::Criterion => ["train", "validate"].contains(&command.get_name()),
+            Kind::Family | Kind::Optimizer => command.get_name() == "train",
+        }
+    }
+
+    fn heading(&self) -> String {
+        format!("--{} {}", self.kind.flag(), self.name)
+    }
+
+    /// Whether the built-in flag called `key` reaches these flags too.
+    fn can_share(&self, key: &str) -> bool {
+        let groups = match self.kind {
+            Kind::Optimizer => vec![json!(AdamOptions::default())],
+            _ => vec![json!(ArchitectureOptions::default()), json!(TaskOptions::default())],
+        };
+        groups.iter().any(|group| group.get(key).is_some())
+    }
+}
+
+impl Registry {
+    /// Gives a command that trains or validates the added flags.
+    pub(crate) fn add_flags(&self, mut command: Command) -> Result<Command> {
+        let built_in = command.clone();
+        for flags in self.flags.iter().filter(|flags| flags.belongs_to(&built_in)) {
+            for flag in flags.command().get_arguments() {
+                let Some(twin) = command.get_arguments().find(|other| clash(flag, other)) else {
+                    command =
+                        command.arg(flag.clone().help_heading(flags.heading()).display_order(None));
+                    continue;
+                };
+                let key = flag.get_id().as_str();
+                let is_added = built_in.get_arguments().all(|other| other != twin);
+                if twin.get_id() != key
+                    || twin.get_long() != flag.get_long()
+                    || !(is_added || flags.can_share(key))
+                {
+                    return Err(Error::settings(
+                        format!(
+                            "the flag {key} of {} clashes with {}, which means something else",
+                            flags.heading(),
+                            twin.get_id()
+                        ),
+                        "give its field another name",
+                    ));
+                }
+            }
+        }
+        Ok(command)
+    }
+
+    /// The values of the added flags that were given to `command`.
+    #[doc(hidden)]
+    pub fn read_flags(&self, command: &Command, matches: &ArgMatches) -> Result<Settings> {
+        let mut given = Settings::default();
+        for flags in self.flags.iter().filter(|flags| flags.belongs_to(command)) {
+            let heading = flags.heading();
+            let own: Vec<&Arg> = command
+                .get_arguments()
+                .filter(|flag| flag.get_help_heading() == Some(&heading))
+                .filter(|flag| {
+                    matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
+                })
+                .collect();
+            if !own.is_empty() {
+                let values =
+                    flags.parse(own.iter().flat_map(|flag| as_typed(flag, matches)).collect())?;
+                given.extend(values.filtered(|key| own.iter().any(|flag| flag.get_id() == key)));
+            }
+        }
+        Ok(given)
+    }
+}
+
+fn clash(a: &Arg, b: &Arg) -> bool {
+    let is_alias = |long| b.get_all_aliases().is_some_and(|aliases| aliases.contains(&long));
+    a.get_id() == b.get_id()
+        || a.get_long().is_some_and(|long| b.get_long() == Some(long) || is_alias(long))
+        || a.get_short().is_some() && a.get_short() == b.get_short()
+}
+
+/// The arguments that gave `flag` its value.
+fn as_typed(flag: &Arg, matches: &ArgMatches) -> Vec<OsString> {
+    let id = flag.get_id().as_str();
+    let name = match flag.get_long() {
+        Some(long) => Some(format!("--{long}")),
+        None => flag.get_short().map(|short| format!("-{short}")),
+    };
+    let occurrences = matches.get_raw_occurrences(id).into_iter().flatten();
+    let Some(name) = name.map(OsString::from) else {
+        return occurrences.flatten().map(OsString::from).collect();
+    };
+    match flag.get_action() {
+        ArgAction::Count => vec![name; matches.get_count(id).into()],
+        action if !action.takes_values() => vec![name],
+        _ => {
+            let mut arguments = Vec::new();
+            for values in occurrences {
+                let values: Vec<_> = values.collect();
+                let delimiter = flag.get_value_delimiter().map(String::from);
+                if values.len() == 1 || delimiter.is_some() {
+                    let values = values.join(delimiter.unwrap_or_default().as_ref());
+                    arguments.push([&*name, &values].join("=".as_ref()));
+                } else {
+                    arguments.push(name.clone());
+                    arguments.extend(values.into_iter().map(OsString::from));
+                }
+            }
+            arguments
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! The model of a task, by its family's name.
+
+use ferroseq_data::Dictionary;
+use ferroseq_model::{Description, Layout};
+
+use super::TaskRequest;
+use super::added_flags::Kind;
+use crate::{Error, Result};
+
+/// A model that has no values yet. A task returns these from its methods of the same names.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct DeclaredModel {
+    /// Its family, its flags and its dictionaries.
+    pub description: Description,
+    /// Its weights.
+    pub layout: Layout,
+}
+
+impl TaskRequest<'_> {
+    /// Declares a model of the `family` with that name, from the flags or from the trained model. The
+    /// `dictionaries` are the data's, each with a role such as `target`; checkpoints keep them, and
+    /// refuse data with others.
+    pub fn model(
+        &self,
+        family: &str,
+        dictionaries: &[(&str, &Dictionary)],
+    ) -> Result<DeclaredModel> {
+        let families = &self.registry.families;
+        let family = families.get(family)?;
+        let architecture = self.settings.get::<String>("arch")?;
+        if let Some(name) = architecture.as_deref().filter(|name| !family.has_architecture(name)) {
+            return Err(Error::settings(
+                format!("this task needs a {} model, and {name} is not one", family.name()),
+                "check --task and --arch",
+            ));
+        }
+        let mut description = Description::default();
+        description.family = Some(family.name().to_owned());
+        description.settings = match self.registry.flags_of(Kind::Family, family.name()) {
+            Some(flags) => flags.record(&flags.values(self.settings, self.given)?),
+            None => self.settings.clone(),
+        };
+        if let Some(name) = architecture {
+            description.settings.set("arch", name);
+        }
+        for &(role, dictionary) in dictionaries {
+            if let Some(file) = self.file {
+                file.check_dictionary(role, dictionary)?;
+            }
+            description.dictionaries.insert(role.to_owned(), dictionary.clone());
+        }
+        let mut layout = Layout::default();
+        family.declare(&description, &mut layout)?;
+        Ok(DeclaredModel { description, layout })
+    }
+}

@@ -1,0 +1,62 @@
+//! The two ways into the trainer: with a whole [`RunSpec`], or with a task that is already made.
+
+use ferroseq_model::{Compute, Settings};
+
+use crate::trainer::Run;
+use crate::{
+    Error, ErrorKind, Observer, Registry, Result, RunSpec, RunSummary, Task, TrainOptions,
+};
+
+impl RunSpec {
+    /// Trains, or resumes doing so, until one of the limits is reached. The options, the data and the
+    /// checkpoint are all checked before the first update. If `observer` interrupts the run, it is
+    /// saved, and the error is of the kind [`ErrorKind::Interrupted`].
+    ///
+    /// With several ranks and no launcher, it starts this program again, with the same arguments, for
+    /// each of the others. A rank that is stuck when another has failed ends its process.
+    pub fn train(&self, registry: &Registry, observer: &mut dyn Observer) -> Result<RunSummary> {
+        let mut options = self.training.clone();
+        registry.apply_working_defaults(&self.data, &mut options);
+        options.check()?;
+        let compute = self.compute.open_at(options.placement()?.device)?;
+        let added_flags = &self.added_flags;
+        let mut task = registry.new_task(
+            &self.data,
+            self.model.settings(),
+            &self.task,
+            &options,
+            added_flags,
+        )?;
+        let run = Run {
+            task: &mut *task,
+            options: &options,
+            compute: &compute,
+            registry,
+            added_flags,
+            observer,
+        };
+        let summary = run.train()?;
+        match summary.interruption {
+            Some(reason) => Err(Error::new(
+                ErrorKind::Interrupted,
+                format!("stopped after {} updates: {reason}", summary.updates),
+                "the same run resumes from its last checkpoint",
+            )),
+            None => Ok(summary),
+        }
+    }
+}
+
+/// Trains `task`'s model as [`RunSpec::train`] does, with a built-in optimiser and no working defaults.
+/// An interruption is not an error here.
+pub fn train(
+    task: &mut dyn Task,
+    options: &TrainOptions,
+    compute: &Compute,
+    observer: &mut dyn Observer,
+) -> Result<()> {
+    options.check()?;
+    let registry = &Registry::default();
+    let run = Run { task, options, compute, registry, added_flags: &Settings::default(), observer };
+    run.train().map(drop)
+}

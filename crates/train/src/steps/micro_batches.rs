@@ -1,0 +1,94 @@
+//! Running a batch in micro-batches when it does not fit in memory. Dropout depends on the sentence
+//! and not on the batch, so they add up to the same update, unless the model has batch norm.
+
+use ferroseq_model::{Budget, Compute, Layout, format_bytes};
+
+use crate::{Error, ErrorKind, Job, Outcome, Result, Task};
+
+/// Cuts batches to fit the memory.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct MicroBatcher {
+    /// The most activations that a micro-batch may have.
+    pub(super) limit: usize,
+    /// How many it has run.
+    pub(super) runs: usize,
+    budget: Budget,
+    /// The bytes of one activation.
+    value_size: usize,
+}
+
+pub(super) fn cost(task: &dyn Task, split: &str, examples: &[u32]) -> usize {
+    examples.iter().map(|&example| task.size(split, example).activations).sum()
+}
+
+pub(super) fn say_that_memory_is_short() {
+    log::warn!(
+        "out of memory for a whole batch, so large ones are run in micro-batches; no data is skipped, and each update is the same"
+    );
+}
+
+impl MicroBatcher {
+    /// The `budget` is from before the model was allocated.
+    pub(crate) fn within(budget: Budget, layout: &Layout, compute: &Compute) -> Self {
+        let value_size = compute.dtype.size_in_bytes();
+        // GEMMs pack their weights, the loss has a chunk of logits, and saving copies a weight.
+        let room = (budget.available - budget.fixed)
+            .saturating_sub(16 * layout.largest_weight() + (16 << 20));
+        // A GPU says when it is full, but a host that is full ends the process, so it is kept well below that.
+        let limit = if compute.device.is_cpu() { room / value_size / 3 * 2 } else { usize::MAX };
+        Self { limit, runs: 0, budget, value_size }
+    }
+
+    /// Runs the job. If memory runs out, the limit is lowered and the result is `None`: the accumulator
+    /// and the gradients are then spoilt, and the caller begins again.
+    pub(super) fn run(&mut self, task: &dyn Task, job: &Job<'_>) -> Result<Option<Outcome>> {
+        let mut outcome = Outcome::default();
+        let mut rest = job.examples;
+        while !rest.is_empty() {
+            let mut sum = 0;
+            let fits = |&&example: &&u32| {
+                sum += task.size(job.split, example).activations;
+                sum <= self.limit
+            };
+            let mut micro_batch = *job;
+            (micro_batch.examples, rest) =
+                rest.split_at(rest.iter().take_while(fits).count().max(1));
+            if micro_batch.examples.len() < job.examples.len() {
+                micro_batch.prepared = None;
+            }
+            if !rest.is_empty() {
+                micro_batch.pass.on_layers_done = None;
+            }
+            match task.run(&micro_batch) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                    if let &[example] = micro_batch.examples {
+                        return Err(self.refusal(task, job.split, example));
+                    }
+                    self.limit = cost(task, job.split, micro_batch.examples) * 3 / 5;
+                    return Ok(None);
+                }
+                result => outcome += result?,
+            }
+            self.runs += 1;
+        }
+        Ok(Some(outcome))
+    }
+
+    /// The error for an example that does not fit even alone.
+    pub(super) fn refusal(&self, task: &dyn Task, split: &str, example: u32) -> Error {
+        let size = task.size(split, example);
+        let Budget { fixed, available, limit, .. } = self.budget;
+        Error::new(
+            ErrorKind::OutOfMemory,
+            format!(
+                "out of memory: example {} of {split} does not fit even alone; its {} tokens need at least {}, beside {} for the model, and {limit} {}",
+                u64::from(example) + 1,
+                size.tokens,
+                format_bytes(size.activations.saturating_mul(self.value_size)),
+                format_bytes(fixed),
+                format_bytes(available)
+            ),
+            "add --checkpoint-activations, leave out long examples with --max-source-positions and --max-target-positions (for music, --tokens-per-sample), or use a smaller model",
+        )
+    }
+}

@@ -1,0 +1,219 @@
+//! Labelled music: the original's `input0/` and `label/`, or MIDI files with folders or a table.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use ferroseq_data::music::{LabelTable, OctupleLines, Song, Split};
+use ferroseq_data::{Dataset, Dictionary, EOS, Lines, words};
+use ferroseq_model::Resolver;
+
+use super::classes::FIRST_CLASS;
+use super::midi_corpus::{SplitRule, read_songs};
+use crate::{Error, Result};
+
+/// Songs, each with its labels and its split.
+#[derive(Default)]
+pub(super) struct LabelledSongs {
+    pub(super) songs: Vec<Song>,
+    pub(super) labels: Vec<Vec<String>>,
+    pub(super) splits: Vec<Split>,
+}
+
+impl LabelledSongs {
+    pub(super) fn read(
+        path: &Path,
+        table: Option<&Path>,
+        is_multilabel: bool,
+        reader: &mut Resolver,
+    ) -> Result<Self> {
+        let table = table.map(LabelTable::read).transpose()?;
+        let songs = read_songs(path)?;
+        let count = songs.len();
+        let mut labelled = match table {
+            Some(table) => Self::from_table(songs, &table, is_multilabel, reader)?,
+            None => Self::from_folders(songs, path)?,
+        };
+        if labelled.songs.len() < count {
+            log::warn!("skipping {} songs that have no label", count - labelled.songs.len());
+        }
+        if !is_multilabel {
+            labelled.keep_first_labels();
+        }
+        if labelled.splits.is_empty() {
+            SplitRule::record(&labelled.songs, reader);
+            labelled.split_by_label(&SplitRule::read(reader, 10.0)?);
+        }
+        Ok(labelled)
+    }
+
+    fn from_folders(songs: Vec<Song>, path: &Path) -> Result<Self> {
+        let mut labelled = Self::default();
+        for song in songs {
+            let folders = distinct(song.files().filter_map(|(_, name)| name.rsplit('/').nth(1)));
+            if !folders.is_empty() {
+                labelled.labels.push(folders);
+                labelled.songs.push(song);
+            }
+        }
+        if labelled.labels.iter().all(|label| *label == labelled.labels[0]) {
+            return Err(Error::input(
+                format!(
+                    "the songs in {} are not in two or more folders, so they have no labels",
+                    path.display()
+                ),
+                "put each class in a folder of its own, or name a table with --labels",
+            ));
+        }
+        Ok(labelled)
+    }
+
+    fn from_table(
+        songs: Vec<Song>,
+        table: &LabelTable,
+        is_multilabel: bool,
+        reader: &mut Resolver,
+    ) -> Result<Self> {
+        let column = table
+            .column(reader.optional::<String>("label_column")?.as_deref(), "--label-column")?;
+        reader.value("label_column", table.heading(column).to_owned())?;
+        let folds: [Option<String>; 2] =
+            [reader.optional("valid_fold")?, reader.optional("test_fold")?];
+        let fold_column =
+            match folds {
+                [None, None] => None,
+                _ => Some(table.column(
+                    Some(&reader.value("fold_column", "fold".to_owned())?),
+                    "--fold-column",
+                )?),
+            };
+        let rows = table.find_rows(&songs)?;
+        let lists = table.label_lists(column)?;
+
+        let mut labelled = Self::default();
+        for (song, rows) in songs.into_iter().zip(rows) {
+            let Some(&row) = rows.first() else { continue };
+            let labels = rows.iter().map(|&row| {
+                Ok(if is_multilabel { lists[row].clone() } else { vec![table.cell(row, column)?] })
+            });
+            labelled
+                .labels
+                .push(distinct(labels.collect::<Result<Vec<_>>>()?.into_iter().flatten()));
+            labelled.songs.push(song);
+            if let Some(fold) = fold_column.map(|column| table.cell(row, column)).transpose()? {
+                // A spreadsheet may write the fold 0 as 0.0.
+                let is_fold = |wanted: &String| {
+                    wanted == fold
+                        || wanted.parse::<f64>().is_ok_and(|number| fold.parse() == Ok(number))
+                };
+                labelled.splits.push(
+                    folds
+                        .iter()
+                        .position(|wanted| wanted.as_ref().is_some_and(is_fold))
+                        .map_or(Split::Train, |held| Split::ALL[held + 1]),
+                );
+            }
+        }
+        for ((fold, split), key) in
+            folds.iter().zip(&Split::ALL[1..]).zip(["valid_fold", "test_fold"])
+        {
+            if let Some(fold) = fold
+                && !labelled.splits.contains(split)
+            {
+                return Err(Resolver::invalid(
+                    key,
+                    fold,
+                    "no song is in that fold alone; see the table's column of folds",
+                ));
+            }
+        }
+        Ok(labelled)
+    }
+
+    fn keep_first_labels(&mut self) {
+        let mut torn = self.songs.iter().zip(&self.labels).filter(|(_, labels)| labels.len() > 1);
+        if let Some((song, labels)) = torn.next() {
+            log::warn!(
+                "copies of {} are labelled {}; it and {} more such songs keep their first label",
+                song.path,
+                labels.join(" and "),
+                torn.count()
+            );
+        }
+        for labels in &mut self.labels {
+            labels.truncate(1);
+        }
+    }
+
+    /// Each first label gets its share of every split.
+    fn split_by_label(&mut self, rule: &SplitRule) {
+        let mut groups: BTreeMap<Option<&String>, Vec<usize>> = BTreeMap::new();
+        for (song, labels) in self.labels.iter().enumerate() {
+            groups.entry(labels.first()).or_default().push(song);
+        }
+        self.splits = vec![Split::Train; self.songs.len()];
+        for songs in groups.values() {
+            for (&song, split) in songs.iter().zip(rule.assign(songs.len())) {
+                self.splits[song] = split;
+            }
+        }
+    }
+}
+
+fn distinct<'a>(labels: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    labels.filter(|&label| seen.insert(label)).map(str::to_owned).collect()
+}
+
+/// The classes of each sound line of a split in the original's layout.
+pub(super) fn read_line_classes(
+    folder: &Path,
+    split: &str,
+    lines: &OctupleLines,
+    (labels, classes): (&Dictionary, usize),
+    is_multilabel: bool,
+) -> Result<Vec<Vec<u32>>> {
+    let (path, ids): (_, Vec<Vec<u32>>) = if is_multilabel {
+        let path = folder.join(format!("label/{split}.label"));
+        let ids = Lines::open(&path)?
+            .map(|line| Ok(words(&line?).map(|label| labels.id(label)).collect()));
+        (path, ids.collect::<Result<_>>()?)
+    } else {
+        let dataset = Dataset::open(&folder.join("label").join(split), labels)?;
+        (dataset.path().to_owned(), (0..dataset.count()).map(|line| dataset.get(line)).collect())
+    };
+    if ids.len() < lines.count_in_file()
+        || ids[lines.count_in_file()..].iter().any(|ids| !ids.is_empty())
+    {
+        return Err(Error::input(
+            format!(
+                "{} has {} lines, but input0/{split} has {}",
+                path.display(),
+                ids.len(),
+                lines.count_in_file()
+            ),
+            "line N of the labels must belong to line N of the music",
+        ));
+    }
+    let of_line = |line: usize| {
+        let ids = &ids[lines.index_in_file(line)];
+        // The original passes over unknown labels in a list.
+        let known: Vec<u32> = ids.iter().filter_map(|id| id.checked_sub(FIRST_CLASS)).collect();
+        let fault = match known.iter().find(|&&class| class as usize >= classes) {
+            Some(class) => format!(
+                "{:?} is class {class}, and there are only {classes}",
+                labels.symbol(class + FIRST_CLASS)
+            ),
+            None if is_multilabel
+                || known.len() == 1 && ids.ends_with(&[EOS]) && ids.len() == 2 =>
+            {
+                return Ok(known);
+            }
+            None => format!("expected one known label, found {:?}", labels.decode(ids, "<unk>")),
+        };
+        Err(Error::input(
+            format!("{}, line {}: {fault}", path.display(), lines.index_in_file(line) + 1),
+            "check --num-classes and label/dict.txt; for several labels a line, use --task sentence_prediction_multilabel",
+        ))
+    };
+    (0..lines.count()).map(of_line).collect()
+}

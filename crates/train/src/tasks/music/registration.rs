@@ -1,0 +1,120 @@
+//! Which of the tasks a command means, the settings that it gets, and its working defaults.
+
+use std::path::Path;
+
+use ferroseq_data::music::holds_midi;
+use ferroseq_model::{Family, ModelFile, MusicBert, MusicBertFamily, Settings};
+
+use super::classes::{MULTILABEL, SINGLE_LABEL};
+use super::classification::Classification;
+use super::masked_lm::{MASKED_LM, MaskedLm};
+use super::midi_corpus::{fit_windows, warn_of_other_songs};
+use crate::checkpoint::starting_file;
+use crate::registry::FamilyEntry;
+use crate::{Error, Registry, Result, Scheduler, Task, TaskRequest, TrainOptions};
+
+pub(crate) fn register(registry: &mut Registry) {
+    registry.add_family_entry(FamilyEntry {
+        name: MusicBertFamily.name().to_owned(),
+        suits: holds_midi,
+        task: Box::new(
+            |options| if options.music.labels.is_some() { SINGLE_LABEL } else { MASKED_LM },
+        ),
+        working_defaults,
+    });
+    for name in [MASKED_LM, SINGLE_LABEL, MULTILABEL] {
+        registry.add_task(
+            name,
+            Box::new(move |request, _| match request.file {
+                Some(file) => task_of_file(name, request, file),
+                None => new_task(name, request),
+            }),
+        );
+    }
+}
+
+/// fairseq's own defaults, a rate of 0.25 and no batch size, would train nothing.
+fn working_defaults(data: &Path, options: &mut TrainOptions) {
+    if !holds_midi(data) {
+        return;
+    }
+    if options.schedule.lr.is_none() {
+        options.schedule.lr = Some(5e-4.into());
+        options.schedule.lr_scheduler.get_or_insert(Scheduler::InverseSqrt);
+        options.schedule.warmup_updates.get_or_insert(500);
+        if options.optimizer.name == "adam" {
+            let adam = &mut options.optimizer.adam;
+            adam.adam_betas.get_or_insert([0.9, 0.98]);
+            adam.adam_eps.get_or_insert(1e-6);
+            adam.weight_decay.get_or_insert(0.01);
+        }
+    }
+    if !options.batching.is_sized() {
+        options.batching.batch_size = Some(8);
+    }
+}
+
+/// The model takes the shape that the flags leave open from the file that the run starts from.
+fn new_task(name: &str, request: TaskRequest<'_>) -> Result<Box<dyn Task>> {
+    let path = request.training.and_then(|training| starting_file(&training.checkpoints));
+    let start = path.and_then(|path| ModelFile::open(&path).ok());
+    let architecture = request.settings.get::<String>("arch")?;
+    let mut settings = match &start {
+        Some(file) => MusicBert::inherited_settings(file, architecture.as_deref())?,
+        None => Settings::default(),
+    };
+    settings.extend(request.settings.clone());
+    if let Some(limit) = request.training.and_then(|training| training.batching.limits().max_tokens)
+        && request.options.music.tokens_per_sample.is_none()
+        && holds_midi(request.data)
+    {
+        fit_windows(&mut settings, limit)?;
+    }
+    let task = build(name, request, settings)?;
+    if let Some(file) = &start {
+        warn_of_other_songs(file, &task.description())?;
+    }
+    Ok(task)
+}
+
+/// Flags that are given replace the file's settings, the task included: a fine-tuned model still has
+/// its masked-token head, and `--task masked_lm` measures that.
+fn task_of_file(
+    stored_name: &str,
+    request: TaskRequest<'_>,
+    file: &ModelFile,
+) -> Result<Box<dyn Task>> {
+    if request.max_lengths.into_iter().any(|limit| limit < usize::MAX) {
+        log::warn!(
+            "--max-source-positions and --max-target-positions have no effect on MusicBERT; its flag is --tokens-per-sample"
+        );
+    }
+    let given = Settings::given(request.options);
+    let mut settings = MusicBert::settings_of(file)?;
+    settings.extend(given.clone());
+    let name = request.options.task.as_deref().unwrap_or(stored_name);
+    let task = build(name, request, settings.filtered(|key| key != "criterion"))?;
+    request.refuse_unused(&given, &*task, name)?;
+    warn_of_other_songs(file, &task.description())?;
+    Ok(task)
+}
+
+fn build(name: &str, request: TaskRequest<'_>, settings: Settings) -> Result<Box<dyn Task>> {
+    let labels = request.options.music.labels.as_deref();
+    Ok(match name {
+        MASKED_LM => Box::new(MaskedLm::new(request.data, settings, request.file.is_some())?),
+        SINGLE_LABEL | MULTILABEL => Box::new(Classification::new(
+            request.data,
+            labels,
+            settings,
+            name == MULTILABEL,
+            request.file,
+        )?),
+        _ => {
+            return Err(Error::settings(
+                format!("a MusicBERT cannot be validated with --task {name}"),
+                format!("choose {MASKED_LM}, {SINGLE_LABEL} or {MULTILABEL}"),
+            ));
+        }
+    })
+}

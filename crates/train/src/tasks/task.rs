@@ -1,0 +1,106 @@
+//! What the loop needs of a task.
+
+use std::f64::consts::LN_2;
+
+use ferroseq_data::{BatchLimits, Batches, Overlong};
+use ferroseq_model::{Description, Layout};
+
+use super::{Job, Outcome, Prepared, Totals};
+use crate::{Meters, Result};
+
+/// A kind of data, a model for it and a loss.
+pub trait Task {
+    /// What checkpoints should say of the model.
+    fn description(&self) -> Description;
+
+    /// The model's weights.
+    fn layout(&self) -> &Layout;
+
+    /// Opens and checks a split, and cuts it into batches.
+    fn load(&mut self, plan: &SplitPlan<'_>) -> Result<Batches>;
+
+    /// Adds a batch's losses to the job's accumulator and, in training, their gradients to the weights'.
+    fn run(&self, job: &Job<'_>) -> Result<Outcome>;
+
+    /// How large an example of a loaded split is. With it, the costliest batch is tried first, and
+    /// one that does not fit in memory is cut into even micro-batches.
+    fn size(&self, _split: &str, _example: u32) -> Size {
+        Size { tokens: 1, activations: 1 }
+    }
+
+    /// Does the host's part of a job to come, while a GPU is still busy with the one before.
+    fn prepare(&self, _job: &Job<'_>) -> Result<Option<Prepared>> {
+        Ok(None)
+    }
+
+    /// How many sums [`run`](Self::run) keeps in [`Job::accumulator`]. By default there is one, the loss.
+    fn accumulator_size(&self) -> usize {
+        #[expect(deprecated, reason = "a task may implement the old name")]
+        self.tally_size()
+    }
+
+    /// The same.
+    #[deprecated(note = "renamed to `accumulator_size`")]
+    fn tally_size(&self) -> usize {
+        1
+    }
+
+    /// Adds the totals of one update, or of one validation batch, to the meters. By default the first
+    /// sum is a loss in nats, and is measured in bits for each unit of the sample size.
+    fn measure(&self, totals: &Totals, meters: &mut Meters) {
+        if let Some(&loss) = totals.sums.first() {
+            meters.add("loss", f64::from(loss) / LN_2, totals.counts.sample_size as f64);
+        }
+    }
+
+    /// The task's part of a record in the log, rounded for printing. Its keys must be there even
+    /// for empty meters, so that `--best-checkpoint-metric` can be checked before training.
+    fn report(&self, meters: &Meters) -> Vec<(String, f64)> {
+        vec![meters.entry("loss", 3)]
+    }
+}
+
+/// How large an example is.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Size {
+    /// Its tokens, on its longer side.
+    pub tokens: usize,
+    /// About how many values training holds at once for it.
+    pub activations: usize,
+}
+
+impl Size {
+    /// An example of so many `tokens`, for which training holds so many `activations`.
+    pub fn new(tokens: usize, activations: usize) -> Self {
+        Self { tokens, activations }
+    }
+}
+
+/// How a split is to be batched.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct SplitPlan<'a> {
+    /// The split's name.
+    pub name: &'a str,
+    /// Whether it is trained on; then no example may be longer than a batch.
+    pub is_training: bool,
+    /// Whether `NAME1`, `NAME2` and so on are appended.
+    pub combine: bool,
+    /// The size of a batch.
+    pub limits: BatchLimits,
+    /// What becomes of an example that is too long.
+    pub overlong: Overlong,
+    /// The run's seed.
+    pub seed: u32,
+}
+
+impl SplitPlan<'_> {
+    /// The most tokens that the size of a batch allows an example.
+    pub(crate) fn longest_example(&self) -> usize {
+        match self.limits.max_tokens {
+            Some(limit) if self.is_training => limit,
+            _ => usize::MAX,
+        }
+    }
+}

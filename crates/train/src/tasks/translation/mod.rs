@@ -1,0 +1,20 @@
+//! Translation.
+
+mod bleu;
+mod pairs;
+mod task;
+
+use ferroseq_model::{Family, TransformerFamily};
+
+use crate::Registry;
+use crate::registry::FamilyEntry;
+
+pub use pairs::SentencePairs;
+
+pub(crate) fn register(registry: &mut Registry) {
+    registry.add_family_entry(FamilyEntry {
+        suits: |_| true,
+        ..FamilyEntry::new(TransformerFamily.name(), task::NAME)
+    });
+    registry.add_task(task::NAME, Box::new(|request, _| request.translation(Vec::new())));
+}
