@@ -60,3 +60,7 @@ fn start_threads() {
         .use_current_thread()
         .build_global();
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/extensions.md")]
+struct Manual;

@@ -69,7 +69,7 @@ fn the_models_loss_and_gradients_are_the_originals() -> Result<()> {
         Fixture::new("{'dropout': 0, 'attention_dropout': 0}")?;
     let pass = Pass::training(&parameters, DropoutSeed { seed: 1, update: 0 });
     let accumulator =
-        Tensor::zeros(MusicBert::TALLY_SIZE, DType::F32, &parameters.compute().device)?;
+        Tensor::zeros(MusicBert::ACCUMULATOR_SIZE, DType::F32, &parameters.compute().device)?;
     let (states, tape) = model.forward(pass, &batch)?;
     let gradient = model.token_losses(pass, &states, &targets, &accumulator, Some(1.0))?.unwrap();
     model.backward(pass, &batch, tape, gradient)?;

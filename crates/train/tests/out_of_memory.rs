@@ -34,8 +34,8 @@ impl Task for Cramped {
     fn load(&mut self, plan: &SplitPlan<'_>) -> Result<Batches> {
         self.task.load(plan)
     }
-    fn tally_size(&self) -> usize {
-        self.task.tally_size()
+    fn accumulator_size(&self) -> usize {
+        self.task.accumulator_size()
     }
     fn measure(&self, totals: &Totals, meters: &mut Meters) {
         self.task.measure(totals, meters)
@@ -72,7 +72,7 @@ fn run(room: usize, more: &str) -> Result<Vec<f64>> {
         data.as_ref(),
         flags.architecture.settings(),
         &flags.training,
-        &Extensions::default(),
+        &Registry::default(),
     )?;
     let mut numbers = Numbers(Vec::new());
     train(

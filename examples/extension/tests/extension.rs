@@ -1,29 +1,10 @@
-//! The example's binary, driven as a user would.
+//! The additions to the built-in transformer, driven as a user would.
 
-use std::process::Command;
+mod support;
 
-use serde_json::Value;
+use support::{run, series};
 
 const TRAIN: &str = "train DATA --cpu --arch transformer_pocket --lr 0.01 --max-tokens 300 --max-update 20 --log-interval 1 --log-format json";
-
-/// Standard output, or standard error if the command fails.
-fn run(folder: &tempfile::TempDir, line: &str) -> Result<String, String> {
-    let data = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/joined");
-    let arguments = line.split(' ').map(|word| word.replace("DATA", data));
-    let output = Command::new(env!("CARGO_BIN_EXE_ferroseq-extension"))
-        .args(arguments)
-        .current_dir(folder)
-        .output()
-        .unwrap();
-    let [stdout, stderr] =
-        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    if output.status.success() { Ok(stdout) } else { Err(stderr) }
-}
-
-fn series(log: &str, key: &str) -> Vec<f64> {
-    let records = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    records.filter_map(|record| record[key].as_str()?.parse().ok()).collect()
-}
 
 #[test]
 fn the_task_trains_on_its_term_and_its_checkpoint_works_in_every_command() {
@@ -90,4 +71,31 @@ fn added_flags_are_in_the_help_and_in_recipes_and_are_never_ignored() {
         series(&run(&folder, &format!("{TRAIN} --config recipe.yaml")).unwrap(), "extra_loss"),
         [0.0; 20]
     );
+}
+
+#[test]
+fn the_first_releases_checkpoint_validates_and_resumes_as_it_did_then() {
+    let release = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/release-0.1");
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["mmap", "runs/z_loss"] {
+        let copy = folder.path().join(name);
+        std::fs::create_dir_all(&copy).unwrap();
+        for file in std::fs::read_dir(format!("{release}/files/{name}")).unwrap().flatten() {
+            std::fs::copy(file.path(), copy.join(file.file_name())).unwrap();
+        }
+    }
+    let transcript = std::fs::read_to_string(format!("{release}/transcript.txt")).unwrap();
+    let recordings: Vec<_> = transcript.split("\n$ ferroseq-extension ").skip(1).collect();
+    assert_eq!(recordings.len(), 2);
+    for recording in recordings {
+        let (command, rest) = recording.split_once('\n').unwrap();
+        let recorded: Vec<_> = rest.lines().map_while(|line| line.strip_prefix("> ")).collect();
+        let log = run(&folder, &format!("{command} --cpu")).unwrap();
+        for key in ["valid_loss", "valid_extra_loss"] {
+            let then = series(&recorded.join("\n"), key);
+            let now = series(&log, key);
+            assert_eq!(now.len(), then.len());
+            assert!(now.iter().zip(then).all(|(now, then)| (now - then).abs() < 0.0015), "{log}");
+        }
+    }
 }

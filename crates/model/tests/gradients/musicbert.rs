@@ -116,7 +116,7 @@ fn assert_matches_autograd(compute: &Compute, tolerance: f32) -> Result<()> {
         let pass = Pass::training(&parameters, DropoutSeed { seed: 1, update: 2 });
         let batch = OctupleBatch::new(&[4, 5, 6], &lines, &compute.device)?;
         let asked = Targets::new(&batch, &targets, &compute.device)?.unwrap();
-        let accumulator = Tensor::zeros(MusicBert::TALLY_SIZE, DType::F32, &compute.device)?;
+        let accumulator = Tensor::zeros(MusicBert::ACCUMULATOR_SIZE, DType::F32, &compute.device)?;
         let (states, tape) = model.forward(pass, &batch)?;
         model.backward(
             pass,

@@ -60,8 +60,8 @@ impl Plain {
                 .contiguous()
         };
         let queries = split("q", input)?;
-        let keys = split("k", keys)?;
         let values = split("v", keys)?;
+        let keys = split("k", keys)?;
         let mut scores = (queries.matmul(&keys.t()?)? / (queries.dim(2)? as f64).sqrt())?;
         if let Some(visible) = visible {
             scores = scores.broadcast_add(&visible.affine(1e4, -1e4)?)?;

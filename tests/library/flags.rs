@@ -1,0 +1,55 @@
+//! The flags of added families, tasks and optimisers, beside the built-in ones.
+
+use ferroseq::train::{ErrorKind, Registry, RunSpec};
+use serde::{Deserialize, Serialize};
+
+use crate::probe::{Sgd, registry};
+use crate::support::{DATA, Run, assert_fails};
+
+/// The tiny transformer's run, with more flags.
+fn with_flags(flags: &str, registry: &Registry) -> Run {
+    let mut run = Run::transformer();
+    let line = format!("--cpu --arch transformer_tiny --batch-size 8 --max-update 1 --no-save {flags}");
+    run.spec = RunSpec::from_flags([DATA].into_iter().chain(line.split(' ')), registry).unwrap();
+    run
+}
+
+#[test]
+fn a_flag_of_something_that_was_not_chosen_is_refused() {
+    for (flags, owner) in [("--momentum 0.1", "--optimizer sgd"), ("--probe-width 4", "--arch probe")] {
+        assert_fails(with_flags(flags, &registry()).train(), ErrorKind::BadSettings, owner);
+    }
+}
+
+#[test]
+fn a_flag_that_the_added_model_does_not_read_is_refused() {
+    let run = with_flags("--arch probe --encoder-layers 3", &registry());
+    assert_fails(run.train(), ErrorKind::BadSettings, "--encoder-layers");
+}
+
+#[test]
+fn flags_of_one_name_are_one_flag() {
+    #[derive(clap::Args, Serialize, Deserialize)]
+    struct Shared {
+        #[arg(long, default_value_t = 0.0)]
+        momentum: f64,
+        #[arg(long, default_value_t = 0.0)]
+        weight_decay: f64,
+    }
+    let registry = registry().optimizer("other", |flags: Shared| {
+        Err(ferroseq::train::Error::settings(format!("{} {}", flags.momentum, flags.weight_decay), ""))
+    });
+    let run = with_flags("--optimizer other --momentum 0.25 --weight-decay 0.125", &registry);
+    assert_fails(run.spec.train(&registry, &mut Vec::new()), ErrorKind::BadSettings, "0.25 0.125");
+}
+
+#[test]
+fn a_flag_that_would_hide_one_of_the_loops_is_refused() {
+    #[derive(clap::Args, Serialize, Deserialize)]
+    struct Clashing {
+        #[arg(long, default_value_t = 0)]
+        seed: u32,
+    }
+    let registry = registry().optimizer("other", |_: Clashing| Ok(Box::new(Sgd { momentum: 0.0 })));
+    assert_fails(RunSpec::from_flags([DATA], &registry), ErrorKind::BadSettings, "seed");
+}

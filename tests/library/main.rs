@@ -1,0 +1,10 @@
+//! The libraries, called as a Rust program with a model and an optimiser of its own would.
+
+mod errors;
+mod families;
+mod flags;
+mod optimizers;
+mod probe;
+mod runs;
+mod support;
+mod weights;
