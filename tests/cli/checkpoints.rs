@@ -21,10 +21,12 @@ fn a_run_stopped_anywhere_ends_bit_for_bit_like_an_unbroken_one() {
     let whole = train(&sandbox, "--max-update 17 --log-interval 4 --save-dir whole");
     let mut losses = Vec::new();
     for stop in [3, 9, 10, 17] {
-        losses.extend(
-            train(&sandbox, &format!("--max-update {stop} --log-interval 4 --save-dir parts"))
-                .series("loss"),
-        );
+        let part =
+            train(&sandbox, &format!("--max-update {stop} --log-interval 4 --save-dir parts"));
+        // Some parts end before their first record.
+        if part.logs("loss") {
+            losses.extend(part.series("loss"));
+        }
     }
     assert_eq!(losses, whole.series("loss"));
     assert!(

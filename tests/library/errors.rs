@@ -49,7 +49,7 @@ fn fields_that_no_flag_could_have_are_bad_settings() {
 fn a_model_that_is_too_large_is_out_of_memory() {
     let mut run = Run::probe(Variant::Plain);
     run.spec.set_flags(&ProbeFlags { probe_variant: Variant::Plain, probe_width: 4_000_000 });
-    assert_fails(run.train(), ErrorKind::OutOfMemory, "memory");
+    assert_fails(run.train(), ErrorKind::OutOfMemory, "parameters and needs");
 }
 
 #[test]

@@ -9,14 +9,17 @@ use crate::support::{DATA, Run, assert_fails};
 /// The tiny transformer's run, with more flags.
 fn with_flags(flags: &str, registry: &Registry) -> Run {
     let mut run = Run::transformer();
-    let line = format!("--cpu --arch transformer_tiny --batch-size 8 --max-update 1 --no-save {flags}");
+    let line =
+        format!("--cpu --arch transformer_tiny --batch-size 8 --max-update 1 --no-save {flags}");
     run.spec = RunSpec::from_flags([DATA].into_iter().chain(line.split(' ')), registry).unwrap();
     run
 }
 
 #[test]
 fn a_flag_of_something_that_was_not_chosen_is_refused() {
-    for (flags, owner) in [("--momentum 0.1", "--optimizer sgd"), ("--probe-width 4", "--arch probe")] {
+    for (flags, owner) in
+        [("--momentum 0.1", "--optimizer sgd"), ("--probe-width 4", "--arch probe")]
+    {
         assert_fails(with_flags(flags, &registry()).train(), ErrorKind::BadSettings, owner);
     }
 }
@@ -37,7 +40,10 @@ fn flags_of_one_name_are_one_flag() {
         weight_decay: f64,
     }
     let registry = registry().optimizer("other", |flags: Shared| {
-        Err(ferroseq::train::Error::settings(format!("{} {}", flags.momentum, flags.weight_decay), ""))
+        Err(ferroseq::train::Error::settings(
+            format!("{} {}", flags.momentum, flags.weight_decay),
+            "",
+        ))
     });
     let run = with_flags("--optimizer other --momentum 0.25 --weight-decay 0.125", &registry);
     assert_fails(run.spec.train(&registry, &mut Vec::new()), ErrorKind::BadSettings, "0.25 0.125");

@@ -53,7 +53,8 @@ fn it_is_given_the_clipped_gradient_of_the_mean_loss() {
         let logged = series(&run.train().unwrap(), "gnorm")[0];
         let tensors = run.until(1);
         let velocities = tensors.iter().filter(|(name, _)| name.starts_with("optimizer.velocity."));
-        let squares = velocities.flat_map(|(_, values)| values).map(|&value| f64::from(value).powi(2));
+        let squares =
+            velocities.flat_map(|(_, values)| values).map(|&value| f64::from(value).powi(2));
         (squares.sum::<f64>().sqrt(), logged)
     };
     let (norm, logged) = norm_of_first_gradient(0.0);

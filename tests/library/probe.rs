@@ -36,7 +36,7 @@ impl ProbeFlags {
     }
 }
 
-/// The logits of each target's first word, from the source's first word.
+/// The logits of each target's middle word, from the source's middle word.
 fn logits(
     description: &Description,
     weights: VarBuilder<'_>,
@@ -44,7 +44,8 @@ fn logits(
     is_training: bool,
 ) -> Result<Tensor> {
     let ProbeFlags { probe_variant, probe_width: width } = description.model_flags()?;
-    let table = nn::embedding(description.dictionary("source")?.size(), width, weights.pp("table"))?;
+    let table =
+        nn::embedding(description.dictionary("source")?.size(), width, weights.pp("table"))?;
     let hidden = nn::linear(width, width, weights.pp("hidden"))?;
     let output = nn::linear(width, description.dictionary("target")?.size(), weights.pp("output"))?;
     let embedded = table.forward(&Tensor::new(words, weights.device())?)?;
@@ -52,8 +53,10 @@ fn logits(
     let states = match probe_variant {
         Variant::Plain | Variant::Spare => states,
         Variant::FusedNorm => nn::layer_norm(width, 1e-5, weights.pp("norm"))?.forward(&states)?,
-        Variant::BatchNorm => nn::batch_norm(width, BatchNormConfig::default(), weights.pp("norm"))?
-            .forward_t(&states, is_training)?,
+        Variant::BatchNorm => {
+            nn::batch_norm(width, BatchNormConfig::default(), weights.pp("norm"))?
+                .forward_t(&states, is_training)?
+        }
     };
     Ok(output.forward(&(embedded + states.tanh()?)?)?)
 }
@@ -86,12 +89,12 @@ impl Family for ProbeFamily {
 #[derive(clap::Args, Serialize, Deserialize)]
 pub(crate) struct NoFlags {}
 
-struct FirstWord {
+struct MiddleWord {
     data: SentencePairs,
     model: DeclaredModel,
 }
 
-impl FirstWord {
+impl MiddleWord {
     fn build(request: TaskRequest<'_>, _: NoFlags) -> Result<Box<dyn Task>> {
         let data = request.sentence_pairs()?;
         let model = request.model("probe", &data.dictionaries())?;
@@ -99,7 +102,7 @@ impl FirstWord {
     }
 }
 
-impl Task for FirstWord {
+impl Task for MiddleWord {
     fn description(&self) -> Description {
         self.data.describe(&self.model.description)
     }
@@ -113,12 +116,14 @@ impl Task for FirstWord {
     }
 
     fn run(&self, job: &Job<'_>) -> Result<Outcome> {
-        let first_words =
-            self.data.sentences(job).map(|side| Vec::from_iter(side.iter().map(|ids| ids[0])));
+        let middle_words = self
+            .data
+            .sentences(job)
+            .map(|side| Vec::from_iter(side.iter().map(|ids| ids[ids.len() / 2])));
         job.add_loss(|weights| {
             let description = &self.model.description;
-            let logits = logits(description, weights, &first_words.source, job.is_training())?;
-            let targets = Tensor::new(first_words.target, job.device())?.unsqueeze(1)?;
+            let logits = logits(description, weights, &middle_words.source, job.is_training())?;
+            let targets = Tensor::new(middle_words.target, job.device())?.unsqueeze(1)?;
             Ok(nn::ops::log_softmax(&logits, D::Minus1)?.gather(&targets, 1)?.sum_all()?.neg()?)
         })?;
         let count = job.examples.len();
@@ -160,7 +165,7 @@ impl Optimizer for Sgd {
 
 pub(crate) fn registry() -> Registry {
     Registry::default()
-        .family::<ProbeFlags>(ProbeFamily, "first_word")
-        .task("first_word", FirstWord::build)
+        .family::<ProbeFlags>(ProbeFamily, "middle_word")
+        .task("middle_word", MiddleWord::build)
         .optimizer("sgd", |sgd: Sgd| Ok(Box::new(sgd)))
 }

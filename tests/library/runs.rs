@@ -13,7 +13,8 @@ fn fields_flags_and_a_recipe_train_the_same_model() {
     let mut run = Run::transformer();
     let save_dir = run.spec.training.checkpoints.save_dir.clone();
     let flags = "--cpu --arch transformer_tiny --encoder-embed-dim 16 --lr 0.01 --batch-size 8";
-    run.spec = RunSpec::from_flags([DATA].into_iter().chain(flags.split(' ')), &registry()).unwrap();
+    run.spec =
+        RunSpec::from_flags([DATA].into_iter().chain(flags.split(' ')), &registry()).unwrap();
     run.spec.training.checkpoints.save_dir = save_dir;
     assert!(run.until(4) == by_fields);
 

@@ -34,7 +34,8 @@ fn the_transformers_tables_are_embeddings() {
     settings.set("arch", "transformer_tiny");
     settings.set("encoder_learned_pos", true);
     let mut layout = Layout::default();
-    Transformer::new(TransformerConfig::from_settings(&settings).unwrap(), [9, 9], &mut layout).unwrap();
+    Transformer::new(TransformerConfig::from_settings(&settings).unwrap(), [9, 9], &mut layout)
+        .unwrap();
     for table in ["encoder.embed_tokens", "encoder.embed_positions", "decoder.output_projection"] {
         assert_eq!(role(&layout, &format!("{table}.weight")), Role::Embedding);
     }
@@ -59,7 +60,8 @@ fn assert_freezes(mut run: Run, modules: [&str; 2]) {
 }
 
 /// The second is one third of a fused GEMM's weight.
-const TRANSFORMER_MODULES: [&str; 2] = ["encoder.embed_tokens", "decoder.layers.0.self_attn.k_proj"];
+const TRANSFORMER_MODULES: [&str; 2] =
+    ["encoder.embed_tokens", "decoder.layers.0.self_attn.k_proj"];
 
 #[test]
 fn frozen_weights_stay_and_the_rest_train() {

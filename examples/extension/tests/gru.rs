@@ -37,14 +37,18 @@ fn it_resumes_to_the_same_bits_with_either_optimiser() {
 #[test]
 fn it_learns_and_its_export_translates_as_its_checkpoint_does() {
     let folder = tempfile::tempdir().unwrap();
-    let log = run(&folder, &format!("{TRAIN} --cpu --optimizer lion --lr 0.005 --max-update 150")).unwrap();
+    let log = run(&folder, &format!("{TRAIN} --cpu --optimizer lion --lr 0.005 --max-update 150"))
+        .unwrap();
     let losses = series(&log, "valid_loss");
     assert!(losses[losses.len() - 1] < 0.6 * losses[0], "{losses:?}");
 
     let checkpoint = "checkpoints/checkpoint_last.safetensors";
     run(&folder, &format!("export {checkpoint} --out gru.safetensors")).unwrap();
-    assert!(run(&folder, "inspect gru.safetensors").unwrap().contains("model: gru for gru_translation"));
-    let validation = run(&folder, "validate DATA --cpu --path gru.safetensors --log-format json").unwrap();
+    assert!(
+        run(&folder, "inspect gru.safetensors").unwrap().contains("model: gru for gru_translation")
+    );
+    let validation =
+        run(&folder, "validate DATA --cpu --path gru.safetensors --log-format json").unwrap();
     assert_eq!(series(&validation, "valid_loss").last(), losses.last());
     let [exported, trained] = ["gru.safetensors", checkpoint]
         .map(|model| run(&folder, &format!("generate DATA --cpu --path {model}")).unwrap());

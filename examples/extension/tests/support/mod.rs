@@ -23,4 +23,3 @@ pub(crate) fn series(log: &str, key: &str) -> Vec<f64> {
     assert!(!values.is_empty(), "no record has {key}:\n{log}");
     values
 }
-
