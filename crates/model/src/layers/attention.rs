@@ -123,20 +123,20 @@ impl AttentionLayer {
         Ok(self.operation(pass, context).forward(projections)?)
     }
 
-    /// The input's gradient is added to `onto`, and the memory's to `memory_gradient`.
+    /// The input's gradient is added to `add_to`, and the memory's to `memory_gradient`.
     pub(super) fn backward(
         &self,
         pass: Pass<'_>,
         (input, attended): (&Tensor, Attended),
         context: Context<'_>,
         gradient: Tensor,
-        onto: Option<Tensor>,
+        add_to: Option<Tensor>,
         memory_gradient: &mut Option<Tensor>,
     ) -> Result<Tensor> {
         match self.operation(pass, context).backward(attended, &gradient)? {
             Projections::Joined(gradient) => {
                 let joined = self.joined.expect("only self-attention joins its projections");
-                joined.backward(pass.parameters, input, &gradient, onto)
+                joined.backward(pass.parameters, input, &gradient, add_to)
             }
             Projections::Apart { queries, keys_and_values } => {
                 let states = required(context.memory).states;
@@ -147,7 +147,7 @@ impl AttentionLayer {
                     &keys_and_values,
                     earlier,
                 )?);
-                self.query.backward(pass.parameters, input, &queries, onto)
+                self.query.backward(pass.parameters, input, &queries, add_to)
             }
         }
     }

@@ -27,18 +27,18 @@ impl FeedForward {
         Ok(activate(expanded, bias, self.activation, self.dropout.at(pass, rows))?)
     }
 
-    /// The input's gradient is added to `onto`, if given.
+    /// The input's gradient is added to `add_to`, if given.
     pub(crate) fn backward(
         &self,
         pass: Pass<'_>,
         (input, activated): (&Tensor, Activated),
         rows: Option<&Sequences>,
         gradient: Tensor,
-        onto: Option<Tensor>,
+        add_to: Option<Tensor>,
     ) -> Result<Tensor> {
         let weight = &pass.parameters[self.expand.weight];
         let bias = &pass.parameters[self.expand.bias];
         let gradient = activate_backward(activated, bias, self.dropout.at(pass, rows), gradient)?;
-        Ok(linear_backward(input, weight, None, &gradient, onto)?)
+        Ok(linear_backward(input, weight, None, &gradient, add_to)?)
     }
 }

@@ -58,16 +58,16 @@ impl Linear {
         )?)
     }
 
-    /// The input's gradient is added to `onto`, if given.
+    /// The input's gradient is added to `add_to`, if given.
     pub(crate) fn backward(
         self,
         parameters: &Parameters,
         input: &Tensor,
         gradient: &Tensor,
-        onto: Option<Tensor>,
+        add_to: Option<Tensor>,
     ) -> Result<Tensor> {
         let weight = &parameters[self.weight];
         let bias = &parameters[self.bias];
-        Ok(kernels::linear_backward(input, weight, Some(bias), gradient, onto)?)
+        Ok(kernels::linear_backward(input, weight, Some(bias), gradient, add_to)?)
     }
 }

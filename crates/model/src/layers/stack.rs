@@ -212,14 +212,19 @@ impl Stack {
         let inner = linear_backward(&saved.result, weight, None, &ended.input, None)?;
         drop((saved.result, ended.input, later.bypass));
         // In post-norm the residual is the body's input, so the two gradients add up.
-        let (onto, bypass) =
+        let (add_to, bypass) =
             if self.pre_norm { (None, Some(ended.sum)) } else { (Some(ended.sum), None) };
         let input = match (&sublayer.body, saved.body) {
-            (Body::Attention(layer), BodyTape::Attention(attended)) => {
-                layer.backward(pass, (&saved.input, attended), context, inner, onto, &mut memory)?
-            }
+            (Body::Attention(layer), BodyTape::Attention(attended)) => layer.backward(
+                pass,
+                (&saved.input, attended),
+                context,
+                inner,
+                add_to,
+                &mut memory,
+            )?,
             (Body::FeedForward(layer), BodyTape::FeedForward(activated)) => {
-                layer.backward(pass, (&saved.input, activated), rows, inner, onto)?
+                layer.backward(pass, (&saved.input, activated), rows, inner, add_to)?
             }
             _ => unreachable!("the tape is this stack's"),
         };
