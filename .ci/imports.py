@@ -38,7 +38,9 @@ class Crate:
             module = path.relative_to(root).with_suffix("").parts
             if module[-1] in ("mod", "lib"):
                 module = module[:-1]
-            code = re.split(r"^#\[(?:test\]|cfg\(test\)\]\nmod \w+ \{)", path.read_text(), flags=re.M)[0]
+            code = re.split(
+                r"^#\[(?:test\]|cfg\(test\)\]\nmod \w+ \{)", path.read_text(), flags=re.M
+            )[0]
             if module[-1:] != ("tests",):
                 self.files[module] = path
                 self.code[module] = re.sub(r"//.*", "", code)

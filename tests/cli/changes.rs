@@ -73,3 +73,16 @@ fn recomputing_activations_changes_no_bit() {
         assert!(kept == recomputed, "{flags}");
     }
 }
+
+#[test]
+fn freezing_and_unfreezing_are_listed_as_changes() {
+    let sandbox = Sandbox::new();
+    let train = |flags: &str| sandbox.run(&format!("train joined {TINY} {flags}")).stderr;
+    train("--max-update 1");
+    assert!(train("--max-update 2 --freeze encoder").contains(r#"freeze: [] -> ["encoder"]"#));
+    assert!(train("--max-update 3").contains(r#"freeze: ["encoder"] -> []"#));
+    sandbox.refuse(
+        &format!("train joined {TINY} --max-update 4 --optimizer-overrides {{'eps':'a'}}"),
+        &["the setting eps"],
+    );
+}

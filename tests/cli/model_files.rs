@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use safetensors::{Dtype, SafeTensors};
 
+use crate::musicbert::{TINY_BERT, with_binarized_songs};
 use crate::parity::{Case, assert_same_output, case};
-use crate::support::{Sandbox, TINY};
+use crate::support::{LAST, Sandbox, TINY};
 
 fn metadata(sandbox: &Sandbox, name: &str) -> HashMap<String, String> {
     SafeTensors::read_metadata(&sandbox.read(name)).unwrap().1.metadata().clone().unwrap()
@@ -120,6 +121,42 @@ fn an_average_is_the_mean_of_the_chosen_checkpoints() {
         &["different models", "_lang"],
     );
     sandbox.refuse("average --inputs mean.pt --output mean.pt", &["both an input and the output"]);
+}
+
+#[test]
+fn models_that_predict_among_other_ids_are_not_averaged() {
+    let sandbox = with_binarized_songs();
+    for data in ["bin", "songs"] {
+        sandbox.run(&format!("train {data} {TINY_BERT} --max-update 1 --save-dir of-{data}"));
+    }
+    sandbox.refuse(
+        "average --inputs of-bin/checkpoint_last.pt of-songs/checkpoint_last.pt --output m.pt",
+        &["different models: field_softmax"],
+    );
+}
+
+#[test]
+fn tied_and_untied_models_are_not_averaged_but_one_may_go_on_as_the_other() {
+    let sandbox = Sandbox::new();
+    let untied =
+        format!("train joined {} --max-update 2", TINY.replace("--share-all-embeddings", ""));
+    sandbox.run(&format!("train joined {TINY} --max-update 1"));
+    std::fs::create_dir(sandbox.path("untied")).unwrap();
+    sandbox.run(&format!("export {LAST} --out untied/checkpoint_last.safetensors"));
+    sandbox.run(&format!("{untied} --save-dir untied"));
+    sandbox.refuse(
+        &format!("average --inputs untied/checkpoint_last.pt {LAST} --output m.pt"),
+        &["different models: share_"],
+    );
+}
+
+#[test]
+fn a_table_that_had_no_moments_of_its_own_is_not_resumed_with_zeros() {
+    Sandbox::new().refuse(
+        "train joined --encoder-layers 1 --decoder-layers 2 --encoder-embed-dim 16 --encoder-ffn-embed-dim 24 \
+         --encoder-attention-heads 2 --decoder-attention-heads 4 --max-tokens 200 --restore-file models/post.pt --max-update 101",
+        &["it has no optimizer.exp_avg.decoder.embed_tokens.weight"],
+    );
 }
 
 #[test]

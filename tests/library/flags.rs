@@ -59,3 +59,47 @@ fn a_flag_that_would_hide_one_of_the_loops_is_refused() {
     let registry = registry().optimizer("other", |_: Clashing| Ok(Box::new(Sgd { momentum: 0.0 })));
     assert_fails(RunSpec::from_flags([DATA], &registry), ErrorKind::BadSettings, "seed");
 }
+
+#[test]
+fn a_required_flag_is_required_only_of_the_runs_that_choose_its_owner() {
+    #[derive(clap::Args, Serialize, Deserialize)]
+    struct Demanding {
+        #[arg(long)]
+        start: f64,
+        #[arg(long, default_value_t = 0.5)]
+        share: f64,
+    }
+    let registry = registry().optimizer("other", |flags: Demanding| {
+        Ok(Box::new(Sgd { momentum: flags.start * flags.share }))
+    });
+    let train = |flags| with_flags(flags, &registry).spec.train(&registry, &mut Vec::new());
+    train("--optimizer adam").unwrap();
+    train("--optimizer other --start 0.5").unwrap();
+    assert_fails(
+        train("--optimizer other"),
+        ErrorKind::BadSettings,
+        "--optimizer other needs --start",
+    );
+}
+
+#[test]
+fn a_number_that_is_not_finite_does_not_become_the_default() {
+    let result =
+        RunSpec::from_flags([DATA, "--optimizer", "sgd", "--momentum", "nan"], &registry());
+    assert_fails(result, ErrorKind::BadSettings, "--momentum");
+    let mut run = with_flags("--optimizer sgd", &registry());
+    run.spec.set_flags(&Sgd { momentum: f64::INFINITY });
+    assert_fails(run.train(), ErrorKind::BadSettings, "momentum");
+}
+
+#[test]
+fn a_wrong_architecture_or_task_is_explained_with_what_the_program_adds() {
+    let error = assert_fails(
+        with_flags("--arch prob", &registry()).train(),
+        ErrorKind::BadSettings,
+        "prob",
+    );
+    assert!(error.help().contains("adds probe"), "{}", error.help());
+    let run = with_flags("--arch probe --task translation", &registry());
+    assert_fails(run.train(), ErrorKind::BadSettings, "cannot train a probe model");
+}

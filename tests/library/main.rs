@@ -4,6 +4,7 @@ mod errors;
 mod families;
 mod flags;
 mod optimizers;
+mod own_data;
 mod probe;
 mod runs;
 mod support;

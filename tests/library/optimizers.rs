@@ -74,6 +74,17 @@ fn a_weight_moves_by_what_the_optimiser_sets() {
 }
 
 #[test]
+fn a_step_that_spoils_a_weight_is_blamed_and_not_the_next_gradient() {
+    let mut run = with_sgd();
+    run.spec.set_flags(&Sgd { momentum: 1e300 });
+    assert_fails(
+        run.train(),
+        ErrorKind::Diverged,
+        "update 1: encoder.embed_tokens.weight is not finite",
+    );
+}
+
+#[test]
 fn another_optimisers_state_is_refused_unless_it_is_reset() {
     let mut run = Run::transformer();
     run.until(1);

@@ -1,6 +1,7 @@
 //! A run is the same whether a program, flags or a recipe describe it.
 
 use ferroseq::commands::{Generate, Validate};
+use ferroseq::model::{Compute, SearchOptions};
 use ferroseq::train::RunSpec;
 
 use crate::probe::registry;
@@ -54,4 +55,12 @@ fn the_summary_names_a_checkpoint_that_the_commands_take() {
     };
     generate.run(&registry(), &mut collect).unwrap();
     assert!(output.contains("\nH-0\t") && output.contains("BLEU4"), "{output}");
+
+    let text = |kind: &str| {
+        output.lines().find(|line| line.starts_with(kind)).unwrap().rsplit('\t').next().unwrap()
+    };
+    let translator = registry().translator(&model, &Compute::CPU).unwrap();
+    let mut search = SearchOptions::default();
+    search.max_len_b = 5;
+    assert_eq!(translator.translate_lines(&[text("S-0\t")], &search).unwrap(), [text("D-0\t")]);
 }

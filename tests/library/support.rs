@@ -18,7 +18,7 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    fn of(architecture: &str) -> Self {
+    pub(crate) fn of(architecture: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let mut spec = RunSpec::new(DATA);
         spec.model.arch = Some(architecture.to_owned());

@@ -60,6 +60,25 @@ impl Error {
         }
     }
 
+    /// Says that a failed operation on tensors was one of an extension's `code`, and not the device's fault.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn in_code_of(self, code: impl std::fmt::Display) -> Self {
+        match &self {
+            Self::Compute(error)
+                if !self.is_out_of_memory()
+                    && !matches!(without_backtrace(error), candle_core::Error::Cuda(_)) =>
+            {
+                Self::new(
+                    ErrorKind::Device,
+                    format!("in {code}: {error}"),
+                    "check the shapes and types in that code; with RUST_BACKTRACE=1, candle shows the place",
+                )
+            }
+            _ => self,
+        }
+    }
+
     /// Whether a GPU had no room for something. It can still be used.
     pub fn is_out_of_memory(&self) -> bool {
         matches!(self, Self::Compute(error) if ferroseq_kernels::is_out_of_memory(error))

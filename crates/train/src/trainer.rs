@@ -196,8 +196,11 @@ impl<'a> Trainer<'a> {
             );
             return Ok(gradients.zero_set()?);
         }
-        let trained =
-            self.parameters.layout().weights().iter().filter(|weight| weight.is_trainable());
+        let weights = self.parameters.layout().weights();
+        if let Some(name) = steps::first_not_finite(weights, self.parameters.weights())? {
+            return Err(self.checkpointer.divergence(self.state.updates, name));
+        }
+        let trained = weights.iter().filter(|weight| weight.is_trainable());
         let culprit = match steps::first_not_finite(trained, gradients)? {
             Some(name) => format!("the gradient of {name}"),
             None => "the loss or the gradient's norm".to_owned(),

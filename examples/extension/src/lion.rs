@@ -13,6 +13,7 @@ pub(crate) struct Lion {
     #[arg(long, default_value_t = 0.99)]
     lion_beta2: f64,
     // ferroseq has a flag of this name already, and hands its value over.
+    /// Decoupled weight decay, of all but the vectors
     #[arg(long, default_value_t = 0.0)]
     weight_decay: f64,
 }

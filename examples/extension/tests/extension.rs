@@ -56,7 +56,11 @@ fn a_criterion_in_candle_that_equals_the_fused_one_trains_alike() {
 #[test]
 fn added_flags_are_in_the_help_and_in_recipes_and_are_never_ignored() {
     let folder = tempfile::tempdir().unwrap();
-    assert!(run(&folder, "train --help").unwrap().contains("--z-loss"));
+    let help =
+        run(&folder, "train --help").unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
+    for part in ["--z-loss", "adds gru, transformer_pocket", "With --optimizer lion: Decoupled"] {
+        assert!(help.contains(part), "{part}: {help}");
+    }
     assert!(
         run(&folder, &format!("{TRAIN} --z-loss 1"))
             .unwrap_err()

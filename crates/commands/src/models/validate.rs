@@ -58,7 +58,7 @@ impl Validate {
 
     /// Gives an added task or criterion these `flags`, in place of the checkpoint's.
     pub fn set_flags(&mut self, flags: &impl serde::Serialize) {
-        self.added_flags.extend(Settings::of(flags));
+        self.added_flags.extend(Settings::with_nulls(flags));
     }
 
     /// Gives `observer` a record for each split.

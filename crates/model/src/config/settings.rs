@@ -15,11 +15,18 @@ pub struct Settings(Map<String, Value>);
 impl Settings {
     /// The fields of a struct, less those that are `None`.
     pub fn of(fields: &impl Serialize) -> Self {
-        let Ok(Value::Object(mut fields)) = serde_json::to_value(fields) else {
-            return Self::default();
-        };
-        fields.retain(|_, value| !value.is_null());
-        Self(fields)
+        let mut settings = Self::with_nulls(fields);
+        settings.0.retain(|_, value| !value.is_null());
+        settings
+    }
+
+    /// All the fields of a struct. One that is `None`, or a number that is not finite, is null.
+    #[doc(hidden)]
+    pub fn with_nulls(fields: &impl Serialize) -> Self {
+        match serde_json::to_value(fields) {
+            Ok(Value::Object(fields)) => Self(fields),
+            _ => Self::default(),
+        }
     }
 
     /// The flags of a struct that were given: those that are neither `None` nor false.
@@ -47,10 +54,14 @@ impl Settings {
 
     /// The values as the fields of a `T`.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        T::deserialize(&self.0).map_err(|cause| {
+        serde_path_to_error::deserialize(&self.0).map_err(|error| {
+            let message = match error.path().iter().next() {
+                Some(key) => format!("the setting {key} cannot be used: {}", error.inner()),
+                None => format!("the settings cannot be read: {}", error.inner()),
+            };
             Error::settings(
-                format!("the settings cannot be read: {cause}"),
-                "check the flags; for a checkpoint, use the version of the extension that wrote it",
+                message,
+                "check the flags, and for a checkpoint that it is this program's",
             )
         })
     }

@@ -17,6 +17,7 @@ impl StoredModel<'_> {
     /// The settings on which two files must agree to be the same model.
     fn identity(&self) -> Result<Settings> {
         let mut identity = self.family.identity(&self.description)?;
+        identity.extend(self.family.identity_for_averaging(&self.description)?);
         identity.set("family", self.family.name());
         if let Some(task) = self.description.task() {
             identity.set("task", task);

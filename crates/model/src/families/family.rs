@@ -29,6 +29,13 @@ pub trait Family: Send + Sync {
         description.model_flags()
     }
 
+    /// Further settings on which checkpoints must agree to be averaged, though a run may go on across
+    /// a change to them.
+    #[doc(hidden)]
+    fn identity_for_averaging(&self, _description: &Description) -> Result<Settings> {
+        Ok(Settings::default())
+    }
+
     /// Whether a `.pt`, which names no family, has this family's tensors.
     fn recognizes(&self, _file: &ModelFile) -> bool {
         false

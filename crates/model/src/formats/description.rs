@@ -52,6 +52,12 @@ impl Description {
         Sides { source: self.text("source_lang"), target: self.text("target_lang") }
     }
 
+    /// The modules that `--freeze` named. It is stored only if there are any.
+    #[doc(hidden)]
+    pub fn frozen(&self) -> Result<Vec<String>> {
+        Ok(self.settings.get("freeze")?.unwrap_or_default())
+    }
+
     /// The flags of an added family, as the type that it was registered with.
     pub fn model_flags<F: DeserializeOwned>(&self) -> Result<F> {
         self.settings.get::<Settings>(Self::MODEL_FLAGS)?.unwrap_or_default().parse()

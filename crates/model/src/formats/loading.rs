@@ -95,11 +95,15 @@ impl ModelFile {
     #[doc(hidden)]
     pub fn load_slot(&self, parameters: &Parameters, slot: &str, buffer: &Tensor) -> Result<()> {
         let prefix = slot_prefix(slot);
-        parameters.fill(buffer, |weight| {
-            Ok(match self.find(&prefix, weight)? {
-                Some(stored) => stored.values(),
-                None => vec![0.0; weight.region.length()],
-            })
+        let frozen = self.description().frozen()?;
+        parameters.fill(buffer, |weight| match self.find(&prefix, weight)? {
+            Some(stored) => Ok(stored.values()),
+            None if !weight.is_trainable()
+                || frozen.iter().any(|module| weight.is_in(module.trim())) =>
+            {
+                Ok(vec![0.0; weight.region.length()])
+            }
+            None => Err(self.misfit(format!("it has no {prefix}{}", weight.name()))),
         })
     }
 }

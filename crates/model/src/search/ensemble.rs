@@ -122,7 +122,7 @@ impl<'a> Ensemble<'a> {
             last_slots = step.slots.clone();
             let logits = decoders
                 .iter_mut()
-                .map(|decoder| decoder.step(&step))
+                .map(|decoder| Ok(decoder.step(&step)?.contiguous()?))
                 .collect::<Result<Vec<_>>>()?;
             self.check_shapes(&logits, step.prefixes.len())?;
             advance(&mut live, rules, position, &log_probabilities(logits, options.temperature)?)?;

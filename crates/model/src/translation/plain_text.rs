@@ -6,7 +6,21 @@ use rayon::prelude::*;
 use super::{Input, LongLines, TranslateOptions, Translator};
 use crate::{Result, SearchOptions};
 
+/// The size of the batches of [`Translator::translate_lines`], as of the commands'.
+const MAX_TOKENS: usize = 12_000;
+
 impl Translator {
+    /// What `ferroseq translate` prints for `lines`, with these `search` flags and no others.
+    pub fn translate_lines(
+        &self,
+        lines: &[impl AsRef<str>],
+        search: &SearchOptions,
+    ) -> Result<Vec<String>> {
+        let lines: Vec<_> = lines.iter().map(|line| line.as_ref().to_owned()).collect();
+        let limits = BatchLimits::new(Some(MAX_TOKENS), None, 8);
+        self.translate(&lines, 0, SubwordMarks::None, search, limits, 1)
+    }
+
     /// A line of plain text for each of `lines`, whatever the `limits` on a batch. The first has
     /// the number `first`, from 0. A line that is too long for the model is translated in parts.
     pub fn translate(

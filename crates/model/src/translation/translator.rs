@@ -16,8 +16,9 @@ pub struct Translator {
 }
 
 impl Translator {
-    /// Loads `files`, of a built-in family. The dictionaries are those of `data`, or else the first
-    /// file's. The tokenizers are those of the `flags`, or else that file's, or else the data's.
+    /// Loads `files`, of a built-in family; [`load_with`](Self::load_with) takes others too. The
+    /// dictionaries are those of `data`, or else the first file's. The tokenizers are those of the
+    /// `flags`, or else that file's, or else the data's.
     pub fn load(
         files: &[ModelFile],
         data: Option<&DataFolder>,
@@ -40,7 +41,14 @@ impl Translator {
         let mut declared = Vec::new();
         for file in files {
             let mut layout = Layout::default();
-            let model = families.of_file(file)?.seq2seq(file, &mut layout)?;
+            let family = families.of_file(file)?;
+            let model = family.seq2seq(file, &mut layout)?;
+            if layout.weights().is_empty() {
+                return Err(Error::settings(
+                    format!("the family {} declares no weights in `seq2seq`", family.name()),
+                    "call its `declare` there",
+                ));
+            }
             declared.push((model, layout));
         }
         let [Some(source), Some(target)] =

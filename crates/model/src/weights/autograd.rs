@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use candle_core::backprop::GradStore;
@@ -9,9 +10,11 @@ use candle_core::{DType, Device, Shape, Tensor, Var, bail};
 use candle_nn::VarBuilder;
 use candle_nn::var_builder::SimpleBackend;
 
-use super::layout::is_within;
-use super::{Parameters, Weight};
+use super::{Parameters, Role, Weight};
 use crate::{Error, Result};
+
+const FUSED_OPERATIONS: &str = "candle's fused layer_norm, rms_norm and softmax_last_dim pass none back, and candle_nn's \
+LayerNorm and RmsNorm call them; use layer_norm_slow, rms_norm_slow and softmax from candle_nn::ops";
 
 /// Autograd's copies of the weights that a module has asked for, by their index in the layout.
 type Leaves = Mutex<BTreeMap<usize, Var>>;
@@ -50,11 +53,15 @@ impl Parameters {
         Autograd { parameters: self, leaves: Leaves::default(), may_be_unused: Vec::new() }
     }
 
-    /// Fails if a `VarBuilder` has declared a trainable weight that no pass has asked for.
+    /// After an update's passes, fails if a `VarBuilder` has declared a trainable weight that none has
+    /// asked for, and warns of a matrix that has got only a part of its gradient.
     #[doc(hidden)]
-    pub fn check_all_were_used(&self) -> Result<()> {
+    pub fn check_gradients(&self) -> Result<()> {
         for (index, weight) in self.layout().weights().iter().enumerate() {
-            if weight.uses_autograd && weight.is_trainable() && !self.was_used(index) {
+            if !weight.uses_autograd || !weight.is_trainable() {
+                continue;
+            }
+            if !self.was_used(index) {
                 return Err(Error::settings(
                     format!(
                         "the weight {} gets no gradient: it is declared, but never used",
@@ -62,6 +69,15 @@ impl Parameters {
                     ),
                     "build the same modules in the task's `run` as in the family's `declare`, or freeze it",
                 ));
+            }
+            if weight.role() == Role::Matrix
+                && weight.shape().len() >= 2
+                && let Some(rows) = block_without_gradient(&weight.view(self.gradients()?)?)?
+            {
+                log::warn!(
+                    "rows {rows:?} of {} have got no gradient: {FUSED_OPERATIONS}",
+                    weight.name()
+                );
             }
         }
         Ok(())
@@ -104,7 +120,7 @@ impl Autograd<'_> {
     }
 
     fn is_allowed_unused(&self, weight: &Weight) -> bool {
-        self.may_be_unused.iter().any(|module| is_within(weight.name(), module))
+        self.may_be_unused.iter().any(|module| weight.is_in(module))
     }
 }
 
@@ -116,9 +132,24 @@ pub(super) fn is_switched_off(output: &Tensor) -> Result<bool> {
 pub(super) fn no_gradient(what: &str) -> Error {
     Error::settings(
         format!("autograd gave {what} no gradient"),
-        "candle's fused layer_norm, rms_norm and softmax_last_dim pass none back, and candle_nn's LayerNorm and RmsNorm \
-call them; use layer_norm_slow, rms_norm_slow and softmax from candle_nn::ops. If the loss does not depend on the weight, freeze it",
+        format!("{FUSED_OPERATIONS}. If the loss does not depend on the weight, freeze it"),
     )
+}
+
+/// A run of rows that are all zero and make up a quarter of the `gradient` or more, but not all of it,
+/// as the queries' part of a joint projection does behind a fused softmax.
+fn block_without_gradient(gradient: &Tensor) -> Result<Option<Range<usize>>> {
+    // Fewer could be units that happen to be inactive.
+    const FEWEST_ROWS: usize = 8;
+    let sizes: Vec<f32> = gradient.abs()?.flatten_from(1)?.sum(1)?.to_vec1()?;
+    let mut start = 0;
+    for run in sizes.chunk_by(|&a, &b| (a == 0.0) == (b == 0.0)) {
+        if run[0] == 0.0 && (FEWEST_ROWS.max(sizes.len() / 4)..sizes.len()).contains(&run.len()) {
+            return Ok(Some(start..start + run.len()));
+        }
+        start += run.len();
+    }
+    Ok(None)
 }
 
 struct Lookup<'a> {
@@ -172,4 +203,26 @@ impl SimpleBackend for Lookup<'_> {
     fn contains_tensor(&self, name: &str) -> bool {
         self.parameters.layout().index_of(name).is_some()
     }
+}
+
+#[test]
+fn a_joint_projection_behind_a_fused_softmax_has_a_block_without_gradient() -> Result<()> {
+    use candle_nn::ops::{softmax, softmax_last_dim};
+    let block = |is_fused: bool| {
+        let inputs = Tensor::arange(0f32, 24.0, &Device::Cpu)?.sin()?.reshape((3, 8))?;
+        let weight = Var::from_tensor(
+            &Tensor::arange(0f32, 192.0, &Device::Cpu)?
+                .cos()?
+                .affine(0.1, 0.0)?
+                .reshape((24, 8))?,
+        )?;
+        let parts = inputs.matmul(&weight.t()?)?.chunk(3, 1)?;
+        let scores = parts[0].contiguous()?.matmul(&parts[1].t()?.contiguous()?)?;
+        let shares = if is_fused { softmax_last_dim(&scores)? } else { softmax(&scores, 1)? };
+        let gradients = shares.matmul(&parts[2].contiguous()?)?.sqr()?.sum_all()?.backward()?;
+        block_without_gradient(gradients.get(&weight).expect("the values have a gradient"))
+    };
+    assert_eq!(block(true)?, Some(0..16));
+    assert_eq!(block(false)?, None);
+    Ok(())
 }

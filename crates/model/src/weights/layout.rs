@@ -53,7 +53,7 @@ impl Layout {
     pub fn freeze(&mut self, name: &str) -> Result<()> {
         let mut is_found = false;
         for weight in &mut self.named {
-            if weight.names.iter().any(|own| is_within(own, name)) {
+            if weight.is_in(name) {
                 weight.is_frozen = true;
                 is_found = true;
             }
@@ -210,11 +210,6 @@ impl Layout {
         self.regions.push(region);
         WeightId(self.regions.len() - 1)
     }
-}
-
-/// Whether `name` is `module`, or lies in it.
-pub(super) fn is_within(name: &str, module: &str) -> bool {
-    name.strip_prefix(module).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 #[test]

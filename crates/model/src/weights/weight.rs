@@ -96,6 +96,12 @@ impl Weight {
         !self.is_frozen && self.role != Role::Buffer
     }
 
+    /// Whether any of its names is `module`, or lies in it.
+    pub(crate) fn is_in(&self, module: &str) -> bool {
+        let mut rests = self.names.iter().filter_map(|name| name.strip_prefix(module));
+        rests.any(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+
     /// Whether training may change it by other means than a gradient.
     #[doc(hidden)]
     pub fn is_live_buffer(&self) -> bool {

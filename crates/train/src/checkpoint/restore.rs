@@ -113,7 +113,8 @@ impl Start {
                 self.file.check_dictionary(role, given)?;
             }
         }
-        let changes = self.file.description().settings.changes_to(&description.settings);
+        let changes =
+            settings_in_full(self.file.description())?.changes_to(&settings_in_full(description)?);
         match self.file.check_weights(layout) {
             Err(error) if !changes.is_empty() => {
                 let message = format!("{error}; what has changed is {}", changes.join("; "));
@@ -194,6 +195,13 @@ impl Start {
     fn has_same_metric(&self, best: &BestOptions) -> bool {
         self.file.description().settings.changes_to(&Settings::of(best)).is_empty()
     }
+}
+
+/// With `--freeze` even if it is empty, so that dropping it is a change.
+fn settings_in_full(description: &Description) -> Result<Settings> {
+    let mut settings = description.settings.clone();
+    settings.set("freeze", description.frozen()?);
+    Ok(settings)
 }
 
 pub(crate) fn fresh_state(options: &CheckpointOptions) -> TrainingState {

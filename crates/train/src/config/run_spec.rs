@@ -44,6 +44,6 @@ impl RunSpec {
     /// Gives an added family, task, criterion or optimiser its `flags`: the struct that it was
     /// registered with.
     pub fn set_flags(&mut self, flags: &impl serde::Serialize) {
-        self.added_flags.extend(Settings::of(flags));
+        self.added_flags.extend(Settings::with_nulls(flags));
     }
 }

@@ -9,11 +9,13 @@ use ferroseq_model::RunningMean;
 pub struct Meters {
     pub(crate) averages: BTreeMap<String, RunningMean>,
     pub(super) rows: Option<Vec<Vec<f32>>>,
+    /// The mean of a name under which nothing was ever added.
+    pub(super) absent: f64,
 }
 
 impl Meters {
     pub(crate) fn restored(averages: BTreeMap<String, RunningMean>) -> Self {
-        Self { averages, rows: None }
+        Self { averages, ..Self::default() }
     }
 
     pub(crate) fn for_validation() -> Self {
@@ -34,7 +36,7 @@ impl Meters {
 
     /// The mean of what was added under `name`, or 0 of nothing.
     pub fn mean(&self, name: &str) -> f64 {
-        self.averages.get(name).map_or(0.0, RunningMean::mean)
+        self.averages.get(name).map_or(self.absent, RunningMean::mean)
     }
 
     /// That mean, rounded for the log, with its name.

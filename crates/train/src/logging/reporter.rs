@@ -29,6 +29,7 @@ pub(crate) struct Reporter<'a> {
     this_interval: Window,
     started: Instant,
     earlier_seconds: f64,
+    has_checked_meters: bool,
 }
 
 impl<'a> Reporter<'a> {
@@ -50,6 +51,7 @@ impl<'a> Reporter<'a> {
             this_interval: Window::new(Meters::restored(state.interval_meters.clone())),
             started: Instant::now(),
             earlier_seconds: state.seconds,
+            has_checked_meters: false,
         }
     }
 
@@ -77,6 +79,9 @@ impl<'a> Reporter<'a> {
     }
 
     pub(crate) fn add_update(&mut self, totals: &Totals, gradient_norm: f64, took: Duration) {
+        if !std::mem::replace(&mut self.has_checked_meters, true) {
+            warn_of_unmeasured(self.task, totals);
+        }
         let limit = self.options.optimizer.clip_norm;
         let was_clipped = limit > 0.0 && gradient_norm > limit;
         for window in [&mut self.this_epoch, &mut self.this_interval] {
@@ -127,5 +132,18 @@ impl<'a> Reporter<'a> {
         values.push(entry("train_wall", window.busy_seconds, 0));
         values.push(entry("wall", self.seconds(), 0));
         Record { epoch: Some(status.epoch), stage, values }
+    }
+}
+
+/// A mistyped name in `measure` or `report` would log 0 for ever.
+fn warn_of_unmeasured(task: &dyn Task, totals: &Totals) {
+    let mut meters = Meters::default();
+    task.measure(totals, &mut meters);
+    let reported = task.report(&meters);
+    meters.absent = f64::NAN;
+    for ((key, value), (_, probed)) in reported.into_iter().zip(task.report(&meters)) {
+        if probed.is_nan() && !value.is_nan() {
+            log::warn!("the task reports {key}, but its `measure` has not added it to the meters");
+        }
     }
 }

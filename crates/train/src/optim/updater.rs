@@ -117,7 +117,9 @@ impl<'a> Updater<'a> {
             gradient_scale,
             was_fused: Cell::new(false),
         };
-        self.optimizer.step(&step)?;
+        self.optimizer.step(&step).map_err(|error| {
+            error.in_code_of(format_args!("the optimiser {}", self.options.name))
+        })?;
         let was_fused = step.was_fused.get();
         for range in layout.ranges(|weight| !(was_fused && weight.is_trainable())) {
             gradients.narrow(0, range.start, range.len())?.zero_set()?;

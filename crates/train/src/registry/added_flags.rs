@@ -50,8 +50,14 @@ pub(crate) struct AddedFlags {
 
 impl AddedFlags {
     pub(super) fn of<F: Args + Serialize>(kind: Kind, name: &str) -> Self {
-        let read = |matches: &_| F::from_arg_matches(matches).map(|flags| Settings::of(&flags));
+        let read =
+            |matches: &_| F::from_arg_matches(matches).map(|flags| Settings::with_nulls(&flags));
         Self { kind, name: name.to_owned(), augment: F::augment_args, read }
+    }
+
+    /// The flag and the value that choose them.
+    pub(super) fn heading(&self) -> String {
+        format!("--{} {}", self.kind.flag(), self.name)
     }
 
     /// A command that has these flags and no others.
@@ -71,14 +77,30 @@ impl AddedFlags {
         matches.and_then(|matches| (self.read)(&matches)).map_err(usage_error)
     }
 
+    /// There are none if any flag is required.
+    pub(super) fn defaults(&self) -> Option<Settings> {
+        self.parse(Vec::new()).ok().map(|defaults| Settings::of(&defaults))
+    }
+
     /// Each flag's value in force: the one `given`, or else the one `stored`, or else its default.
     pub(super) fn values(&self, stored: &Settings, given: &Settings) -> Result<Settings> {
-        // Flags without a default have no values here, and must be given or stored.
-        let mut values = self.parse(Vec::new()).unwrap_or_default();
+        let mut values = self.defaults().unwrap_or_default();
         values.extend(stored.get(self.kind.stored_as())?.unwrap_or_default());
         let given = given.filtered(|key| values.contains(key) || self.has(key));
         values.extend(given);
-        Ok(values)
+        let command = self.command();
+        let mut required = command.get_arguments().filter(|flag| flag.is_required_set());
+        match required.find(|flag| !values.contains(flag.get_id().as_str())) {
+            Some(flag) => Err(Error::settings(
+                format!(
+                    "{} needs --{}",
+                    self.heading(),
+                    flag.get_long().unwrap_or(flag.get_id().as_str())
+                ),
+                "give it a value",
+            )),
+            None => Ok(values),
+        }
     }
 
     /// What a checkpoint keeps of the `values`.

@@ -22,10 +22,6 @@ impl AddedFlags {
         }
     }
 
-    fn heading(&self) -> String {
-        format!("--{} {}", self.kind.flag(), self.name)
-    }
-
     /// Whether the built-in flag called `key` reaches these flags too.
     fn can_share(&self, key: &str) -> bool {
         let groups = match self.kind {
@@ -43,8 +39,9 @@ impl Registry {
         for flags in self.flags.iter().filter(|flags| flags.belongs_to(&built_in)) {
             for flag in flags.command().get_arguments() {
                 let Some(twin) = command.get_arguments().find(|other| clash(flag, other)) else {
-                    command =
-                        command.arg(flag.clone().help_heading(flags.heading()).display_order(None));
+                    // Only a run that chooses these flags needs a required one.
+                    let flag = flag.clone().required(false);
+                    command = command.arg(flag.help_heading(flags.heading()).display_order(None));
                     continue;
                 };
                 let key = flag.get_id().as_str();
@@ -62,6 +59,17 @@ impl Registry {
                         "give its field another name",
                     ));
                 }
+                command = add_to_help(command, key, &shared_help(flag, &flags.heading()));
+            }
+        }
+        for kind in [Kind::Family, Kind::Task, Kind::Criterion] {
+            let names = self.added_names(kind);
+            if !names.is_empty() {
+                command = add_to_help(
+                    command,
+                    kind.flag(),
+                    &format!("This program adds {}", names.join(", ")),
+                );
             }
         }
         Ok(command)
@@ -83,10 +91,40 @@ impl Registry {
             if !own.is_empty() {
                 let values =
                     flags.parse(own.iter().flat_map(|flag| as_typed(flag, matches)).collect())?;
-                given.extend(values.filtered(|key| own.iter().any(|flag| flag.get_id() == key)));
+                let is_typed = |key: &str| own.iter().any(|flag| flag.get_id() == key);
+                let known = Settings::of(&values);
+                if let Some(key) = values.keys().find(|key| is_typed(key) && !known.contains(key)) {
+                    return Err(Error::settings(
+                        format!("--{} is not a finite number", key.replace('_', "-")),
+                        "give it one",
+                    ));
+                }
+                // Beside a required flag, this is the only place where the others' defaults are known.
+                let has_defaults = flags.defaults().is_some();
+                given.extend(known.filtered(|key| is_typed(key) || !has_defaults));
             }
         }
         Ok(given)
+    }
+}
+
+/// Adds a sentence to the help of the flag called `key`, if `command` has one.
+fn add_to_help(command: Command, key: &str, sentence: &str) -> Command {
+    command.mut_args(|flag| {
+        if flag.get_id() != key {
+            return flag;
+        }
+        let help = flag.get_help().map_or(String::new(), |help| format!("{help}. "));
+        flag.help(help + sentence)
+    })
+}
+
+/// What a shared `flag` is to the entry that `choice` chooses.
+fn shared_help(flag: &Arg, choice: &str) -> String {
+    let help = flag.get_help().map_or("the same".to_owned(), ToString::to_string);
+    match flag.get_default_values().first() {
+        Some(default) => format!("With {choice}: {help} [default: {}]", default.display()),
+        None => format!("With {choice}: {help}"),
     }
 }
 

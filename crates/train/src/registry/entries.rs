@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use ferroseq_data::Sides;
-use ferroseq_model::{Families, Family, ModelFile, Settings};
+use ferroseq_data::{Sides, TokenizerOptions};
+use ferroseq_model::{Compute, Families, Family, ModelFile, Settings, Translator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -22,9 +22,8 @@ type BuildOptimizer =
 /// The families, tasks, criteria and optimisers that a program has. The default has the built-in
 /// ones. One that is added takes the place of any other of its kind and name.
 ///
-/// Each has flags `F`: a struct that derives `clap::Args`, `Serialize` and `Deserialize`, with a
-/// default for each field. They appear in `--help`, work as a recipe's keys, and are kept in
-/// checkpoints.
+/// Each has flags `F`: a struct that derives `clap::Args`, `Serialize` and `Deserialize`. They
+/// appear in `--help`, work as a recipe's keys, and are kept in checkpoints.
 pub struct Registry {
     pub(super) families: Families,
     pub(super) family_entries: Vec<FamilyEntry>,
@@ -197,12 +196,28 @@ impl Registry {
         Ok(file)
     }
 
+    /// Loads a checkpoint or an export of any of these families, for translating.
+    pub fn translator(&self, path: &Path, compute: &Compute) -> Result<Translator> {
+        let files = [self.open(path)?];
+        Translator::load_with(&self.families, &files, None, &TokenizerOptions::default(), compute)
+    }
+
     /// Notes in `file` whether its task is one of these.
     #[doc(hidden)]
     pub fn adopt(&self, file: &mut ModelFile) {
         if file.description().task().is_some_and(|name| find(&self.tasks, name).is_some()) {
             file.accept_task();
         }
+    }
+
+    /// The names that have been added for a kind's flag.
+    pub(super) fn added_names(&self, kind: Kind) -> Vec<&str> {
+        let entries = self.flags.iter().filter(|flags| flags.kind == kind);
+        let mut names: Vec<&str> = entries.map(|flags| &*flags.name).collect();
+        if kind == Kind::Family {
+            names.extend(self.architectures.iter().map(|entry| entry.name));
+        }
+        names
     }
 
     pub(crate) fn optimizer_names(&self) -> Vec<&'static str> {

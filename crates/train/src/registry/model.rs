@@ -1,7 +1,7 @@
 //! The model of a task, by its family's name.
 
 use ferroseq_data::Dictionary;
-use ferroseq_model::{Description, Layout};
+use ferroseq_model::{Description, Layout, Settings};
 
 use super::TaskRequest;
 use super::added_flags::Kind;
@@ -26,6 +26,17 @@ impl TaskRequest<'_> {
         family: &str,
         dictionaries: &[(&str, &Dictionary)],
     ) -> Result<DeclaredModel> {
+        self.sized_model(family, dictionaries, &Settings::default())
+    }
+
+    /// The same for an added family whose shape also depends on `sizes` that the data decides, such as
+    /// a table's columns. They are a struct's fields, which [`Description::model_flags`] gives back.
+    pub fn sized_model(
+        &self,
+        family: &str,
+        dictionaries: &[(&str, &Dictionary)],
+        sizes: &impl serde::Serialize,
+    ) -> Result<DeclaredModel> {
         let families = &self.registry.families;
         let family = families.get(family)?;
         let architecture = self.settings.get::<String>("arch")?;
@@ -38,7 +49,23 @@ impl TaskRequest<'_> {
         let mut description = Description::default();
         description.family = Some(family.name().to_owned());
         description.settings = match self.registry.flags_of(Kind::Family, family.name()) {
-            Some(flags) => flags.record(&flags.values(self.settings, self.given)?),
+            Some(flags) => {
+                let mut values = flags.values(self.settings, self.given)?;
+                let sizes = Settings::of(sizes);
+                if let Some(file) = self.file
+                    && let Some(change) = values.changes_to(&sizes).pop()
+                {
+                    return Err(Error::input(
+                        format!(
+                            "{} was trained on data of another size: {change}",
+                            file.path().display()
+                        ),
+                        "give it data like that which it was trained on",
+                    ));
+                }
+                values.extend(sizes);
+                flags.record(&values)
+            }
             None => self.settings.clone(),
         };
         if let Some(name) = architecture {
@@ -51,7 +78,9 @@ impl TaskRequest<'_> {
             description.dictionaries.insert(role.to_owned(), dictionary.clone());
         }
         let mut layout = Layout::default();
-        family.declare(&description, &mut layout)?;
+        family
+            .declare(&description, &mut layout)
+            .map_err(|error| error.in_code_of(format_args!("the family {}", family.name())))?;
         Ok(DeclaredModel { description, layout })
     }
 }

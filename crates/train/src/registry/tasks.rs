@@ -69,13 +69,13 @@ impl Registry {
         settings.extend(Settings::given(options));
         let mut given = settings.clone();
         given.extend(added.clone());
+        let family = match settings.get::<String>("arch")? {
+            Some(name) => self.family_of(&name, options)?,
+            None => None,
+        };
         let name = match &options.task {
             Some(name) => name,
-            None => {
-                let architecture = settings.get::<String>("arch")?;
-                let family = architecture.and_then(|name| self.families.of_architecture(&name));
-                self.default_task(family.map(|family| family.name()), data, options)
-            }
+            None => self.default_task(family, data, options),
         };
         let request = TaskRequest {
             data,
@@ -127,6 +127,31 @@ impl Registry {
             }
         }
         Ok(task)
+    }
+
+    /// The name of the family that has this `architecture`. The built-in tasks know only the built-in
+    /// ones, so what they could not explain is refused here.
+    fn family_of(&self, architecture: &str, options: &TaskOptions) -> Result<Option<&str>> {
+        let family = self.families.of_architecture(architecture).map(|family| family.name());
+        let added = self.added_names(Kind::Family);
+        let is_task_added =
+            options.task.as_ref().is_some_and(|task| self.flags_of(Kind::Task, task).is_some());
+        match (family, &options.task) {
+            _ if added.is_empty() || is_task_added => Ok(family),
+            (None, _) => Err(Error::settings(
+                format!("the architecture {architecture:?} is not supported"),
+                format!("this program adds {}; `--help` lists the built-in ones", added.join(", ")),
+            )),
+            (Some(name), Some(task))
+                if added.contains(&name) && find(&self.tasks, task).is_some() =>
+            {
+                Err(Error::settings(
+                    format!("--task {task} cannot train a {name} model"),
+                    "leave --task out",
+                ))
+            }
+            _ => Ok(family),
+        }
     }
 
     /// The task of the `family`, or else of the one that suits the data.

@@ -161,7 +161,7 @@ impl<'a> Accumulation<'a> {
         }
         let is_complete = done == shard.len();
         if is_complete && done > 0 && !std::mem::replace(&mut self.has_checked_weights, true) {
-            parameters.check_all_were_used()?;
+            parameters.check_gradients()?;
         }
         if !parameters.compute().device.is_cpu()
             && let Some(&batch) = group.shard(update.next_indices).next()

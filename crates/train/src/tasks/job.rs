@@ -78,6 +78,9 @@ impl Job<'_> {
         compute_loss: impl FnOnce(VarBuilder<'_>) -> Result<Tensor>,
     ) -> Result<()> {
         let parameters = self.pass.parameters;
+        let compute_loss = |weights: VarBuilder<'_>| {
+            compute_loss(weights).map_err(|error| error.in_code_of("the task's loss"))
+        };
         let Some(scale) = self.loss_scale else {
             return self.add_to_sum(0, &compute_loss(parameters.var_builder())?);
         };

@@ -4,7 +4,7 @@ use ferroseq::candle::{self, DType, Device, Module, Tensor};
 use ferroseq::candle_nn::rnn::{GRU, GRUConfig, GRUState, RNN};
 use ferroseq::candle_nn::{self as nn, Embedding, Linear, VarBuilder};
 use ferroseq::data::{PAD, Sides};
-use ferroseq::model::{Description, Family, Layout, ModelFile, Result, Seq2Seq};
+use ferroseq::model::{Description, Family, Layout, ModelFile, Result, Role, Seq2Seq};
 use serde::{Deserialize, Serialize};
 
 #[derive(clap::Args, Serialize, Deserialize)]
@@ -85,7 +85,7 @@ impl Family for GruFamily {
 
     fn declare(&self, description: &Description, layout: &mut Layout) -> Result<()> {
         Gru::new(GruConfig::of(description)?, layout.var_builder())?;
-        Ok(())
+        layout.set_role("output.weight", Role::Embedding)
     }
 
     fn seq2seq(&self, file: &ModelFile, layout: &mut Layout) -> Result<Box<dyn Seq2Seq>> {

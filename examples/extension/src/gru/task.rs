@@ -14,6 +14,7 @@ use super::model::{Gru, GruConfig};
 #[derive(clap::Args, Serialize, Deserialize)]
 pub(crate) struct TaskFlags {
     // This is ferroseq's own `--dropout`.
+    /// The dropout of the states
     #[arg(long, default_value_t = 0.0)]
     dropout: f64,
 }

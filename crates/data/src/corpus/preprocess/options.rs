@@ -43,7 +43,7 @@ pub struct PreprocessOptions {
     /// Keep this many target symbols, the four special ones included; -1 keeps all
     #[arg(long, value_name = "N", default_value_t = -1)]
     pub(super) nwordstgt: i64,
-    /// IndexFormat of the output
+    /// Layout of the output
     #[arg(long, value_name = "FORMAT", default_value = "mmap")]
     pub(super) dataset_impl: DatasetFormat,
     /// Build one dictionary for both languages, within the source limits

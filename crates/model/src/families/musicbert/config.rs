@@ -51,9 +51,11 @@ impl Architecture {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub(super) struct HeadConfig {
+    #[serde(rename = "classification_head_name")]
     pub(super) name: String,
+    #[serde(rename = "num_classes")]
     pub(super) classes: usize,
 }
 

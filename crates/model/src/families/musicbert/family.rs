@@ -57,6 +57,13 @@ impl Family for MusicBertFamily {
         Ok(Settings::flattened(&architecture))
     }
 
+    fn identity_for_averaging(&self, description: &Description) -> Result<Settings> {
+        let config = MusicBertConfig::from_settings(&description.settings)?;
+        let mut identity = Settings::of(&config.head);
+        identity.set("field_softmax", config.has_field_softmax());
+        Ok(identity)
+    }
+
     fn recognizes(&self, file: &ModelFile) -> bool {
         file.tensors().any(|(name, _)| name.starts_with(ENCODER))
     }

@@ -21,7 +21,7 @@ impl Transformer {
     ) -> Result<Self> {
         let [source, target] = vocabularies;
         let architecture = &config.architecture;
-        if architecture.share_all_embeddings && source != target {
+        if architecture.sharing.share_all_embeddings && source != target {
             return Err(Error::settings(
                 format!(
                     "--share-all-embeddings needs one dictionary, but there are {source} source and {target} target symbols"
@@ -41,7 +41,7 @@ impl Transformer {
         };
         let encoder = encoder.declare(layout, &config, source_table);
 
-        let target_table = if architecture.share_all_embeddings {
+        let target_table = if architecture.sharing.share_all_embeddings {
             layout.tie(source_table, TABLES.target)
         } else {
             add_table(layout, TABLES.target, target, decoder_width)
@@ -54,7 +54,7 @@ impl Transformer {
         };
         let decoder = decoder.declare(layout, &config, target_table);
 
-        let output = if architecture.share_decoder_input_output_embed {
+        let output = if architecture.sharing.share_decoder_input_output_embed {
             layout.tie(target_table, OUTPUT)
         } else {
             layout.add_embedding(

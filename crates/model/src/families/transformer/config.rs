@@ -84,14 +84,21 @@ pub(super) struct TowerConfig {
     pub(super) learned_pos: bool,
 }
 
-/// All that decides what a transformer's weights mean. Its fields have fairseq's names.
+/// Which tables are one. Equal tables mean the same whether or not they are tied.
+#[derive(Debug, Clone, Serialize)]
+pub(super) struct Sharing {
+    pub(super) share_all_embeddings: bool,
+    pub(super) share_decoder_input_output_embed: bool,
+}
+
+/// A transformer's structure, under fairseq's names. The serialised fields decide what its weights mean.
 #[derive(Debug, Clone, Serialize)]
 pub(super) struct Architecture {
     pub(super) encoder: TowerConfig,
     pub(super) decoder: TowerConfig,
     pub(super) activation_fn: ActivationFn,
-    pub(super) share_all_embeddings: bool,
-    pub(super) share_decoder_input_output_embed: bool,
+    #[serde(skip)]
+    pub(super) sharing: Sharing,
     pub(super) layernorm_embedding: bool,
     pub(super) no_scale_embedding: bool,
     pub(super) no_token_positional_embeddings: bool,
@@ -133,8 +140,10 @@ impl Architecture {
             encoder,
             decoder,
             activation_fn: ActivationFn::read(reader, "relu")?,
-            share_all_embeddings,
-            share_decoder_input_output_embed: shares_output || share_all_embeddings,
+            sharing: Sharing {
+                share_all_embeddings,
+                share_decoder_input_output_embed: shares_output || share_all_embeddings,
+            },
             layernorm_embedding: reader.value("layernorm_embedding", false)?,
             no_scale_embedding: reader.value("no_scale_embedding", false)?,
             no_token_positional_embeddings: reader
@@ -169,7 +178,7 @@ impl TransformerConfig {
 
     /// Whether the source and the target have one embedding table.
     pub fn shares_all_embeddings(&self) -> bool {
-        self.architecture.share_all_embeddings
+        self.architecture.sharing.share_all_embeddings
     }
 
     fn check(&self, settings: &Settings) -> Result<()> {

@@ -53,6 +53,11 @@ impl Family for TransformerFamily {
         Ok(identity)
     }
 
+    fn identity_for_averaging(&self, description: &Description) -> Result<Settings> {
+        let config = TransformerConfig::from_settings(&description.settings)?;
+        Ok(Settings::of(&config.architecture.sharing))
+    }
+
     fn recognizes(&self, file: &ModelFile) -> bool {
         file.shape(TABLES.source).is_some()
     }

@@ -59,7 +59,7 @@ pub(super) fn model(
         "max_position_embeddings": max_positions(config),
         "activation_function": activation,
         "scale_embedding": !architecture.no_scale_embedding,
-        "tie_word_embeddings": architecture.share_all_embeddings,
+        "tie_word_embeddings": architecture.sharing.share_all_embeddings,
         "dropout": config.style.dropout,
         "attention_dropout": config.style.attention_dropout,
         "activation_dropout": config.style.activation_dropout,
