@@ -2,19 +2,6 @@
 
 #![no_main]
 
-#[path = "../crates/cli/recipe"]
-mod recipe {
-    mod composition;
-    mod yaml;
-
-    pub(super) fn read(folder: &std::path::Path) {
-        let Ok(recipe) = composition::Recipe::load(folder, "input", &[]) else { return };
-        for (key, entry) in &recipe.entries {
-            let _ = recipe.resolve(key, entry, &|_, _| None).map(|value| composition::spelled(&value));
-        }
-    }
-}
-
 use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
@@ -23,6 +10,7 @@ use clap::{Args, FromArgMatches};
 use ferroseq_data::music::{Collection, Duplicates, Reach, to_midi};
 use ferroseq_data::{Dataset, Dictionary, Tokenizer, TokenizerOptions, preprocess};
 use ferroseq_model::ModelFile;
+use ferroseq_train::{Registry, RunSpec};
 
 static FOLDER: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
     let folder = tempfile::tempdir().expect("there is a temporary folder");
@@ -66,8 +54,9 @@ fn index(bytes: &[u8]) {
     save("data.bin", &vec![1; size.filter(|&size| size < 1 << 20).unwrap_or(0)]);
     if let Ok(dataset) = Dataset::open(Path::new("data"), &dictionary) {
         let _ = dataset.check_ids(&dictionary, |_| true);
-        (0..dataset.count())
-            .for_each(|index| assert_eq!(dataset.get(index).len(), dataset.length(index)));
+        for index in 0..dataset.count() {
+            assert_eq!(dataset.get(index).len(), dataset.length(index));
+        }
     }
 }
 
@@ -100,7 +89,7 @@ fn text(bytes: &[u8]) {
     static MOSES: LazyLock<Option<Tokenizer>> =
         LazyLock::new(|| TokenizerOptions::moses().build("fr").expect("it needs no file"));
     let path = save("text.tsv", bytes);
-let text = String::from_utf8_lossy(bytes);
+    let text = String::from_utf8_lossy(bytes);
     if let Ok(dictionary) = Dictionary::load(path) {
         assert_eq!(
             Dictionary::parse(&dictionary.to_text(), "")
@@ -124,7 +113,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| match &*std::env::var("READER").unwra
     "text" => text(bytes),
     "recipe" => {
         save("input", bytes);
-        recipe::read(FOLDER.path());
+        let _ = RunSpec::from_recipe(FOLDER.path(), "input", &[], &Registry::default());
     }
     other => panic!("there is no reader named {other:?}"),
 });
