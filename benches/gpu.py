@@ -33,8 +33,9 @@ def train(ferroseq: str, shape: Shape, folder: Path, updates: int, interval: int
     return [ferroseq, "train", str(data), *shape.flags(), *limits]
 
 
-def check(ferroseq: str, folder: Path, is_toy: bool) -> None:
-    """Ten updates with dropout must give the CPU's losses."""
+def check(ferroseq: str, folder: Path, is_toy: bool) -> bool:
+    """Whether ten updates with dropout give the CPU's losses."""
+    agrees = True
     for name in ["transformer_base", "musicbert_small"]:
         shape = toy(SHAPES[name])
         if not is_toy:
@@ -45,11 +46,13 @@ def check(ferroseq: str, folder: Path, is_toy: bool) -> None:
             run = measure([*command, flag])
             error = max(abs(a - b) for a, b in zip(run.series("loss"), wanted, strict=True))
             if "on the GPU" not in run.output or error > tolerance:
-                sys.exit(
-                    f"{name} with {flag} is not the CPU's; losses differ by {error}:\n{run.output}"
-                )
+                print(f"{name} with {flag} is not the CPU's; losses differ by {error}:")
+                print(run.output)
+                agrees = False
+                continue
             kind = run.output.split("on the GPU in ")[1].split(";")[0]
             print(f"a small {name.split('_')[0]} in {kind}: losses within {error:.3f} of the CPU's")
+    return agrees
 
 
 def card_memory() -> float:
@@ -75,10 +78,10 @@ def main() -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     if device == "cpu" and not options.toy:
         sys.exit("this PyTorch has no GPU; install its CUDA build")
-    updates, interval = (4, 2) if options.toy else (60, 20)
+    updates, interval = (4, 2) if options.toy else (200, 50)
 
     with tempfile.TemporaryDirectory() as scratch:
-        check(options.ferroseq, Path(scratch), options.toy)
+        agrees = check(options.ferroseq, Path(scratch), options.toy)
         rows = 32 if options.toy else 32_768
         print(measure([options.ferroseq, "doctor", f"--time-kernels={rows}"]).output)
         print(f"PyTorch {torch.__version__} on {device}\n")
@@ -101,6 +104,8 @@ def main() -> None:
                 cells = f"{found[0]:,.0f} | {found[1]:,.0f}"
                 ratios = f"{ours[0] / found[0]:.2f} | {ours[1] / found[1]:.2f}"
                 print(f"| {name} | {program} | {cells} | {ratios} |", flush=True)
+    if not agrees:
+        sys.exit("the GPU's losses are not the CPU's; see above")
 
 
 if __name__ == "__main__":

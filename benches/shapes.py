@@ -3,9 +3,17 @@
 import random
 import subprocess
 from dataclasses import dataclass
+from itertools import chain, cycle, islice
 from pathlib import Path
 
 FIELD_SIZES = [256, 128, 129, 256, 128, 32, 254, 49]
+# More batches than these repeat them, which is quicker to write.
+DISTINCT_BATCHES = 20
+
+
+def zipf(draw: random.Random, words: list[str], count: int) -> list[str]:
+    """The nth word comes 1/n times as often as the first, as in real text."""
+    return draw.choices(words, [1 / rank for rank in range(1, len(words) + 1)], k=count)
 
 
 @dataclass(frozen=True)
@@ -35,25 +43,25 @@ class Shape:
     def write_data(self, ferroseq: str, folder: Path, batches: int) -> None:
         """All lines are equally long, so that a peer has no padding to compute."""
         draw = random.Random(1)
+        count = self.sentences * min(batches, DISTINCT_BATCHES)
         if self.vocabulary:
             words = [f"w{number}" for number in range(self.vocabulary - 4)]
-            lines = [
-                draw.choices(words, k=self.length - 1) for _ in range(self.sentences * batches)
-            ]
+            text = zipf(draw, words, count * (self.length - 1))
+            lines = [text[line::count] for line in range(count)]
             names, flags = ["text.a", "text.b"], "-s a -t b --joined-dictionary"
         else:
             fields = [[f"<{at}-{n}>" for n in range(size)] for at, size in enumerate(FIELD_SIZES)]
             words = [word for field in fields for word in field]
-            lines = [
-                ["<s>"] * 8
-                + [draw.choice(field) for field in fields * (self.length - 2)]
-                + ["</s>"] * 7
-                for _ in range(self.sentences * batches)
-            ]
+            lines = []
+            for _ in range(count):
+                columns = [zipf(draw, field, self.length - 2) for field in fields]
+                notes = chain.from_iterable(zip(*columns, strict=True))
+                lines.append([*["<s>"] * 8, *notes, *["</s>"] * 7])
             names, flags = ["text"], "--only-source"
         (folder / "words").write_text("".join(f"{word} 0\n" for word in words))
+        distinct = [" ".join(line) + "\n" for line in lines]
         for name in names:
-            (folder / name).write_text("".join(" ".join(line) + "\n" for line in lines))
+            (folder / name).write_text("".join(islice(cycle(distinct), self.sentences * batches)))
         line = f"preprocess {flags} --srcdict words --trainpref text --destdir ."
         subprocess.run([ferroseq, *line.split()], cwd=folder, check=True, capture_output=True)
 

@@ -10,7 +10,7 @@ import json
 import time
 
 import torch
-from shapes import Shape
+from shapes import DISTINCT_BATCHES, Shape
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -117,10 +117,16 @@ def main() -> None:
             module.compile(dynamic=False)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
     size = (shape.sentences, shape.length * (1 if shape.vocabulary else 8))
+    # Zipf's law, as in ferroseq's data. Drawing them beforehand costs the twin no time.
+    frequencies = 1 / torch.arange(1, (shape.vocabulary or OCTUPLE_VOCABULARY) - 3)
+    batches = [
+        (4 + frequencies.multinomial(size[0] * size[1], replacement=True)).view(size).to(device)
+        for _ in range(DISTINCT_BATCHES)
+    ]
 
     started = time.perf_counter()
     for update in range(1, options.updates + 1):
-        ids = torch.randint(4, shape.vocabulary or OCTUPLE_VOCABULARY, size, device=device)
+        ids = batches[update % DISTINCT_BATCHES]
         with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
             loss = model(ids)
         loss.backward()
