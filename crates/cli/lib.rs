@@ -18,6 +18,7 @@ mod console;
 mod demo;
 mod dispatch;
 mod doctor;
+mod faults;
 #[cfg(test)]
 mod flag_table;
 mod signals;
@@ -34,9 +35,8 @@ pub use {
 pub fn main(registry: train::Registry) -> ExitCode {
     ferroseq_kernels::keep_freed_memory();
     console::start_logging();
-    signals::survive_the_limit_on_files();
-    start_threads();
-    match dispatch::run(std::env::args_os().collect(), &registry) {
+    faults::explain();
+    match start_threads().and_then(|()| dispatch::run(std::env::args_os().collect(), &registry)) {
         // The script around a run that was stopped must not take it for finished.
         Ok(()) => {
             signals::received().map_or(ExitCode::SUCCESS, |(number, _)| (128 + number).into())
@@ -50,15 +50,20 @@ pub fn main(registry: train::Registry) -> ExitCode {
 
 /// The main thread joins the pool, so that a kernel starts without waking anyone. fairseq's users
 /// limit threads with `OMP_NUM_THREADS`, so that works too.
-fn start_threads() {
+fn start_threads() -> model::Result<()> {
     let asked = ["RAYON_NUM_THREADS", "OMP_NUM_THREADS"]
         .iter()
         .find_map(|name| std::env::var(name).ok()?.parse().ok());
-    // If this fails, rayon starts its usual pool on first use.
-    let _ = rayon::ThreadPoolBuilder::new()
-        .num_threads(asked.unwrap_or(0))
-        .use_current_thread()
-        .build_global();
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(asked.unwrap_or(0)).use_current_thread();
+    match pool.build_global() {
+        // An error without a cause says that the program has made a pool of its own.
+        Err(error) if std::error::Error::source(&error).is_some() => Err(model::Error::new(
+            model::ErrorKind::OutOfMemory,
+            format!("cannot start the threads, for lack of memory or of processes: {error}"),
+            "raise `ulimit -v` or `ulimit -u`, or ask for fewer with OMP_NUM_THREADS",
+        )),
+        _ => Ok(()),
+    }
 }
 
 #[cfg(doctest)]

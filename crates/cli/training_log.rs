@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use ferroseq_model::Result;
+use ferroseq_model::{Result, Writes};
 use ferroseq_train::{LogFormat, LogOptions, Observer, Progress, Record, Stage};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -13,11 +13,13 @@ use crate::signals;
 pub(crate) struct Log {
     format: LogFormat,
     is_read: bool,
+    was_terminal: bool,
 }
 
 impl Log {
     pub(crate) fn new(options: &LogOptions) -> Result<Self> {
         if let Some(path) = &options.log_file {
+            Writes::Other.check(path, [])?;
             copy_to(path)?;
         }
         let has_bar = io::stderr().is_terminal() && !options.no_progress_bar;
@@ -25,7 +27,7 @@ impl Log {
             LogFormat::Tqdm if !has_bar => LogFormat::Simple,
             format => format,
         };
-        Ok(Self { format, is_read: true })
+        Ok(Self { format, is_read: true, was_terminal: io::stdout().is_terminal() })
     }
 }
 
@@ -38,7 +40,11 @@ impl Observer for Log {
             if self.format == LogFormat::Json { record.to_json() } else { record.to_text() } + "\n";
         copy(&line);
         if self.format != LogFormat::None && !(self.format == LogFormat::Tqdm && bar_shows_it) {
-            self.is_read = try_print(&line)?;
+            self.is_read = match try_print(&line) {
+                // A terminal that has hung up refuses what is written to it, and the run has still to save.
+                Err(_) if self.was_terminal => false,
+                result => result?,
+            };
         }
         Ok(())
     }

@@ -31,7 +31,6 @@ fn flags_that_cannot_work_are_refused_by_name() {
         &format!("train lazy {TINY}"),
         &["--share-all-embeddings needs one dictionary", "--joined-dictionary"],
     );
-    sandbox.refuse("train joined --arch transformer_tiny", &["--max-tokens"]);
     sandbox.refuse("generate joined --path models/post.pt --sampling", &["--beam 1"]);
     sandbox.refuse(
         "generate joined --path models/post.pt --min-len 9 --max-len-b 5",

@@ -244,14 +244,18 @@ fn a_run_whose_log_is_no_longer_read_saves_and_stops() {
 }
 
 #[test]
-fn only_this_runs_unfinished_files_are_cleared_away() {
+fn a_killed_writers_files_are_cleared_away_but_not_a_live_ones() {
     let sandbox = Sandbox::new();
     train(&sandbox, "--max-update 1");
     let names = ["checkpoint3", "checkpoint3_other"]
         .map(|stem| format!("checkpoints/.{stem}.safetensors.partial-1"));
-    for name in &names {
-        sandbox.write(name, "");
-    }
+    sandbox.write(&names[0], "");
+    let live = std::fs::File::create(sandbox.path(&names[1])).unwrap();
+    live.lock().unwrap();
     train(&sandbox, "--max-update 2");
     assert_eq!(names.map(|name| sandbox.path(&name).exists()), [false, true]);
+
+    sandbox.write(".model.safetensors.partial-1", "");
+    sandbox.run("export models/post.pt --out model.safetensors");
+    assert!(!sandbox.path(".model.safetensors.partial-1").exists());
 }

@@ -4,7 +4,7 @@
 
 use std::os::unix::fs::FileExt;
 
-use crate::support::{Sandbox, TINY, assert_close};
+use crate::support::{LAST, Sandbox, TINY, assert_close};
 
 /// Puts two huge sentences at the start of a language's training data, as holes in a sparse file.
 /// The offsets wrap at 32 bits, as fairseq's do under NumPy 2. The first id is not in the dictionary,
@@ -89,6 +89,22 @@ fn a_batch_too_large_for_the_host_runs_in_micro_batches() {
         "1001 tokens",
         "--checkpoint-activations",
     ]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_resumed_run_cuts_its_micro_batches_as_the_first_did() {
+    let sandbox = Sandbox::new();
+    let line = format!(
+        "train joined {TINY} --encoder-ffn-embed-dim 30000 --encoder-layers 1 --max-tokens 9000 --disable-validation --no-epoch-checkpoints"
+    );
+    sandbox.limited("-d 250000", &format!("{line} --max-update 1")).succeeded();
+    std::fs::create_dir(sandbox.path("roomy")).unwrap();
+    std::fs::copy(sandbox.path(LAST), sandbox.path("roomy/checkpoint_last.safetensors")).unwrap();
+    sandbox.limited("-d 300000", &format!("{line} --max-update 2")).succeeded();
+    let roomy = sandbox.run(&format!("{line} --max-update 2 --save-dir roomy"));
+    assert!(roomy.stderr.contains("run in micro-batches"));
+    assert!(sandbox.tensors(LAST) == sandbox.tensors("roomy/checkpoint_last.safetensors"));
 }
 
 #[test]

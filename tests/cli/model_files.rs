@@ -152,9 +152,12 @@ fn tied_and_untied_models_are_not_averaged_but_one_may_go_on_as_the_other() {
 
 #[test]
 fn a_table_that_had_no_moments_of_its_own_is_not_resumed_with_zeros() {
-    Sandbox::new().refuse(
+    let sandbox = Sandbox::new();
+    std::fs::copy(sandbox.path("models/post.pt"), sandbox.path("models/checkpoint_last.pt"))
+        .unwrap();
+    sandbox.refuse(
         "train joined --encoder-layers 1 --decoder-layers 2 --encoder-embed-dim 16 --encoder-ffn-embed-dim 24 \
-         --encoder-attention-heads 2 --decoder-attention-heads 4 --max-tokens 200 --restore-file models/post.pt --max-update 101",
+         --encoder-attention-heads 2 --decoder-attention-heads 4 --max-tokens 200 --save-dir models --max-update 101",
         &["it has no optimizer.exp_avg.decoder.embed_tokens.weight"],
     );
 }

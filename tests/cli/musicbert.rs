@@ -114,7 +114,7 @@ fn training_draws_afresh_each_epoch_and_validation_does_not() {
 fn a_folder_of_midi_files_needs_no_other_flag() {
     let run = with_songs().run("train songs --max-update 1 --no-save --log-format json");
     assert!(run.stderr.contains("training 22536405 parameters"), "{}", run.stderr);
-    assert_eq!(run.series("train_lr"), [1e-6]);
+    assert_eq!(run.series("train_lr"), [5e-4]);
 }
 
 const FINE_TUNE: &str = "--finetune-from-model checkpoints/checkpoint_last.pt --save-dir tuned --lr 0.003 --batch-size 8 \

@@ -117,6 +117,8 @@ cases! {
 #[test]
 fn every_layout_of_a_checkpoint_gives_the_same_model() {
     check_with_model("generate", "models/post.pt", "models/ancient.pt");
+    check_with_model("generate", "models/post.pt", "models/nested.pt");
+    check_with_model("generate", "models/post.pt", "models/numpy_values.pt");
     check_with_model("generate_greedy", "models/pre.pt", "models/omegaconf.pt");
     check_with_model("generate_greedy", "models/pre.pt", "models/hydra.pt");
 }

@@ -2,7 +2,7 @@
 
 #![cfg(unix)]
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
@@ -59,7 +59,14 @@ pub(crate) fn assert_survives(sandbox: &Sandbox, line: &str, signals: &[&str], s
             let status = interrupt(command("broken"), name, &mut draws).wait().unwrap();
             match status.code() {
                 Some(0) => break,
-                Some(code) => assert_eq!(code, if name == "INT" { 130 } else { 143 }),
+                Some(code) => assert_eq!(
+                    code,
+                    match name {
+                        "INT" => 130,
+                        "USR1" => 128 + libc::SIGUSR1,
+                        _ => 143,
+                    }
+                ),
                 None => {}
             }
             stopped += 1;
@@ -113,7 +120,7 @@ fn both_models_survive_a_hundred_kills_on_the_gpu() {
 #[test]
 fn signals_within_an_update_or_a_validation_change_nothing() {
     let line = format!("train joined --cpu {TINY} --update-freq 3 --valid-subset train");
-    assert_survives(&Sandbox::new(), &line, &["INT", "TERM"], 30);
+    assert_survives(&Sandbox::new(), &line, &["INT", "TERM", "USR1"], 30);
 }
 
 #[test]
@@ -147,4 +154,70 @@ fn a_full_disk_leaves_the_last_checkpoint_whole() {
     ]);
     assert!(sandbox.read(LAST) == before);
     assert_eq!(std::fs::read_dir(sandbox.path("checkpoints")).unwrap().count(), 4);
+}
+
+/// Starts an endless run through `sh`, after `before`, and waits for its first record.
+fn begin(sandbox: &Sandbox, before: &str) -> (Child, impl Iterator<Item = String> + use<>) {
+    let line =
+        format!("train joined {TINY} --log-interval 1 --save-interval 100000 --disable-validation");
+    let inner = sandbox.on_cpu(line.split_whitespace());
+    let mut child = Command::new("sh")
+        .args(["-c", &format!("{before} && exec \"$@\""), "sh"])
+        .arg(inner.get_program())
+        .args(inner.get_args())
+        .current_dir(sandbox.path("."))
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+    lines.next().unwrap();
+    (child, lines)
+}
+
+#[test]
+fn a_signal_that_was_ignored_stays_so() {
+    let sandbox = Sandbox::new();
+    let (mut child, mut lines) = begin(&sandbox, "trap '' HUP USR1");
+    signal("HUP", child.id());
+    signal("USR1", child.id());
+    // A pipe holds fewer records than these.
+    assert!(lines.nth(500).is_some());
+    signal("TERM", child.id());
+    lines.for_each(drop);
+    assert_eq!(child.wait().unwrap().code(), Some(143));
+}
+
+#[test]
+fn a_hang_up_saves() {
+    // Under `nohup` the run would inherit an ignored SIGHUP.
+    // SAFETY: this sets no handler, and nothing else here touches that signal.
+    unsafe { libc::signal(libc::SIGHUP, libc::SIG_DFL) };
+    let sandbox = Sandbox::new();
+    let (mut child, lines) = begin(&sandbox, "true");
+    signal("HUP", child.id());
+    lines.for_each(drop);
+    assert_eq!(child.wait().unwrap().code(), Some(129));
+    assert_eq!(sandbox.list("checkpoints"), ["checkpoint_last.safetensors"]);
+}
+
+#[test]
+fn data_that_is_rewritten_in_place_stops_the_run() {
+    const DATA: &str = "joined/train.en-de.de.bin";
+    for is_cut_short in [false, true] {
+        let sandbox = Sandbox::new();
+        let (child, mut lines) = begin(&sandbox, "true");
+        let mut file = std::fs::File::options().write(true).open(sandbox.path(DATA)).unwrap();
+        file.set_modified(std::time::SystemTime::now()).unwrap();
+        assert!(lines.nth(500).is_some(), "touching it is no reason to stop");
+        if is_cut_short { file.set_len(0) } else { file.write_all(&[5, 0, 5, 0, 5, 0]) }.unwrap();
+        lines.for_each(drop);
+        let output = child.wait_with_output().unwrap();
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(output.status.code(), Some(1), "{message}");
+        assert!(message.contains("while it was being read"), "{message}");
+        if !is_cut_short {
+            assert!(message.contains(DATA) && sandbox.path(LAST).exists(), "{message}");
+        }
+    }
 }

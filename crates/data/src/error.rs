@@ -66,6 +66,7 @@ impl InputError {
             StorageFull | QuotaExceeded | FileTooLarge => {
                 "free some space and run the command again; files written earlier are whole"
             }
+            OutOfMemory => "raise the limit on this process's memory (`ulimit -v`, or the job's)",
             IsADirectory => "name a file, not a folder",
             NotADirectory | AlreadyExists => "a file stands where a folder is needed",
             InvalidData | InvalidInput | UnexpectedEof => {

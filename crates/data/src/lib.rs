@@ -34,6 +34,6 @@ pub use text::{
 #[doc(hidden)]
 pub use {
     corpus::{LengthLimits, describe_folder, without_padding},
-    io::{AtomicFile, EventFile, checksum, create_folder, map_file},
+    io::{AtomicFile, EventFile, check_mapped_files, checksum, create_folder, map_file},
     metrics::{AVERAGES, ClassScores, Prediction},
 };

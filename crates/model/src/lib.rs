@@ -52,8 +52,8 @@ pub use {
     families::musicbert::{MusicBertFamily, save_vectors},
     families::transformer::TransformerFamily,
     formats::{
-        AdamState, Checkpoint, LossScale, OptimizerState, Patience, RunningMean, output_path,
-        refuse_to_overwrite, refuse_to_replace_checkpoint, resolve_checkpoint,
+        AdamState, Checkpoint, LossScale, MicroBatchLimit, OptimizerState, Patience, RunningMean,
+        Writes, output_path, refuse_to_overwrite, resolve_checkpoint,
     },
     translation::{Input, LongLines, Shard, TranslateOptions, Translation},
     weights::Budget,

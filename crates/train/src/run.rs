@@ -2,6 +2,8 @@
 
 use ferroseq_model::{Compute, Settings};
 
+use crate::checkpoint::Start;
+use crate::config::{Choices, keep_course};
 use crate::trainer::Run;
 use crate::{
     Error, ErrorKind, Observer, Registry, Result, RunSpec, RunSummary, Task, TrainOptions,
@@ -16,8 +18,14 @@ impl RunSpec {
     /// each of the others. A rank that is stuck when another has failed ends its process.
     pub fn train(&self, registry: &Registry, observer: &mut dyn Observer) -> Result<RunSummary> {
         let mut options = self.training.clone();
-        registry.apply_working_defaults(&self.data, &mut options);
         options.check()?;
+        let start = Start::preview(&options.checkpoints);
+        if let Some(start) = &start
+            && start.keeps_schedule(&options.checkpoints)
+        {
+            keep_course(&mut options, &start.file().description().settings);
+            options.check().map_err(|error| error.within(start.path().display()))?;
+        }
         let compute = self.compute.open_at(options.placement()?.device)?;
         let added_flags = &self.added_flags;
         let mut task = registry.new_task(
@@ -25,11 +33,19 @@ impl RunSpec {
             self.model.settings(),
             &self.task,
             &options,
+            start.as_ref().map(Start::file),
             added_flags,
         )?;
+        drop(start);
+        let model = task.description();
+        let choices = registry
+            .working_defaults(model.family.as_deref(), &self.data)
+            .apply(&mut options, &model.settings);
+        drop(model);
         let run = Run {
             task: &mut *task,
             options: &options,
+            choices,
             compute: &compute,
             registry,
             added_flags,
@@ -57,6 +73,14 @@ pub fn train(
 ) -> Result<()> {
     options.check()?;
     let registry = &Registry::default();
-    let run = Run { task, options, compute, registry, added_flags: &Settings::default(), observer };
+    let run = Run {
+        task,
+        options,
+        choices: Choices::default(),
+        compute,
+        registry,
+        added_flags: &Settings::default(),
+        observer,
+    };
     run.train().map(drop)
 }

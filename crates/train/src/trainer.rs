@@ -4,12 +4,14 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use candle_core::DType;
+use ferroseq_data::{InputError, check_mapped_files};
 use ferroseq_model::{
-    Budget, Compute, DropoutSeed, Layout, Parameters, Patience, Purpose, Settings, TrainingState,
-    Weight,
+    Budget, Compute, DropoutSeed, Layout, MicroBatchLimit, Parameters, Patience, Purpose, Settings,
+    TrainingState, Weight,
 };
 
 use crate::checkpoint::{Checkpointer, SaveReason, Start, fresh_state, limit};
+use crate::config::Choices;
 use crate::distributed::{GradientAllReduce, ProcessGroup};
 use crate::logging::{Reporter, Status};
 use crate::optim::{LossScaler, Schedule, Updater};
@@ -37,6 +39,7 @@ pub struct RunSummary {
 pub(crate) struct Run<'a> {
     pub(crate) task: &'a mut dyn Task,
     pub(crate) options: &'a TrainOptions,
+    pub(crate) choices: Choices,
     pub(crate) compute: &'a Compute,
     pub(crate) registry: &'a Registry,
     pub(crate) added_flags: &'a Settings,
@@ -66,7 +69,7 @@ struct Trainer<'a> {
     state: TrainingState,
     epochs: Epochs<'a>,
     accumulation: Accumulation<'a>,
-    schedule: Schedule<'a>,
+    schedule: Schedule,
     updater: Updater<'a>,
     scaler: Option<LossScaler>,
     validation_splits: Vec<ValidationSplit>,
@@ -160,9 +163,13 @@ impl<'a> Trainer<'a> {
             seed: DropoutSeed { seed: self.options.seed, update: self.state.updates as u32 },
             loss_scale,
         };
-        let gradients =
-            self.accumulation.run(&update, &self.parameters, &self.group, &self.reporter)?;
-        let Some(Gradients { totals, squares, micro_batches }) = gradients else {
+        let gradients = check_mapped_files().map_err(Error::from).and_then(|()| {
+            self.accumulation.run(&update, &self.parameters, &self.group, &self.reporter)
+        });
+        if let Err(error) = check_mapped_files() {
+            return Err(self.stop_for_changed_data(error));
+        }
+        let Some(Gradients { totals, squares, micro_batches }) = gradients? else {
             return Ok(Updated::Interrupted);
         };
 
@@ -229,12 +236,13 @@ impl<'a> Trainer<'a> {
 
         let mut score = None;
         if validates && is_late_enough && !self.validation_splits.is_empty() {
+            // If it is cut short, the resumed run does it instead, and so goes on as if it had not been stopped.
+            self.state.unfinished_validation = Some(was_applied);
             let Some(records) = self.validate()? else {
-                // The resumed run does it instead, and so goes on as if it had not been stopped.
-                self.state.unfinished_validation = Some(was_applied);
                 self.save(SaveReason::interruption(epoch))?;
                 return Ok(Next::Stop);
             };
+            self.state.unfinished_validation = None;
             score = self.judge(epoch, records)?;
         }
         if ends_epoch {
@@ -270,7 +278,12 @@ impl<'a> Trainer<'a> {
         let mut records = Vec::new();
         for split in &self.validation_splits {
             let interruption = || self.reporter.observer.interruption();
-            match split.run(validator, self.state.validations + 1, most_batches, interruption)? {
+            let validated =
+                split.run(validator, self.state.validations + 1, most_batches, interruption);
+            if let Err(error) = check_mapped_files() {
+                return Err(self.stop_for_changed_data(error));
+            }
+            match validated? {
                 Validated::Done(window) => records.push(split.record(self.task, &window)),
                 Validated::Interrupted(reason) => {
                     self.accumulation.interruption = Some(reason);
@@ -338,6 +351,16 @@ impl<'a> Trainer<'a> {
         self.checkpointer.save(&self.parameters, slots, &state, reason)
     }
 
+    /// The weights have seen nothing of the new data, so a run of one rank saves them first.
+    fn stop_for_changed_data(&mut self, error: InputError) -> Error {
+        if self.group.size == 1
+            && let Err(failure) = self.save(SaveReason::interruption(self.state.epoch))
+        {
+            log::warn!("{failure}");
+        }
+        error.into()
+    }
+
     /// Fails unless every weight is finite.
     fn check_weights(&self) -> Result<()> {
         let values = self.parameters.weights();
@@ -398,8 +421,7 @@ impl<'a> Trainer<'a> {
 
     /// Loads the data, the model and the checkpoint. What is cheap to check is checked first.
     fn new(run: Run<'a>, placement: &Placement) -> Result<Self> {
-        let Run { task, options, compute, registry, added_flags, observer } = run;
-        let schedule = Schedule::new(&options.schedule, options.max_update)?;
+        let Run { task, options, mut choices, compute, registry, added_flags, observer } = run;
         let (optimizer, optimizer_settings) =
             registry.build_optimizer(&options.optimizer, added_flags)?;
         ProcessGroup::check(&options.distributed, placement, compute)?;
@@ -408,9 +430,13 @@ impl<'a> Trainer<'a> {
         Budget::for_training(task.layout(), compute, slots)?;
 
         let epochs = Epochs::load(task, options, placement.ranks)?;
+        let mut schedule = options.schedule.clone();
+        choices.fit_warm_up(&mut schedule, epochs.expected_updates());
+        let schedule = Schedule::new(schedule, options.max_update)?;
         let validation_splits = ValidationSplit::load_for_training(task, options)?;
         let mut description = task.description();
         description.settings.extend(options.settings());
+        description.settings.extend(schedule.options.settings());
         description.settings.extend(optimizer_settings);
         description.settings.set("distributed_world_size", placement.ranks);
 
@@ -421,8 +447,9 @@ impl<'a> Trainer<'a> {
         let mut updater = Updater::new(&options.optimizer, optimizer, &parameters)?;
 
         let mut checkpointer = Checkpointer::new(options, description, placement.rank == 0)?;
-        let mut state = match Start::find(&options.checkpoints, &checkpointer.description)? {
-            Some(mut start) => {
+        let mut start = Start::find(&options.checkpoints, &checkpointer.description)?;
+        let mut state = match &mut start {
+            Some(start) => {
                 checkpointer.last_good = Some(start.path().to_owned());
                 start.restore(
                     &checkpointer.description,
@@ -437,7 +464,9 @@ impl<'a> Trainer<'a> {
                 fresh_state(&options.checkpoints)
             }
         };
+        checkpointer.protect_earlier(start.as_ref(), &state)?;
         epochs.find_position(&mut state);
+        choices.log();
 
         Ok(Self {
             task,
@@ -464,6 +493,15 @@ impl<'a> Trainer<'a> {
             self.group.join(&self.options.distributed, placement, compute, self.fingerprint()?)?;
             GradientAllReduce::warm_up(&self.group, &self.parameters)?;
         }
+        let stored_limit = self
+            .state
+            .micro_batch_limit
+            .take()
+            .filter(|limit| limit.is_for_cpu == compute.device.is_cpu());
+        if let Some(stored) = stored_limit {
+            self.accumulation.batcher.limit =
+                self.accumulation.batcher.limit.min(stored.activations);
+        }
         let mut try_split = |name, batches, is_training| {
             steps::try_the_costliest(
                 self.task,
@@ -480,6 +518,16 @@ impl<'a> Trainer<'a> {
         }
         if is_short {
             self.accumulation.note_short_memory();
+            let limit = MicroBatchLimit {
+                activations: self.accumulation.batcher.limit,
+                is_for_cpu: compute.device.is_cpu(),
+            };
+            if self.state.updates > 0 && stored_limit != Some(limit) {
+                log::warn!(
+                    "the micro-batches are smaller than they were, so the last bits will differ from an unbroken run's"
+                );
+            }
+            self.state.micro_batch_limit = Some(limit);
         }
         self.accumulation.seconds = self.group.all_gather(self.state.seconds)?[0];
         self.checkpointer.open_folder()?;

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use ferroseq_model::{Error, Result, output_path};
+use ferroseq_model::{Error, ModelFile, Result, Writes, output_path};
 use ferroseq_train::{Registry, Series, select_checkpoints};
 
 /// Averaging the weights of several checkpoints.
@@ -48,6 +48,7 @@ impl Average {
         let files =
             self.paths()?.iter().map(|path| registry.open(path)).collect::<Result<Vec<_>>>()?;
         let output = output_path(&self.output, &files)?;
+        Writes::Average.check(&output, files.iter().map(ModelFile::path))?;
         registry.families().average(&files, &output)?;
         let names: Vec<_> = files.iter().map(|file| file.path().to_string_lossy()).collect();
         log::info!("wrote the average of {} to {}", names.join(", "), output.display());

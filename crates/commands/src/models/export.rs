@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use ferroseq_data::TokenizerOptions;
 use ferroseq_model::{
-    ExportFormat, ExportType, LanguageOptions, Layout, Result, output_path, refuse_to_overwrite,
-    refuse_to_replace_checkpoint,
+    ExportFormat, ExportType, LanguageOptions, Layout, Result, Writes, output_path,
 };
 use ferroseq_train::Registry;
 
@@ -62,10 +61,10 @@ impl Export {
         let output = if self.format == ExportFormat::Safetensors {
             output_path(&self.out, std::slice::from_ref(&file))?
         } else {
-            refuse_to_overwrite(&self.out, [file.path()])?;
             self.out.clone()
         };
-        refuse_to_replace_checkpoint(&output)?;
+        let inputs = self.tokenizers.files().chain([file.path()]).chain(self.data.as_deref());
+        Writes::Export.check(&output, inputs)?;
         families.export(&file, &output, self.format, self.dtype)?;
         log::info!("wrote {}", output.display());
         Ok(output)

@@ -9,8 +9,7 @@ use ferroseq_data::music::{
 };
 use ferroseq_data::{AtomicFile, Dictionary};
 use ferroseq_model::{
-    ComputeOptions, Error, Infill, ModelOptions, MusicBertInference, Result, refuse_to_overwrite,
-    save_vectors,
+    ComputeOptions, Error, Infill, ModelOptions, MusicBertInference, Result, Writes, save_vectors,
 };
 use ferroseq_train::Classes;
 use serde_json::json;
@@ -48,13 +47,13 @@ impl MusicInputs {
     }
 
     /// Loads the model, having made sure that `output` is none of the inputs.
-    fn load(&self, output: Option<&Path>) -> Result<MusicBertInference> {
+    fn load(&self, output: Option<&Path>, kind: Writes) -> Result<MusicBertInference> {
         let compute = self.compute.open()?;
         let file = self.model.open_one()?;
         let inputs =
             self.inputs.iter().chain(&self.tokens).map(PathBuf::as_path).chain([file.path()]);
         if let Some(output) = output {
-            refuse_to_overwrite(output, inputs)?;
+            kind.check(output, inputs)?;
         }
         MusicBertInference::load(&file, &compute)
     }
@@ -73,7 +72,7 @@ pub struct Embed {
 impl Embed {
     /// Carries the command out.
     pub fn run(self) -> Result<()> {
-        let model = self.music.load(Some(&self.out))?;
+        let model = self.music.load(Some(&self.out), Writes::Vectors)?;
         let mut vectors = BTreeMap::new();
         let mut files = BTreeMap::new();
         for (index, line) in self.music.lines(&model)? {
@@ -136,7 +135,7 @@ fn bar_range(text: &str) -> std::result::Result<RangeInclusive<u32>, &'static st
 impl Fill {
     /// Carries the command out.
     pub fn run(self, output: Output<'_>) -> Result<()> {
-        let model = self.music.load(self.out.as_deref())?;
+        let model = self.music.load(self.out.as_deref(), Writes::Other)?;
         match (&self.out, &self.music.inputs[..]) {
             (None, _) => self.fill_masks(&model, output),
             (Some(out), [input]) => self.infill(&model, input, out),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use ferroseq_data::AtomicFile;
 use ferroseq_data::music::{Reach, encode, read_notes, read_song, to_midi};
-use ferroseq_model::{Result, refuse_to_overwrite};
+use ferroseq_model::{Result, Writes};
 
 use crate::Output;
 
@@ -66,7 +66,7 @@ impl Midi {
                 output(&(encode(&inputs, &out, held_out, seed)? + "\n"))
             }
             Self::Decode { file, out } => {
-                refuse_to_overwrite(&out, [&*file])?;
+                Writes::Other.check(&out, [&*file])?;
                 Ok(AtomicFile::save(&out, &to_midi(&read_notes(&file)?))?)
             }
         }

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use ferroseq_data::{AtomicFile, Lines, SubwordKind, SubwordLearningOptions, TokenizerOptions};
-use ferroseq_model::{Error, Result, refuse_to_overwrite};
+use ferroseq_model::{Error, Result, Writes};
 use rayon::prelude::*;
 
 use crate::Output;
@@ -71,7 +71,10 @@ impl Tokenizer {
 
 impl Train {
     fn run(self) -> Result<()> {
-        refuse_to_overwrite(&self.out, self.inputs.iter().map(PathBuf::as_path))?;
+        Writes::Other.check(
+            &self.out,
+            self.inputs.iter().map(PathBuf::as_path).chain(self.tokenizers.word_files()),
+        )?;
         let kind = self.tokenizers.subword_kind()?.unwrap_or(SubwordKind::Sentencepiece);
         let words = self.tokenizers.word_stage(&self.source_lang)?;
         let mut file = AtomicFile::create(&self.out)?;

@@ -1,12 +1,17 @@
 //! Writing a file so that a crash leaves the old one or the new one, whole.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use crate::{InputError, Result, create_folder};
 
-const PARTIAL_MARK: &str = ".partial-";
+pub(crate) const PARTIAL_MARK: &str = ".partial-";
+
+/// The folders that this process has cleared of abandoned files.
+static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 /// A file that is written beside its name and takes that name only when [committed](Self::commit).
 #[derive(Debug)]
@@ -30,9 +35,14 @@ impl AtomicFile {
             }
         };
         create_folder(folder_of(path))?;
+        let folder = folder_of(path);
+        if SWEPT.lock().unwrap_or_else(PoisonError::into_inner).insert(folder.to_owned()) {
+            Self::remove_abandoned(folder);
+        }
         let partial =
             path.with_file_name(format!(".{}{PARTIAL_MARK}{}", name.display(), std::process::id()));
-        let file = File::create(&partial).map_err(|cause| InputError::io("write", path, &cause))?;
+        let file =
+            create_locked(&partial).map_err(|cause| InputError::io("write", path, &cause))?;
         Ok(Self { path: path.to_owned(), partial, writer: BufWriter::with_capacity(1 << 16, file) })
     }
 
@@ -62,9 +72,19 @@ impl AtomicFile {
         file.commit()
     }
 
-    /// If `name` is that of an unfinished file, the name that it was to take.
-    pub fn intended_name(name: &str) -> Option<&str> {
-        Some(name.strip_prefix('.')?.rsplit_once(PARTIAL_MARK)?.0)
+    /// Removes the unfinished files in `folder` whose writers were killed. A live one holds a lock.
+    pub fn remove_abandoned(folder: &Path) {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let process = name.strip_prefix('.').and_then(|name| name.rsplit_once(PARTIAL_MARK));
+            if process.is_some_and(|(_, process)| process.parse::<u32>().is_ok())
+                && entry.file_type().is_ok_and(|kind| kind.is_file())
+                && let Ok(file) = File::options().write(true).open(entry.path())
+                && file.try_lock().is_ok()
+            {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
     }
 
     /// Appends `bytes`.
@@ -112,6 +132,16 @@ impl Drop for AtomicFile {
     }
 }
 
+fn create_locked(path: &Path) -> io::Result<File> {
+    loop {
+        let file = File::create(path)?;
+        // Another process may take it for abandoned until it is locked. Where there are no locks, none does.
+        if file.lock().is_err() || path.exists() {
+            return Ok(file);
+        }
+    }
+}
+
 fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
@@ -119,6 +149,18 @@ fn folder_of(path: &Path) -> &Path {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_killed_writers_file_is_removed_and_a_live_ones_is_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let abandoned = folder.path().join(".other.partial-1");
+        fs::write(&abandoned, "half").unwrap();
+        let live = AtomicFile::with_contents(&folder.path().join("file"), b"whole").unwrap();
+        assert!(!abandoned.exists());
+        AtomicFile::remove_abandoned(folder.path());
+        live.commit().unwrap();
+        assert_eq!(fs::read(folder.path().join("file")).unwrap(), b"whole");
+    }
 
     #[test]
     fn an_abandoned_write_leaves_the_old_file_and_nothing_else() {

@@ -10,6 +10,10 @@ use crate::{InputError, Result};
 
 /// Maps a whole file for reading.
 pub fn map_file(path: &Path) -> Result<Mmap> {
+    Ok(open_and_map(path)?.1)
+}
+
+pub(super) fn open_and_map(path: &Path) -> Result<(File, Mmap)> {
     let map = || {
         if path.is_dir() {
             return Err(io::ErrorKind::IsADirectory.into());
@@ -17,9 +21,10 @@ pub fn map_file(path: &Path) -> Result<Mmap> {
         let file = File::open(path)?;
         // SAFETY: the map is only read. ferroseq replaces files by renaming, which leaves a
         // mapped file's bytes alone; as with any map, other programs must not rewrite it in place.
-        unsafe { Mmap::map(&file) }
+        let bytes = unsafe { Mmap::map(&file) }?;
+        Ok((file, bytes))
     };
-    map().map_err(|cause| InputError::io("read", path, &cause))
+    map().map_err(|cause: io::Error| InputError::io("read", path, &cause))
 }
 
 /// Creates a folder and its parents, unless they exist.

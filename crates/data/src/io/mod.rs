@@ -5,9 +5,12 @@ mod checksum;
 mod event_file;
 mod files;
 pub(crate) mod table;
+mod watched_map;
 
 pub use atomic_file::AtomicFile;
 pub use checksum::checksum;
 pub use event_file::EventFile;
 pub(crate) use files::with_suffix;
 pub use files::{create_folder, map_file};
+pub(crate) use watched_map::WatchedMap;
+pub use watched_map::check_mapped_files;

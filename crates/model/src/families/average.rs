@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Families;
 use super::set::StoredModel;
 use crate::formats::{LazyTensor, LazyTensors, native, slot_prefix};
-use crate::{Error, ExportType, ModelFile, Result, Settings, TrainingState};
+use crate::{Description, Error, ExportType, ModelFile, Result, Settings, TrainingState};
 
 /// Writes a checkpoint with the mean of the files' weights, and all else as in the first. They are
 /// of a built-in family.
@@ -42,7 +42,9 @@ impl Families {
                 "name some with --inputs",
             ));
         };
-        let model = self.read(first)?;
+        let mut model = self.read(first)?;
+        let settings = &mut model.description.settings;
+        *settings = settings.filtered(|key| key != Description::OF_CHECKPOINTS_ONLY);
         for file in others {
             if let Some(difference) = model.difference(&self.read(file)?)? {
                 return Err(Error::input(

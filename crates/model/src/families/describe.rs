@@ -1,10 +1,8 @@
 //! Describing and checking a model file.
 
-use ferroseq_data::ErrorKind;
-
 use super::Families;
 use crate::formats::is_weight;
-use crate::{Error, ModelFile, Result, Settings, TrainingState};
+use crate::{ModelFile, Result, Settings, TrainingState};
 
 impl ModelFile {
     /// What a file of a built-in family holds, a fact to a line. Every weight is read and checked.
@@ -18,15 +16,7 @@ impl Families {
     pub fn describe(&self, file: &ModelFile) -> Result<Vec<String>> {
         let description = file.description();
         let weights = || file.tensors().filter(|(name, _)| is_weight(name));
-        for (name, stored) in weights() {
-            if stored.values().iter().any(|value| !value.is_finite()) {
-                return Err(Error::new(
-                    ErrorKind::Diverged,
-                    format!("{}: {name} is not finite", file.path().display()),
-                    "the run had diverged; use an earlier checkpoint",
-                ));
-            }
-        }
+        file.check_finite()?;
         let element = weights()
             .next()
             .map_or(String::new(), |(_, stored)| format!("{:?}", stored.element()).to_lowercase());

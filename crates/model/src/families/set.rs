@@ -100,6 +100,16 @@ impl Families {
         Ok(changes)
     }
 
+    /// Gives each tied weight in `file` all of its names, in memory, so that a model which does not tie
+    /// them can start from it.
+    #[doc(hidden)]
+    pub fn untie(&self, file: &mut ModelFile) {
+        let mut layout = Layout::default();
+        if self.of_file(file).and_then(|family| family.read(file, &mut layout)).is_ok() {
+            file.repeat_tied_weights(&layout);
+        }
+    }
+
     pub(super) fn read(&self, file: &ModelFile) -> Result<StoredModel<'_>> {
         let family = self.of_file(file)?;
         let mut layout = Layout::default();

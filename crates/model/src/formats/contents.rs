@@ -25,6 +25,11 @@ pub(super) fn damaged(cause: impl std::fmt::Display) -> InputError {
     )
 }
 
+/// For a file that is sound, but holds something that is not read here.
+pub(super) fn unsupported(cause: impl std::fmt::Display, help: impl Into<String>) -> InputError {
+    InputError::new(format!("ferroseq cannot read it: {cause}"), help)
+}
+
 /// An optimiser's `slot` is stored under each weight's name with this before it.
 pub(crate) fn slot_prefix(slot: &str) -> String {
     format!("{OPTIMIZER}{slot}.")

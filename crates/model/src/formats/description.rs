@@ -30,6 +30,9 @@ impl Description {
     /// The setting that marks the weights' file of an export for Transformers, and names the class.
     pub(crate) const TRANSFORMERS_CLASS: &str = "transformers_class";
 
+    /// A setting that every checkpoint of a run has, and that no average keeps.
+    pub(crate) const OF_CHECKPOINTS_ONLY: &str = "train_subset";
+
     fn text(&self, key: &str) -> Option<&str> {
         self.settings.value(key)?.as_str()
     }

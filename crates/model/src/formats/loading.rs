@@ -6,7 +6,7 @@ use candle_core::Tensor;
 
 use super::stored::Stored;
 use super::{HEADS, ModelFile, is_weight, slot_prefix};
-use crate::{Compute, Error, Layout, Parameters, Purpose, Result, Weight};
+use crate::{Compute, Error, ErrorKind, Layout, Parameters, Purpose, Result, Weight};
 
 impl ModelFile {
     fn misfit(&self, cause: String) -> Error {
@@ -33,9 +33,26 @@ impl ModelFile {
         self.find("", weight)?.ok_or_else(|| self.misfit(format!("it has no {}", weight.name())))
     }
 
-    /// Fails unless the file has the weights of `layout`, and no others. Classification heads are
-    /// exempt on both sides.
+    fn not_finite(&self, name: &str) -> Error {
+        Error::new(
+            ErrorKind::Diverged,
+            format!("{}: {name} is not finite", self.path().display()),
+            "the run had diverged; use an earlier checkpoint, which `train` takes as --restore-file",
+        )
+    }
+
+    /// Fails if a weight holds a NaN or an infinity.
+    pub(crate) fn check_finite(&self) -> Result<()> {
+        match self.tensors().find(|(name, stored)| is_weight(name) && !stored.is_finite()) {
+            Some((name, _)) => Err(self.not_finite(name)),
+            None => Ok(()),
+        }
+    }
+
+    /// Fails unless the file has the weights of `layout`, and no others, and all are finite.
+    /// Classification heads may be missing on either side.
     pub fn check_weights(&self, layout: &Layout) -> Result<()> {
+        self.check_finite()?;
         for weight in layout.weights().iter().filter(|weight| !weight.is_optional) {
             let first = self.stored(weight)?;
             for name in &weight.names {
@@ -46,13 +63,33 @@ impl ModelFile {
                 }
             }
         }
-        let known: BTreeSet<_> = layout.weights().iter().flat_map(|weight| &weight.names).collect();
-        let mut names = self.contents.tensors.keys();
-        match names
-            .find(|name| is_weight(name) && !name.starts_with(HEADS) && !known.contains(name))
-        {
+        match self.extra_weight(layout) {
             Some(extra) => Err(self.misfit(format!("it has {extra}, but the model does not"))),
             None => Ok(()),
+        }
+    }
+
+    fn extra_weight(&self, layout: &Layout) -> Option<&String> {
+        let known: BTreeSet<_> = layout.weights().iter().flat_map(|weight| &weight.names).collect();
+        let mut names = self.contents.tensors.keys();
+        names.find(|name| is_weight(name) && !name.starts_with(HEADS) && !known.contains(name))
+    }
+
+    /// Whether the file's weights differ from those of `layout` in their names, whatever their shapes.
+    #[doc(hidden)]
+    pub fn has_other_weights(&self, layout: &Layout) -> bool {
+        let is_missing = |weight: &Weight| {
+            !weight.is_optional && weight.names.iter().all(|name| self.shape(name).is_none())
+        };
+        self.extra_weight(layout).is_some() || layout.weights().iter().any(is_missing)
+    }
+
+    pub(crate) fn repeat_tied_weights(&mut self, layout: &Layout) {
+        for weight in layout.weights() {
+            let Ok(stored) = self.stored(weight).cloned() else { continue };
+            for name in &weight.names {
+                self.contents.tensors.entry(name.clone()).or_insert_with(|| stored.clone());
+            }
         }
     }
 
@@ -97,7 +134,8 @@ impl ModelFile {
         let prefix = slot_prefix(slot);
         let frozen = self.description().frozen()?;
         parameters.fill(buffer, |weight| match self.find(&prefix, weight)? {
-            Some(stored) => Ok(stored.values()),
+            Some(stored) if stored.is_finite() => Ok(stored.values()),
+            Some(_) => Err(self.not_finite(&format!("{prefix}{}", weight.name()))),
             None if !weight.is_trainable()
                 || frozen.iter().any(|module| weight.is_in(module.trim())) =>
             {

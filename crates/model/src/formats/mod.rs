@@ -18,8 +18,10 @@ pub use checkpoint::Checkpoint;
 pub(crate) use contents::{HEADS, is_weight, slot_prefix};
 pub use description::{DICTIONARY_ROLES, Description};
 pub use export::{ExportFormat, ExportType};
-pub use guards::{output_path, refuse_to_overwrite, refuse_to_replace_checkpoint};
+pub use guards::{Writes, output_path, refuse_to_overwrite};
 pub use model_file::{ModelFile, resolve_checkpoint};
 pub use options::{LanguageOptions, ModelOptions};
-pub use state::{AdamState, LossScale, OptimizerState, Patience, RunningMean, TrainingState};
+pub use state::{
+    AdamState, LossScale, MicroBatchLimit, OptimizerState, Patience, RunningMean, TrainingState,
+};
 pub(crate) use stored::{LazyTensor, LazyTensors};

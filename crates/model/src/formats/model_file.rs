@@ -50,7 +50,7 @@ impl ModelFile {
                     "its {} bytes are neither safetensors nor a fairseq checkpoint",
                     bytes.len()
                 ),
-                "name a checkpoint or an export; if this is one, it was cut short or overwritten",
+                "name a checkpoint or an export, and unpack an archive first; if this is one, its download or its copy failed",
             ))
         };
         Ok(Self {

@@ -80,15 +80,20 @@ pub(super) fn read(file: &Arc<Mmap>) -> ferroseq_data::Result<Contents> {
         let stored = element.and_then(|element| {
             Stored::new(file, bytes.clone(), element, info.shape.clone(), None)
         });
-        let stored =
-            stored.ok_or_else(|| damaged(format!("{name} is {} {:?}", info.dtype, info.shape)))?;
+        let stored = stored
+            .ok_or_else(|| rewritten(format!("{name} is {} {:?}", info.dtype, info.shape)))?;
         checksum.add_tensor(&name, info.dtype, &info.shape, &file[bytes]);
         tensors.insert(name, stored);
     }
-    let stated = metadata.get(CHECKSUM_KEY).map_or("missing", String::as_str);
+    let stated = metadata.get(CHECKSUM_KEY).ok_or_else(|| rewritten("it has no checksum"))?;
     let found = checksum.text();
-    if stated != found {
-        return Err(damaged(format!("its checksum is {stated}, but its contents give {found}")));
+    if *stated != found {
+        return Err(InputError::new(
+            format!(
+                "the file is damaged, or another tool has changed it: its checksum is {stated}, but its contents give {found}"
+            ),
+            "copy it again from its source, or use an earlier checkpoint; `export --dtype` changes the type",
+        ));
     }
 
     let mut description = Description::default();
@@ -110,6 +115,13 @@ pub(super) fn read(file: &Arc<Mmap>) -> ferroseq_data::Result<Contents> {
     Ok(Contents { description, tensors, training })
 }
 
+fn rewritten(sign: impl std::fmt::Display) -> InputError {
+    InputError::new(
+        format!("another tool has rewritten it: {sign}"),
+        "name the file as ferroseq wrote it; `export --dtype` changes the type",
+    )
+}
+
 fn check_version(version: Option<&String>) -> ferroseq_data::Result<()> {
     match version.map(|version| version.parse::<u32>()) {
         Some(Ok(1..=VERSION)) => Ok(()),
@@ -121,8 +133,10 @@ fn check_version(version: Option<&String>) -> ferroseq_data::Result<()> {
         )),
         Some(_) => Err(damaged("its format version is not a number")),
         None => Err(InputError::new(
-            format!("its metadata has no {VERSION_KEY}, so it does not say what model it holds"),
-            "name a checkpoint or an export of ferroseq's, or a .pt of fairseq's",
+            format!(
+                "its metadata has no {VERSION_KEY}, so it does not say what model it holds: another tool wrote it, or rewrote it without ferroseq's metadata"
+            ),
+            "name the checkpoint or the export as ferroseq wrote it, or a .pt of fairseq's",
         )),
     }
 }

@@ -42,6 +42,10 @@ pub struct TrainingState {
     pub seconds: f64,
     /// The flags that began the run with another checkpoint or with something reset, if any did.
     pub origin: Option<String>,
+    /// How batches were cut, if they did not fit in memory.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub micro_batch_limit: Option<MicroBatchLimit>,
 }
 
 impl Default for TrainingState {
@@ -62,6 +66,7 @@ impl Default for TrainingState {
             interval_meters: BTreeMap::new(),
             seconds: 0.0,
             origin: None,
+            micro_batch_limit: None,
         }
     }
 }
@@ -140,6 +145,15 @@ pub struct LossScale {
     pub scale: f64,
     /// The updates since the last overflow.
     pub clean_updates: u64,
+}
+
+/// The size of a run's micro-batches, which decides the last bits of its gradients.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct MicroBatchLimit {
+    /// The most values that the activations of one may have.
+    pub activations: usize,
+    /// Whether they were cut for the host's memory, and not for a GPU's.
+    pub is_for_cpu: bool,
 }
 
 /// The state of early stopping.

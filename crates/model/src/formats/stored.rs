@@ -137,6 +137,18 @@ impl Stored {
         self.is_same(other) || self.shape == other.shape && bits(self).eq(bits(other))
     }
 
+    /// Whether every element is finite as an f32.
+    pub(crate) fn is_finite(&self) -> bool {
+        // Without an early exit, these loops are vectorised.
+        if self.element == Element::F32 && self.strides == contiguous_strides(&self.shape) {
+            let (elements, _) = self.file[self.start..][..4 * self.length()].as_chunks();
+            return elements
+                .iter()
+                .fold(true, |all, &bytes| all & f32::from_le_bytes(bytes).is_finite());
+        }
+        self.values().iter().fold(true, |all, value| all & value.is_finite())
+    }
+
     /// The elements as f32, row after row.
     pub(crate) fn values(&self) -> Vec<f32> {
         let size = self.element.size();

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use candle_core::Tensor;
 use ferroseq_model::{Checkpoint, Description, Parameters, TrainingState};
 
+use super::Start;
+use super::earlier::EarlierCheckpoints;
 use super::save_folder::{SaveFolder, SaveReason};
 use crate::{Error, ErrorKind, Result, TrainOptions};
 
@@ -14,6 +16,7 @@ pub(crate) struct Checkpointer<'a> {
     /// Only rank 0 saves.
     pub(crate) saves: bool,
     folder: Option<SaveFolder<'a>>,
+    earlier: EarlierCheckpoints,
     pub(crate) last_good: Option<PathBuf>,
 }
 
@@ -26,7 +29,14 @@ impl<'a> Checkpointer<'a> {
         is_main_rank: bool,
     ) -> Result<Self> {
         let saves = is_main_rank && !options.checkpoints.no_save;
-        let mut checkpointer = Self { options, description, saves, folder: None, last_good: None };
+        let mut checkpointer = Self {
+            options,
+            description,
+            saves,
+            folder: None,
+            earlier: EarlierCheckpoints::default(),
+            last_good: None,
+        };
         if options.checkpoints.save_dir.exists() {
             checkpointer.open_folder()?;
         }
@@ -41,6 +51,18 @@ impl<'a> Checkpointer<'a> {
         Ok(())
     }
 
+    /// Looks at what the folder already has, for a run that begins with `start` and stands at `state`.
+    pub(crate) fn protect_earlier(
+        &mut self,
+        start: Option<&Start>,
+        state: &TrainingState,
+    ) -> Result<()> {
+        if let Some(folder) = &self.folder {
+            self.earlier = EarlierCheckpoints::find(folder, start, state)?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn save(
         &mut self,
         parameters: &Parameters,
@@ -49,6 +71,7 @@ impl<'a> Checkpointer<'a> {
         reason: SaveReason,
     ) -> Result<()> {
         let Some(folder) = &self.folder else { return Ok(()) };
+        std::mem::take(&mut self.earlier).keep(folder.options)?;
         let checkpoint = Checkpoint { description: &self.description, parameters, slots, training };
         let saved = folder.save(&checkpoint, reason).map_err(|error| {
             let whole = if self.last_good.is_some() { ", and it is whole" } else { "" };

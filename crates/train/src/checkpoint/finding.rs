@@ -88,18 +88,11 @@ fn last_checkpoint(options: &CheckpointOptions) -> Result<Option<ModelFile>> {
     Ok(found)
 }
 
-/// The file that the flags name to start from, if it exists.
-pub(crate) fn starting_file(options: &CheckpointOptions) -> Option<PathBuf> {
-    let restored = named_file(options).map(|path| with_suffix(path, &options.checkpoint_suffix));
-    let other = options.continue_once.as_ref().or(options.finetune_from_model.as_ref());
-    let last = checkpoint_path(options, "_last");
-    let candidates = [
-        restored,
-        Some(last.clone()),
-        Some(last.with_extension("pt")),
-        other.map(|path| resolve_checkpoint(path)),
-    ];
-    candidates.into_iter().flatten().find(|path| path.exists())
+/// Whether the flags name a trained model to start from.
+pub(crate) fn names_a_model(options: &CheckpointOptions) -> bool {
+    named_file(options).is_some()
+        || options.continue_once.is_some()
+        || options.finetune_from_model.is_some()
 }
 
 /// As in fairseq, the suffix is added to a named file; but a name that exists as it is will do.
@@ -115,11 +108,39 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 }
 
 impl Start {
-    /// `None` for a fresh run.
+    /// The start of the run of this `description`; `None` for a fresh one.
     pub(crate) fn find(
         options: &CheckpointOptions,
         description: &Description,
     ) -> Result<Option<Self>> {
+        Self::look(options, Some(description))
+    }
+
+    /// The same before there is a model. It says nothing, and leaves any fault for `find` to report.
+    pub(crate) fn preview(options: &CheckpointOptions) -> Option<Self> {
+        Self::look(options, None).ok().flatten()
+    }
+
+    pub(crate) fn file(&self) -> &ModelFile {
+        &self.file
+    }
+
+    /// Whether the run goes on with the file's schedule, and does not begin one of its own.
+    pub(crate) fn keeps_schedule(&self, options: &CheckpointOptions) -> bool {
+        let is_reset = options.reset_optimizer || options.reset_lr_scheduler;
+        let state = self.file.training();
+        match self.intent {
+            Intent::Resume => state.is_some(),
+            Intent::Continue => !is_reset && state.is_some_and(|state| state.optimizer().is_some()),
+            Intent::FineTune => false,
+        }
+    }
+
+    fn look(
+        options: &CheckpointOptions,
+        description: Option<&Description>,
+    ) -> Result<Option<Self>> {
+        let is_told = description.is_some();
         let named = named_file(options);
         if named.is_some() && options.finetune_from_model.is_some() {
             return Err(Error::settings(
@@ -134,10 +155,12 @@ impl Start {
             last => last?,
         };
         if let Some(file) = last {
-            if !options.no_save || named.is_none() {
+            if let Some(description) = description
+                && (!options.no_save || named.is_none())
+            {
                 check_task(&file, description)?;
             }
-            if let Some(path) = &options.finetune_from_model {
+            if is_told && let Some(path) = &options.finetune_from_model {
                 log::info!(
                     "{} has a last checkpoint, so {} is not read",
                     options.save_dir.display(),
@@ -145,28 +168,28 @@ impl Start {
                 );
             }
             let began_with = file.training().and_then(|state| state.origin.as_ref());
+            let has_begun = began_with.is_some_and(|began| is_same_origin(began, options));
             match origin(options) {
-                Some(flags) if began_with.is_some_and(|began| is_same_origin(began, options)) => {
-                    log::info!(
-                        "the run in {} already began with `{flags}`, so it is resumed; to begin again, choose another --save-dir",
-                        options.save_dir.display()
-                    )
-                }
-                Some(_) if named.is_some() => return Self::of_named_file(options),
+                Some(flags) if has_begun && is_told => log::info!(
+                    "the run in {} already began with `{flags}`, so it is resumed; to begin again, choose another --save-dir",
+                    options.save_dir.display()
+                ),
+                Some(_) if has_begun => {}
+                Some(_) if named.is_some() => return Self::of_named_file(options, is_told),
                 Some(_) => return Ok(Some(Self { file, intent: Intent::Continue })),
                 None => {}
             }
             return Ok(Some(Self { file, intent: Intent::Resume }));
         }
         match (named, &options.continue_once, &options.finetune_from_model) {
-            (Some(_), ..) => Self::of_named_file(options),
+            (Some(_), ..) => Self::of_named_file(options, is_told),
             (_, Some(path), _) => open(path, Intent::Continue),
             (.., Some(path)) => open(path, Intent::FineTune),
             _ => Ok(None),
         }
     }
 
-    fn of_named_file(options: &CheckpointOptions) -> Result<Option<Self>> {
+    fn of_named_file(options: &CheckpointOptions, is_told: bool) -> Result<Option<Self>> {
         let Some(path) =
             named_file(options).map(|path| with_suffix(path, &options.checkpoint_suffix))
         else {
@@ -177,7 +200,9 @@ impl Start {
             .file_name()
             .is_some_and(|name| name.to_string_lossy().starts_with("checkpoint_last"));
         if names_last && !path.exists() {
-            log::warn!("{} does not exist, so training starts afresh", path.display());
+            if is_told {
+                log::warn!("{} does not exist, so training starts afresh", path.display());
+            }
             return Ok(None);
         }
         Ok(Some(Self { file: ModelFile::open(&path)?, intent: Intent::Continue }))

@@ -41,13 +41,6 @@ impl Series {
         }
     }
 
-    /// The series of a name that has lost its suffix and extension.
-    pub(crate) fn of(stem: &str) -> Option<Self> {
-        [Self::Epochs, Self::Updates, Self::Best]
-            .into_iter()
-            .find(|series| series.number_in(stem).is_some())
-    }
-
     /// The series' files in `folder` whose names end in `ending`, highest number first.
     pub(crate) fn list(self, folder: &Path, ending: &str) -> Result<Vec<(f64, PathBuf)>> {
         let entries = std::fs::read_dir(folder)

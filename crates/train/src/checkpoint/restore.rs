@@ -9,7 +9,7 @@ use ferroseq_model::{
 
 use super::finding::{Intent, Start, origin};
 use crate::optim::Updater;
-use crate::{BestOptions, CheckpointOptions, Error, Result, TrainOptions};
+use crate::{BestOptions, CheckpointOptions, Error, ErrorKind, Result, TrainOptions};
 
 impl Start {
     pub(crate) fn path(&self) -> &Path {
@@ -26,7 +26,9 @@ impl Start {
         parameters: &Parameters,
         updater: &mut Updater<'_>,
     ) -> Result<TrainingState> {
+        self.check_architecture(description, families, parameters.layout())?;
         if self.intent == Intent::FineTune {
+            families.untie(&mut self.file);
             self.change_dictionaries(description, parameters.layout(), options)?;
         }
         self.check(description, families, parameters.layout())?;
@@ -104,6 +106,31 @@ impl Start {
         Ok(())
     }
 
+    /// An architecture that the program lacks may only be a name for other sizes. Its weights tell.
+    fn check_architecture(
+        &self,
+        description: &Description,
+        families: &Families,
+        layout: &Layout,
+    ) -> Result<()> {
+        let Some(name) = self.file.description().architecture() else { return Ok(()) };
+        if families.of_architecture(name).is_some() || description.architecture() == Some(name) {
+            return Ok(());
+        }
+        let fact = format!(
+            "{} has the architecture {name}, which is not part of this program",
+            self.path().display()
+        );
+        if self.file.has_other_weights(layout) {
+            return Err(Error::input(
+                fact,
+                "name a checkpoint of the right kind of model; an extension can add more (docs/extensions.md)",
+            ));
+        }
+        log::warn!("{fact}; it is taken for what its other settings describe");
+        Ok(())
+    }
+
     /// Fails if the file is of another model, and lists what else has changed.
     fn check(&self, description: &Description, families: &Families, layout: &Layout) -> Result<()> {
         let path = self.path().display();
@@ -116,28 +143,48 @@ impl Start {
         let changes =
             settings_in_full(self.file.description())?.changes_to(&settings_in_full(description)?);
         match self.file.check_weights(layout) {
+            Err(error) if error.kind() == ErrorKind::Diverged => return Err(error),
+            Err(error) if self.intent == Intent::FineTune => {
+                self.check_meaning(description, families)?;
+                return Err(error);
+            }
             Err(error) if !changes.is_empty() => {
                 let message = format!("{error}; what has changed is {}", changes.join("; "));
                 return Err(Error::settings(message, error.help()));
             }
             result => result?,
         }
-        if self.intent == Intent::Resume {
-            let grave = families.changes_of_meaning(&self.file, description)?;
-            if !grave.is_empty() {
-                return Err(Error::settings(
-                    format!(
-                        "changed since {path}, so that its weights would mean something else: {}",
-                        grave.join("; ")
-                    ),
-                    "to resume it, give the flags that it was trained with; for a new run, choose another --save-dir",
-                ));
-            }
+        if self.intent != Intent::Continue {
+            self.check_meaning(description, families)?;
         }
         if !changes.is_empty() && self.intent != Intent::FineTune {
             log::warn!("changed since {path}: {}", changes.join("; "));
         }
         Ok(())
+    }
+
+    /// Fails if the file's weights would mean something else in the model of `description`.
+    fn check_meaning(&self, description: &Description, families: &Families) -> Result<()> {
+        let mut description = description.clone();
+        let mut help = "to resume it, give the flags that it was trained with; for a new run, choose another --save-dir";
+        if self.intent == Intent::FineTune {
+            // A model may well be taken over to other languages.
+            description.settings =
+                description.settings.filtered(|key| !["source_lang", "target_lang"].contains(&key));
+            help = "leave those flags and --arch out, and the model's own values are taken";
+        }
+        let changes = families.changes_of_meaning(&self.file, &description)?;
+        if changes.is_empty() {
+            return Ok(());
+        }
+        Err(Error::settings(
+            format!(
+                "changed since {}, so that its weights would mean something else: {}",
+                self.path().display(),
+                changes.join("; ")
+            ),
+            help,
+        ))
     }
 
     /// All of the `saved` state that the `--reset-*` flags leave.
@@ -167,6 +214,9 @@ impl Start {
                     updater.title()
                 ),
             }
+        }
+        if is_resuming {
+            state.micro_batch_limit.clone_from(&saved.micro_batch_limit);
         }
         if keeps(flags.reset_dataloader) {
             state.epoch = saved.epoch;

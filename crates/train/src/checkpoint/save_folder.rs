@@ -1,7 +1,7 @@
 //! The folder that a run saves into: its lock, which names a checkpoint gets, and which are kept.
 
 use std::fs::{self, File, TryLockError};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ferroseq_data::{AtomicFile, InputError, create_folder};
 use ferroseq_model::Checkpoint;
@@ -26,8 +26,18 @@ impl SaveReason {
     }
 }
 
+/// A save that was begun, but did not give the checkpoint all of its names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum UnfinishedSave {
+    /// The folder had no checkpoints before it.
+    First,
+    Later,
+}
+
+const FIRST: &str = "first";
+
 pub(crate) struct SaveFolder<'a> {
-    options: &'a CheckpointOptions,
+    pub(super) options: &'a CheckpointOptions,
     best: &'a BestOptions,
     /// The operating system releases it when the process ends, however that happens.
     _lock: File,
@@ -46,7 +56,7 @@ impl<'a> SaveFolder<'a> {
         let path = folder.join(format!(".lock{}", options.checkpoint_suffix));
         let lock = File::create(&path).map_err(|cause| InputError::io("write", &path, &cause))?;
         match lock.try_lock() {
-            Ok(()) => remove_leftovers(folder, &options.checkpoint_suffix),
+            Ok(()) => AtomicFile::remove_abandoned(folder),
             Err(TryLockError::WouldBlock) => {
                 return Err(Error::new(
                     ErrorKind::Io,
@@ -71,8 +81,20 @@ impl<'a> SaveFolder<'a> {
     ) -> Result<Option<PathBuf>> {
         let mut paths = self.paths(checkpoint, reason)?;
         let Some((first, copies)) = paths.split_first() else { return Ok(None) };
-        checkpoint.save(first)?;
+        let marker = self.marker();
+        let unwritable = |cause| InputError::io("write", &marker, &cause);
+        let was_unfinished = self.unfinished_save().is_some();
+        if !was_unfinished {
+            let is_first = self.checkpoints()?.is_empty();
+            fs::write(&marker, if is_first { FIRST } else { "" }).map_err(unwritable)?;
+        }
+        checkpoint.save(first).inspect_err(|_| {
+            if !was_unfinished {
+                let _ = fs::remove_file(&marker);
+            }
+        })?;
         copies.iter().try_for_each(|copy| AtomicFile::copy(first, copy))?;
+        fs::remove_file(&marker).map_err(unwritable)?;
         log::info!(
             "saved {} (epoch {}, {} updates)",
             first.display(),
@@ -81,6 +103,27 @@ impl<'a> SaveFolder<'a> {
         );
         self.prune(&paths)?;
         Ok(paths.pop())
+    }
+
+    /// A file that exists while a checkpoint is being saved.
+    fn marker(&self) -> PathBuf {
+        self.options.save_dir.join(format!(".saving{}", self.options.checkpoint_suffix))
+    }
+
+    pub(super) fn unfinished_save(&self) -> Option<UnfinishedSave> {
+        let text = fs::read_to_string(self.marker()).ok()?;
+        Some(if text == FIRST { UnfinishedSave::First } else { UnfinishedSave::Later })
+    }
+
+    /// The files that have names which a run with this suffix gives, the best first.
+    pub(super) fn checkpoints(&self) -> Result<Vec<PathBuf>> {
+        let mut paths =
+            Vec::from(["_best", "_last"].map(|stem| checkpoint_path(self.options, stem)));
+        for series in [Series::Best, Series::Updates, Series::Epochs] {
+            paths.extend(self.list(series)?.into_iter().map(|(_, path)| path));
+        }
+        paths.retain(|path| path.is_file());
+        Ok(paths)
     }
 
     /// `checkpoint_last` comes last, so that a run killed in between saves the others again.
@@ -126,7 +169,7 @@ impl<'a> SaveFolder<'a> {
         Ok(stems.iter().map(|stem| checkpoint_path(options, stem)).collect())
     }
 
-    fn list(&self, series: Series) -> Result<Vec<(f64, PathBuf)>> {
+    pub(super) fn list(&self, series: Series) -> Result<Vec<(f64, PathBuf)>> {
         series.list(
             &self.options.save_dir,
             &format!("{}.{EXTENSION}", self.options.checkpoint_suffix),
@@ -176,21 +219,4 @@ impl<'a> SaveFolder<'a> {
 /// fairseq's flags say "no limit" with 0 or -1.
 pub(crate) fn limit(flag: i64) -> Option<usize> {
     usize::try_from(flag).ok().filter(|&limit| limit > 0)
-}
-
-/// Removes what a run that was killed while saving left behind.
-/// Runs with other suffixes may be saving into the same folder.
-fn remove_leftovers(folder: &Path, suffix: &str) {
-    let is_ours = |stem: &str| {
-        ["checkpoint_last", "checkpoint_best"].contains(&stem) || Series::of(stem).is_some()
-    };
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let Some(name) = AtomicFile::intended_name(&name) else { continue };
-        if name == format!("curves{suffix}.svg")
-            || name.strip_suffix(&format!("{suffix}.{EXTENSION}")).is_some_and(is_ours)
-        {
-            let _ = fs::remove_file(entry.path());
-        }
-    }
 }

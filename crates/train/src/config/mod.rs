@@ -13,6 +13,7 @@ mod recipe;
 mod run_spec;
 mod task;
 mod training;
+mod working_defaults;
 
 pub use self::log::{LogFormat, LogOptions};
 pub use batching::BatchOptions;
@@ -25,3 +26,4 @@ pub use optimization::{
 pub use run_spec::RunSpec;
 pub use task::{BleuOptions, EvaluationOptions, MusicOptions, TaskOptions};
 pub use training::TrainOptions;
+pub(crate) use working_defaults::{BatchSize, Choices, USUAL_EPOCHS, WorkingDefaults, keep_course};

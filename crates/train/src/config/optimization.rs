@@ -54,7 +54,7 @@ impl OptimizerOptions {
 #[derive(Debug, Clone, Default, clap::Args, serde::Serialize)]
 #[non_exhaustive]
 pub struct AdamOptions {
-    /// How much of each of Adam's moments is kept [default: (0.9, 0.999)]
+    /// How much of each of Adam's moments is kept [default: (0.9, 0.999) with --lr, else (0.9, 0.98)]
     #[arg(long, value_name = "PAIR", value_parser = betas)]
     pub adam_betas: Option<[f64; 2]>,
     /// Added to the root of Adam's second moment [default: 1e-8]
@@ -109,13 +109,13 @@ pub enum Scheduler {
 #[command(next_help_heading = "Learning rate")]
 #[non_exhaustive]
 pub struct ScheduleOptions {
-    /// The peak learning rate; for `fixed`, a list has one for each epoch [default: 0.25]
+    /// The peak learning rate; for `fixed`, a list has one for each epoch [default: chosen for the model]
     #[arg(long, alias = "learning-rate", value_name = "X",  value_parser = rates)]
     pub lr: Option<PerEpoch<f64>>,
-    /// How it changes [default: fixed]
+    /// How it changes [default: fixed with --lr, else inverse_sqrt]
     #[arg(long, value_name = "NAME")]
     pub lr_scheduler: Option<Scheduler>,
-    /// Updates over which it rises [default: 4000 for inverse_sqrt, else 0]
+    /// Updates over which it rises [default: with --lr, 4000 for inverse_sqrt and else 0; without, chosen for the run]
     #[arg(long, value_name = "N")]
     pub warmup_updates: Option<u64>,
     /// inverse_sqrt and cosine: the rate at which it starts [default: 0, or --min-lr for cosine]
@@ -181,7 +181,7 @@ impl ScheduleOptions {
     }
 
     /// The values in force.
-    pub(super) fn settings(&self) -> Settings {
+    pub(crate) fn settings(&self) -> Settings {
         Settings::of(&Self {
             lr: Some(self.rates()),
             lr_scheduler: Some(self.scheduler()),

@@ -124,10 +124,9 @@ impl TrainOptions {
         self.distributed.check()
     }
 
-    /// What decides the course of a run, but not where it stops.
+    /// What decides the course of a run, but for its schedule, and not where it stops.
     pub(crate) fn settings(&self) -> Settings {
         let mut settings = Settings::of(self);
-        settings.extend(self.schedule.settings());
         settings.extend(Settings::of(&self.validation.best));
         settings
     }

@@ -4,8 +4,8 @@ use crate::config::{PerEpoch, ScheduleOptions, Scheduler};
 use crate::{Error, Result};
 
 #[derive(Debug)]
-pub(crate) struct Schedule<'a> {
-    options: &'a ScheduleOptions,
+pub(crate) struct Schedule {
+    pub(crate) options: ScheduleOptions,
     scheduler: Scheduler,
     rates: PerEpoch<f64>,
     warmup: f64,
@@ -13,8 +13,8 @@ pub(crate) struct Schedule<'a> {
     span: f64,
 }
 
-impl<'a> Schedule<'a> {
-    pub(crate) fn new(options: &'a ScheduleOptions, max_update: u64) -> Result<Self> {
+impl Schedule {
+    pub(crate) fn new(options: ScheduleOptions, max_update: u64) -> Result<Self> {
         use Scheduler::*;
         let scheduler = options.scheduler();
         let rates = options.rates();
@@ -62,7 +62,7 @@ impl<'a> Schedule<'a> {
 
     /// The rate of the update that follows `updates`.
     pub(crate) fn rate(&self, updates: u64, epoch: u32) -> f64 {
-        let options = self.options;
+        let options = &self.options;
         let warmup = self.warmup;
         let done = updates as f64;
         let peak = self.rates.for_epoch(epoch);

@@ -8,6 +8,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::added_flags::{AddedFlags, Kind};
+use crate::checkpoint::names_a_model;
+use crate::config::WorkingDefaults;
 use crate::{
     Criterion, Error, Optimizer, OptimizerOptions, Result, Task, TaskOptions, TrainOptions,
 };
@@ -51,18 +53,18 @@ pub(crate) struct FamilyEntry {
     pub(crate) suits: fn(&Path) -> bool,
     /// Its task, when no `--task` is given.
     pub(crate) task: Box<dyn Fn(&TaskOptions) -> &'static str>,
-    /// Fills in the options that were not given, for data that it knows.
-    pub(crate) working_defaults: fn(&Path, &mut TrainOptions),
+    /// What it trains with on this data, where no flag says.
+    pub(crate) working_defaults: fn(&Path) -> WorkingDefaults,
 }
 
 impl FamilyEntry {
-    /// For a family that is only chosen by name, and has one task and no working defaults.
+    /// For a family that is only chosen by name, and has one task and the usual working defaults.
     pub(crate) fn new(name: &str, task: &'static str) -> Self {
         Self {
             name: name.to_owned(),
             suits: |_| false,
             task: Box::new(move |_| task),
-            working_defaults: |_, _| {},
+            working_defaults: |_| WorkingDefaults::TEXT,
         }
     }
 }
@@ -79,6 +81,8 @@ pub struct TaskRequest<'a> {
     pub(crate) options: &'a TaskOptions,
     /// The rest of the run, when it is trained.
     pub(crate) training: Option<&'a TrainOptions>,
+    /// The file that it will start from.
+    pub(crate) start: Option<&'a ModelFile>,
     /// Limits on the lengths of sentences, besides the model's.
     pub(crate) max_lengths: Sides<usize>,
     /// All the given flags that an added struct of flags may have.
@@ -224,10 +228,9 @@ impl Registry {
         self.optimizers.iter().map(|entry| entry.name).collect()
     }
 
-    pub(crate) fn apply_working_defaults(&self, data: &Path, options: &mut TrainOptions) {
-        for entry in &self.family_entries {
-            (entry.working_defaults)(data, options);
-        }
+    pub(crate) fn working_defaults(&self, family: Option<&str>, data: &Path) -> WorkingDefaults {
+        let entry = self.family_entries.iter().find(|entry| Some(&*entry.name) == family);
+        entry.map_or(WorkingDefaults::TEXT, |entry| (entry.working_defaults)(data))
     }
 
     pub(super) fn flags_of(&self, kind: Kind, name: &str) -> Option<&AddedFlags> {
@@ -279,6 +282,11 @@ pub(super) struct Resolved {
 }
 
 impl TaskRequest<'_> {
+    /// The model whose shape the run takes over: one that the flags name, or what has become of it.
+    pub(crate) fn inherited_model(&self) -> Option<&ModelFile> {
+        self.start.filter(|_| self.training.is_some_and(|run| names_a_model(&run.checkpoints)))
+    }
+
     /// The criterion called `name`, and the settings that a checkpoint keeps of it.
     pub(crate) fn criterion(&self, name: &str) -> Result<(Box<dyn Criterion>, Settings)> {
         let build = find(&self.registry.criteria, name)

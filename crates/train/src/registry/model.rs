@@ -1,7 +1,7 @@
 //! The model of a task, by its family's name.
 
 use ferroseq_data::Dictionary;
-use ferroseq_model::{Description, Layout, Settings};
+use ferroseq_model::{Description, Layout, ModelFile, Settings};
 
 use super::TaskRequest;
 use super::added_flags::Kind;
@@ -50,7 +50,12 @@ impl TaskRequest<'_> {
         description.family = Some(family.name().to_owned());
         description.settings = match self.registry.flags_of(Kind::Family, family.name()) {
             Some(flags) => {
-                let mut values = flags.values(self.settings, self.given)?;
+                let stored = self
+                    .inherited_model()
+                    .map(ModelFile::description)
+                    .filter(|stored| stored.family == description.family)
+                    .map_or(self.settings, |stored| &stored.settings);
+                let mut values = flags.values(stored, self.given)?;
                 let sizes = Settings::of(sizes);
                 if let Some(file) = self.file
                     && let Some(change) = values.changes_to(&sizes).pop()

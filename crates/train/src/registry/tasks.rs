@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use ferroseq_data::Sides;
-use ferroseq_model::{Description, ModelFile, Settings};
+use ferroseq_model::{Description, Family, ModelFile, Settings, TransformerFamily};
 
 use super::added_flags::Kind;
 use super::entries::{Resolved, find};
 use super::{Recorded, Registry, TaskRequest};
+use crate::checkpoint::{Start, names_a_model};
 use crate::{Error, Result, Task, TaskOptions, TrainOptions};
 
 const NO_LIMITS: Sides<usize> = Sides { source: usize::MAX, target: usize::MAX };
@@ -26,7 +27,7 @@ pub struct StoredTask<'a> {
 }
 
 impl TaskOptions {
-    /// A task to train on `data`, with a model of the `architecture`'s flags. A MusicBERT takes the
+    /// A task to train on `data`, with a model of the `architecture`'s flags. The model takes the
     /// shape that those leave open from the file that the `training` will start from.
     pub fn new_task(
         &self,
@@ -35,7 +36,9 @@ impl TaskOptions {
         training: &TrainOptions,
         registry: &Registry,
     ) -> Result<Box<dyn Task>> {
-        registry.new_task(data, architecture, self, training, &Settings::default())
+        let start = Start::preview(&training.checkpoints);
+        let start = start.as_ref().map(Start::file);
+        registry.new_task(data, architecture, self, training, start, &Settings::default())
     }
 
     /// The task that `file` was trained on, with `data`. Flags that are given replace its settings.
@@ -63,6 +66,7 @@ impl Registry {
         architecture: Settings,
         options: &TaskOptions,
         training: &TrainOptions,
+        start: Option<&ModelFile>,
         added: &Settings,
     ) -> Result<Box<dyn Task>> {
         let mut settings = self.expand_architecture(architecture)?;
@@ -71,7 +75,12 @@ impl Registry {
         given.extend(added.clone());
         let family = match settings.get::<String>("arch")? {
             Some(name) => self.family_of(&name, options)?,
-            None => None,
+            // The transformer is left to the data, which may suit another family.
+            None => start
+                .filter(|_| names_a_model(&training.checkpoints))
+                .and_then(|file| self.families.of_file(file).ok())
+                .map(Family::name)
+                .filter(|&name| name != TransformerFamily.name()),
         };
         let name = match &options.task {
             Some(name) => name,
@@ -83,6 +92,7 @@ impl Registry {
             file: None,
             options,
             training: Some(training),
+            start,
             max_lengths: NO_LIMITS,
             given: &given,
             registry: self,
@@ -100,6 +110,12 @@ impl Registry {
         let mut settings = file.description().settings.clone();
         settings.extend(Settings::given(&options.evaluation));
         let name = match file.description().task() {
+            Some(name) if find(&self.tasks, name).is_none() => {
+                let architecture = file.description().architecture().unwrap_or("not named");
+                let place =
+                    format!("{}, whose architecture is {architecture}", file.path().display());
+                return Err(Error::unknown_extension("task", name).within(place));
+            }
             Some(name) => name,
             None => self.default_task(Some(self.families.of_file(file)?.name()), data, options),
         };
@@ -109,6 +125,7 @@ impl Registry {
             file: Some(file),
             options,
             training: None,
+            start: None,
             max_lengths,
             given: added_flags,
             registry: self,

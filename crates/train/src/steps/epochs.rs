@@ -3,6 +3,7 @@
 use ferroseq_data::{Batches, Overlong};
 use ferroseq_model::TrainingState;
 
+use crate::config::USUAL_EPOCHS;
 use crate::{Error, Result, SplitPlan, Stage, Task, TrainOptions};
 
 pub(crate) struct Epochs<'a> {
@@ -105,6 +106,21 @@ impl<'a> Epochs<'a> {
         Stage::Updates {
             done: state.batches_done.div_ceil(each),
             planned: self.batches_in(state.epoch).div_ceil(each),
+        }
+    }
+
+    /// About how many updates the whole run has.
+    pub(crate) fn expected_updates(&self) -> u64 {
+        let TrainOptions { max_epoch, max_update, .. } = *self.options;
+        let of_epochs = |count: u32| {
+            u64::from(count)
+                * self.batches_in(count).div_ceil(self.batches_per_update(count)) as u64
+        };
+        match (max_epoch, max_update) {
+            (0, 0) => of_epochs(USUAL_EPOCHS),
+            (0, updates) => updates,
+            (epochs, 0) => of_epochs(epochs),
+            (epochs, updates) => of_epochs(epochs).min(updates),
         }
     }
 

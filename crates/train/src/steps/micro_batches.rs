@@ -9,7 +9,7 @@ use crate::{Error, ErrorKind, Job, Outcome, Result, Task};
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct MicroBatcher {
     /// The most activations that a micro-batch may have.
-    pub(super) limit: usize,
+    pub(crate) limit: usize,
     /// How many it has run.
     pub(super) runs: usize,
     budget: Budget,

@@ -1,6 +1,6 @@
 //! Measuring a model on a split that it is not trained on.
 
-use ferroseq_data::Batches;
+use ferroseq_data::{Batches, check_mapped_files};
 use ferroseq_model::{Budget, Compute, ModelFile, Parameters, Pass};
 
 use super::accumulator::Accumulator;
@@ -8,8 +8,8 @@ use super::micro_batches::MicroBatcher;
 use crate::distributed::ProcessGroup;
 use crate::logging::Window;
 use crate::{
-    BatchOptions, BestOptions, Error, Job, Meters, Observer, Record, Result, SplitPlan, Stage,
-    Task, Totals, TrainOptions,
+    BatchOptions, BestOptions, Error, ErrorKind, Job, Meters, Observer, Record, Result, SplitPlan,
+    Stage, Task, Totals, TrainOptions,
 };
 
 /// A split that is ready to be validated on.
@@ -109,6 +109,7 @@ impl ValidationSplit {
                 break;
             }
             group.check_alive()?;
+            check_mapped_files()?;
             totals.push(loop {
                 let accumulator = Accumulator::new(task, parameters.compute())?;
                 let job = Job::new(
@@ -200,7 +201,20 @@ pub fn validate_with_seed(
     for split in &splits {
         if let Validated::Done(mut window) = split.run(validator, 1, usize::MAX, || None)? {
             window.count_as_one_batch();
-            observer.record(&split.record(task, &window))?;
+            check_mapped_files()?;
+            let record = split.record(task, &window);
+            if record.get("loss").is_some_and(|loss| !loss.is_finite()) {
+                return Err(Error::new(
+                    ErrorKind::Diverged,
+                    format!(
+                        "the loss of {} on {} is not finite",
+                        file.path().display(),
+                        split.name
+                    ),
+                    "its values overflow; leave out --fp16, or use an earlier checkpoint",
+                ));
+            }
+            observer.record(&record)?;
         }
     }
     Ok(())

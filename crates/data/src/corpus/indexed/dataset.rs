@@ -1,20 +1,21 @@
 //! Reading a dataset.
 
-use std::ops::{Deref, Range};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::element::Element;
 use super::index::Index;
-use crate::io::with_suffix;
-use crate::{Dictionary, InputError, Lines, Result, map_file};
+use crate::io::{WatchedMap, with_suffix};
+use crate::{Dictionary, InputError, Lines, Result};
 
 /// Sentences of ids, read in place from a mapped file.
 pub struct Dataset {
     path: PathBuf,
     index: Index,
-    ids: Box<dyn Deref<Target = [u8]> + Send + Sync>,
+    ids: Arc<dyn AsRef<[u8]> + Send + Sync>,
 }
 
 impl Dataset {
@@ -31,13 +32,14 @@ impl Dataset {
         let path = with_suffix(prefix, "bin");
         let index_path = with_suffix(prefix, "idx");
         let index = Index::read(&index_path)?;
-        let ids = map_file(&path)?;
-        if ids.len() as u64 != index.total_bytes() {
+        let ids = WatchedMap::open(&path)?;
+        let size = (*ids).as_ref().len();
+        if size as u64 != index.total_bytes() {
             return Err(InputError::new(
                 format!(
                     "{} has {} bytes, but {} describes {}",
                     path.display(),
-                    ids.len(),
+                    size,
                     index_path.display(),
                     index.total_bytes()
                 ),
@@ -45,7 +47,7 @@ impl Dataset {
                  run `preprocess` again",
             ));
         }
-        Ok(Self { path, index, ids: Box::new(ids) })
+        Ok(Self { path, index, ids })
     }
 
     fn from_text(path: &Path, dictionary: &Dictionary) -> Result<Self> {
@@ -57,7 +59,7 @@ impl Dataset {
             ids.extend(sentence.iter().flat_map(|id| id.to_le_bytes()));
         }
         let index = Index::new(Element::U32, 0, lengths);
-        Ok(Self { path: path.to_owned(), index, ids: Box::new(ids) })
+        Ok(Self { path: path.to_owned(), index, ids: Arc::new(ids) })
     }
 
     /// The file that holds the sentences.
@@ -84,7 +86,7 @@ impl Dataset {
 
     fn values(&self, bytes: Range<usize>) -> impl Iterator<Item = i64> {
         let Index { element, added, .. } = self.index;
-        let values = self.ids[bytes].chunks_exact(element.size());
+        let values = (*self.ids).as_ref()[bytes].chunks_exact(element.size());
         values.map(move |value| element.read(value).saturating_sub(added))
     }
 

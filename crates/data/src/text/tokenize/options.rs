@@ -63,6 +63,18 @@ impl TokenizerOptions {
         self.sentencepiece_model.as_deref().or(self.bpe_codes.as_deref())
     }
 
+    /// The file that the word stage reads, if any.
+    #[doc(hidden)]
+    pub fn word_files(&self) -> impl Iterator<Item = &Path> {
+        self.word_list.as_deref().into_iter()
+    }
+
+    /// All the files that the flags name.
+    #[doc(hidden)]
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.word_files().chain(self.subword_model())
+    }
+
     /// The tokenizer that the flags ask for, if they ask for one.
     pub fn build(&self, language: &str) -> Result<Option<Tokenizer>> {
         let words = self.word_stage(language)?;

@@ -101,7 +101,11 @@ impl MusicBert {
         let rows = |name: &str| file.shape(name)?.first().copied();
         if rows(&format!("{ENCODER}.downsampling.0.weight")).is_none() {
             return Err(Error::input(
-                format!("{} does not hold a MusicBERT over octuples", file.path().display()),
+                format!(
+                    "{} does not hold a MusicBERT over octuples; its architecture is {}",
+                    file.path().display(),
+                    file.description().architecture().unwrap_or("not named")
+                ),
                 "name a checkpoint of --arch musicbert_*; those trained with disable_cp are not supported",
             ));
         }

@@ -6,7 +6,7 @@ use super::config::{TowerConfig, TransformerConfig};
 use super::model::{Tower, Transformer};
 use crate::layers::{DropoutSite, Embedding, LayerNorm, Positions};
 use crate::weights::Init;
-use crate::{DICTIONARY_ROLES, Error, Layout, ModelFile, Result, WeightId};
+use crate::{DICTIONARY_ROLES, Error, Layout, ModelFile, Result, Settings, WeightId};
 
 pub(super) const TABLES: Sides<&str> =
     Sides { source: "encoder.embed_tokens.weight", target: "decoder.embed_tokens.weight" };
@@ -77,6 +77,7 @@ impl Transformer {
 
     fn read(file: &ModelFile, layout: &mut Layout) -> Result<Self> {
         let description = file.description();
+        let config = TransformerConfig::from_settings(&description.settings)?;
         // Another task may give the same weights another meaning, as multilingual translation does.
         if let Some(task) = description.task()
             && task != "translation"
@@ -84,11 +85,21 @@ impl Transformer {
         {
             return Err(Error::unknown_extension("task", task));
         }
-        let config = TransformerConfig::from_settings(&description.settings)?;
         let source = file.table_rows(TABLES.source)?;
         let target =
             if config.shares_all_embeddings() { source } else { file.table_rows(TABLES.target)? };
         Self::new(config, [source, target], layout)
+    }
+
+    /// The settings that a run which starts from `file` takes over, unless it asks for another
+    /// `architecture` by name. There are none if the file holds another kind of model.
+    #[doc(hidden)]
+    pub fn inherited_settings(file: &ModelFile, architecture: Option<&str>) -> Result<Settings> {
+        if file.shape(TABLES.source).is_none() {
+            return Ok(Settings::default());
+        }
+        TransformerConfig::inherited(&file.description().settings, architecture)
+            .map_err(|error| error.within(file.path().display()))
     }
 
     /// Fails unless this model, read from `file`, was trained with these dictionaries. Of a `.pt`,

@@ -176,6 +176,31 @@ impl TransformerConfig {
         Ok(config)
     }
 
+    /// What a run takes over from the trained model with these `stored` settings: its shape and
+    /// meaning, less what another `architecture` that the run names says itself.
+    pub(super) fn inherited(stored: &Settings, architecture: Option<&str>) -> Result<Settings> {
+        let name = stored.get::<String>("arch")?.filter(|name| ARCHITECTURES.contains(&&**name));
+        let mut stored = stored.clone();
+        // fairseq stores every flag, so an architecture that we lack is spelt out by them.
+        stored.set("arch", name.as_deref().unwrap_or(ARCHITECTURES[0]));
+        let config = Self::from_settings(&stored)?;
+        let named = match architecture {
+            Some(other) if Some(other) != name.as_deref() => architecture_defaults(other)?,
+            _ => Settings::default(),
+        };
+        let Architecture { encoder, decoder, .. } = &config.architecture;
+        Ok(config.resolved.filtered(|key| match key {
+            "arch" | "checkpoint_activations" | "decoder_input_dim" | "decoder_output_dim" => false,
+            "max_source_positions" => encoder.learned_pos,
+            "max_target_positions" => decoder.learned_pos,
+            // Sizes that an architecture leaves out follow from those that it has.
+            _ if ["_dim", "_layers", "_heads"].iter().any(|end| key.ends_with(end)) => {
+                named == Settings::default()
+            }
+            _ => !key.ends_with("dropout") && !named.contains(key),
+        }))
+    }
+
     /// Whether the source and the target have one embedding table.
     pub fn shares_all_embeddings(&self) -> bool {
         self.architecture.sharing.share_all_embeddings

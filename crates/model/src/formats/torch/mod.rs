@@ -1,6 +1,7 @@
 //! torch's `.pt` files.
 
 mod archive;
+mod numpy;
 mod pickle;
 mod reading;
 mod settings;

@@ -1,6 +1,11 @@
 //! Reads a Python pickle as data. A call is recorded and never made, so no code can run.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
+
+use ferroseq_data::InputError;
+
+use crate::formats::contents::{damaged, unsupported};
 
 /// A checkpoint takes about fifty for each weight.
 const MAX_OBJECTS: usize = 1_000_000;
@@ -10,12 +15,13 @@ pub(super) type Id = usize;
 
 #[derive(Debug, Clone)]
 pub(super) enum Node<'a> {
-    /// Python's `None`, and whatever has no meaning here: bytes and huge integers.
+    /// Python's `None`, and huge integers, which have no meaning here.
     None,
     Bool(bool),
     Int(i64),
     Float(f64),
-    Text(&'a str),
+    Text(Cow<'a, str>),
+    Bytes(&'a [u8]),
     /// A list, a tuple or a set.
     List(Vec<Id>),
     Dict(Vec<(Id, Id)>),
@@ -42,7 +48,7 @@ type Parsed<T> = Result<T, String>;
 
 impl<'a> Pickle<'a> {
     /// Reads one pickle from the start of `bytes`, and leaves the rest there.
-    pub(super) fn read(bytes: &mut &'a [u8]) -> Parsed<Self> {
+    pub(super) fn read(bytes: &mut &'a [u8]) -> Result<Self, InputError> {
         let mut machine = Machine {
             rest: bytes,
             nodes: Vec::new(),
@@ -52,6 +58,12 @@ impl<'a> Pickle<'a> {
             steps: 0,
         };
         loop {
+            if machine.nodes.len().max(machine.steps / 4) > MAX_OBJECTS {
+                return Err(unsupported(
+                    format!("its pickle passes the limit of {MAX_OBJECTS} objects"),
+                    "save it again with only the keys `cfg` or `args`, and `model`",
+                ));
+            }
             let offset = bytes.len() - machine.rest.len();
             match machine.step() {
                 Ok(None) => {}
@@ -59,7 +71,9 @@ impl<'a> Pickle<'a> {
                     *bytes = machine.rest;
                     return Ok(Self { nodes: machine.nodes, root });
                 }
-                Err(cause) => return Err(format!("at byte {offset} of its pickle, {cause}")),
+                Err(cause) => {
+                    return Err(damaged(format!("at byte {offset} of its pickle, {cause}")));
+                }
             }
         }
     }
@@ -137,9 +151,6 @@ impl<'a> Machine<'a> {
     /// Runs one instruction. Returns the root at the last.
     fn step(&mut self) -> Parsed<Option<Id>> {
         self.steps += 1;
-        if self.nodes.len().max(self.steps / 4) > MAX_OBJECTS {
-            return Err(format!("it passes the limit of {MAX_OBJECTS} objects"));
-        }
         let code = self.take(1)?[0];
         if code == b'.' {
             return self.pop().map(Some);
@@ -156,7 +167,9 @@ impl<'a> Machine<'a> {
 
     /// The instructions that make a new object.
     fn make(&mut self, code: u8) -> Parsed<Option<Node<'a>>> {
-        let text = |bytes| std::str::from_utf8(bytes).map_or(Node::None, Node::Text);
+        let text = |bytes| {
+            str::from_utf8(bytes).map_or(Node::Bytes(bytes), |text| Node::Text(text.into()))
+        };
         Ok(Some(match code {
             b'N' => Node::None,
             0x88 | 0x89 => Node::Bool(code == 0x88),
@@ -169,16 +182,16 @@ impl<'a> Machine<'a> {
             b'U' | 0x8C => text(self.counted(1)?),
             b'T' | b'X' => text(self.counted(4)?),
             0x8D => text(self.counted(8)?),
-            b'C' => self.counted(1).map(|_| Node::None)?,
-            b'B' => self.counted(4).map(|_| Node::None)?,
-            0x8E | 0x96 => self.counted(8).map(|_| Node::None)?,
+            b'C' => Node::Bytes(self.counted(1)?),
+            b'B' => Node::Bytes(self.counted(4)?),
+            0x8E | 0x96 => Node::Bytes(self.counted(8)?),
             b']' | b')' | 0x8F => Node::List(Vec::new()),
             0x85..=0x87 => Node::List(self.pop_many(usize::from(code - 0x84))?),
             b't' | b'l' | 0x91 => Node::List(self.pop_to_mark()?),
             b'}' => Node::Dict(Vec::new()),
             b'c' => Node::Global(self.line().and_then(|_module| self.line())?),
             0x93 => match self.pop_many(2).map(|names| &self.nodes[names[1]])? {
-                Node::Text(name) => Node::Global(name),
+                Node::Text(Cow::Borrowed(name)) => Node::Global(name),
                 _ => return Err("a name is not text".to_owned()),
             },
             b'R' | 0x81 | 0x92 => {

@@ -7,15 +7,15 @@ use ferroseq_data::{InputError, Result};
 use memmap2::Mmap;
 
 use super::settings;
-use super::value::{Archive, Value};
-use crate::formats::contents::{Contents, damaged, is_marker, slot_prefix};
+use super::value::{Archive, NoTensor, ONLY_FLOATS, Value};
+use crate::formats::contents::{Contents, damaged, is_marker, slot_prefix, unsupported};
 use crate::formats::stored::Stored;
 use crate::{AdamState, Description, LossScale, RunningMean, Settings, TrainingState};
 
 type Named = Vec<(String, Stored)>;
 
 pub(in crate::formats) fn read(file: &Arc<Mmap>) -> Result<Contents> {
-    let archive = Archive::read(file).map_err(damaged)?;
+    let archive = Archive::read(file)?;
     let checkpoint = archive.root();
     let (Some(model), Some(mut settings)) = (checkpoint.get("model"), settings::read(checkpoint))
     else {
@@ -27,9 +27,19 @@ pub(in crate::formats) fn read(file: &Arc<Mmap>) -> Result<Contents> {
     let mut weights = Named::new();
     for (name, value) in model.items() {
         let name = name.text().ok_or_else(|| damaged("a weight's name is not text"))?;
-        let tensor = value
-            .tensor()
-            .ok_or_else(|| damaged(format!("{name} is not a whole tensor of floats")))?;
+        let tensor = value.tensor().map_err(|fault| match fault {
+            NoTensor::Missing => damaged(format!("the elements of {name} are not all in it")),
+            NoTensor::Unsupported => {
+                let architecture = settings.value("arch").and_then(|name| name.as_str());
+                unsupported(
+                    format!(
+                        "{name} is not a plain tensor of floats; its architecture is {}",
+                        architecture.unwrap_or("not named")
+                    ),
+                    ONLY_FLOATS,
+                )
+            }
+        })?;
         weights.push((name.to_owned(), tensor));
     }
     note_missing_closing_norms(&weights, &mut settings);
@@ -132,7 +142,7 @@ fn adam(optimizer: Value<'_>, weights: &[&(String, Stored)]) -> Option<(AdamStat
     let moments = |key: &str| -> Option<Named> {
         let mut offset = 0;
         let of_weight = |(index, (name, weight)): (usize, &&(String, Stored))| {
-            let stored = states.get(if is_flat { 0 } else { index })?.get(key)?.tensor()?;
+            let stored = states.get(if is_flat { 0 } else { index })?.get(key)?.tensor().ok()?;
             let moment = if is_flat { stored.part(offset, weight.shape())? } else { stored };
             offset += weight.length();
             Some((name.clone(), moment))
@@ -161,12 +171,16 @@ fn training_state(checkpoint: Value<'_>) -> Option<TrainingState> {
         extra.get("metrics").and_then(|metrics| metrics.get(name)).map(averages).unwrap_or_default()
     };
     // fairseq counts the batches of one rank.
-    let flags = checkpoint
-        .get("cfg")
-        .and_then(|tree| tree.get("distributed_training"))
-        .or(checkpoint.get("args"));
-    let ranks =
-        flags.and_then(|flags| flags.to_json()["distributed_world_size"].as_f64()).unwrap_or(1.0);
+    let ranks = checkpoint
+        .get("args")
+        .and_then(|flags| flags.to_json().get("distributed_world_size").cloned())
+        .or_else(|| {
+            Some(
+                checkpoint.get("cfg")?.to_json()["distributed_training"]["distributed_world_size"]
+                    .take(),
+            )
+        });
+    let ranks = ranks.and_then(|ranks| ranks.as_f64()).unwrap_or(1.0);
     let batches_done = (ranks * number(position, "iterations_in_epoch").unwrap_or(0.0)) as usize;
     let mut state = TrainingState::default();
     state.updates = number(history, "num_updates")? as u64;

@@ -1,6 +1,6 @@
 //! A checkpoint's settings, from any of fairseq's layouts to one flat table.
 
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use super::value::Value;
 use crate::Settings;
@@ -18,15 +18,20 @@ const GROUPS: [&str; 2] = ["dataset", "optimization"];
 
 /// Reads `args`, a flat Namespace, or else `cfg`, a tree of groups.
 pub(super) fn read(checkpoint: Value<'_>) -> Option<Settings> {
-    let Some(tree) = checkpoint.get("cfg").map(Value::to_json).filter(Json::is_object) else {
-        return Some(modernize(Settings::of(&checkpoint.get("args")?.to_json())));
-    };
+    let table = |key| checkpoint.get(key).map(Value::to_json).filter(Json::is_object);
+    if let Some(flags) = table("args") {
+        return Some(modernize(Settings::of(&flags)));
+    }
+    let tree = table("cfg")?;
     let mut settings = Settings::default();
     for group in GROUPS {
         flatten(&tree[group], "", &tree, &mut settings);
     }
     for (group, _) in CHOICES {
         flatten(&tree[group], "", &tree, &mut settings);
+    }
+    for side in ["encoder", "decoder"] {
+        take_nested_side(side, &tree, &mut settings);
     }
     for (group, key) in CHOICES {
         let named_by_flag = tree[group][key].is_string();
@@ -35,6 +40,23 @@ pub(super) fn read(checkpoint: Value<'_>) -> Option<Settings> {
         }
     }
     Some(modernize(settings))
+}
+
+/// Where the model has `encoder: {...}`, fairseq reads nothing else of the encoder. The flat keys
+/// beside it are an architecture's defaults, and what it lacks takes those of fairseq's dataclass.
+fn take_nested_side(side: &str, tree: &Json, settings: &mut Settings) {
+    let nested = resolve(&tree["model"][side], tree);
+    if !nested.is_object() {
+        return;
+    }
+    let prefix = format!("{side}_");
+    *settings = settings.filtered(|key| !key.starts_with(&prefix));
+    let defaults = json!({
+        "embed_dim": 512, "ffn_embed_dim": 2048, "layers": 6, "attention_heads": 8,
+        "normalize_before": false, "learned_pos": false,
+    });
+    flatten(&defaults, &prefix, tree, settings);
+    flatten(nested, &prefix, tree, settings);
 }
 
 /// Old checkpoints have the name `relu_dropout`, and newer ones both names.

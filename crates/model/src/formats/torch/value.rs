@@ -13,6 +13,9 @@ use crate::formats::stored::{Element, Stored};
 const MAX_DEPTH: usize = 16;
 const MAX_JSON_VALUES: usize = 100_000;
 
+pub(super) const ONLY_FLOATS: &str =
+    "name a checkpoint whose weights are plain floats, as they are before quantising or pruning";
+
 /// A pickled object and the bytes of the storages that it refers to.
 pub(super) struct Archive<'a> {
     pub(super) file: &'a Arc<Mmap>,
@@ -32,6 +35,14 @@ pub(super) struct Storage<'a> {
     element: Option<Element>,
 }
 
+/// Why a value gives no tensor.
+pub(super) enum NoTensor {
+    /// It is another object, or a tensor of a type or a layout that is not read.
+    Unsupported,
+    /// Its elements are not in the file.
+    Missing,
+}
+
 impl<'a> Value<'a> {
     pub(super) fn new(archive: &'a Archive<'a>, id: Id) -> Self {
         Self { archive, id }
@@ -47,7 +58,8 @@ impl<'a> Value<'a> {
 
     pub(super) fn text(self) -> Option<&'a str> {
         match self.node() {
-            Node::Text(text) | Node::Global(text) => Some(text),
+            Node::Text(text) => Some(text),
+            Node::Global(name) => Some(name),
             _ => None,
         }
     }
@@ -68,7 +80,7 @@ impl<'a> Value<'a> {
         let number = match self.node() {
             Node::Int(integer) => *integer as f64,
             Node::Float(float) => *float,
-            _ => self.tensor().filter(|tensor| tensor.length() == 1)?.values()[0].into(),
+            _ => self.tensor().ok().filter(|tensor| tensor.length() == 1)?.values()[0].into(),
         };
         number.is_finite().then_some(number)
     }
@@ -126,32 +138,45 @@ impl<'a> Value<'a> {
         Some(Storage { key: fields.get(2)?.text()?, element_size, element })
     }
 
-    /// A tensor or a parameter, if it is one of a supported type and lies within its storage.
-    pub(super) fn tensor(self) -> Option<Stored> {
-        let (mut function, mut arguments) = self.call()?;
+    /// A tensor or a parameter.
+    pub(super) fn tensor(self) -> Result<Stored, NoTensor> {
+        use NoTensor::{Missing, Unsupported};
+        let (mut function, mut arguments) = self.call().ok_or(Unsupported)?;
         if function.starts_with("_rebuild_parameter") {
-            (function, arguments) = arguments.first()?.call()?;
+            (function, arguments) =
+                arguments.first().and_then(|inner| inner.call()).ok_or(Unsupported)?;
         }
-        let &[storage, offset, shape, strides, ..] = &arguments[..] else { return None };
-        if !function.starts_with("_rebuild_tensor") {
-            return None;
+        // A tensor with attributes: the function that makes it, its class, and that one's arguments.
+        if let ("_rebuild_from_type_v2", &[inner, _, inner_arguments, ..]) =
+            (function, &arguments[..])
+        {
+            function = inner.text().ok_or(Unsupported)?;
+            arguments = inner_arguments.elements();
         }
-        let storage = storage.storage()?;
-        let bytes = self.archive.storages.get(storage.key)?;
-        let start = offset.size()?.checked_mul(storage.element_size)?.checked_add(bytes.start)?;
-        let sizes =
-            |list: Self| list.elements().into_iter().map(Self::size).collect::<Option<Vec<_>>>();
-        Stored::new(
-            self.archive.file,
-            start..bytes.end,
-            storage.element?,
-            sizes(shape)?,
-            Some(sizes(strides)?),
-        )
+        let ("_rebuild_tensor" | "_rebuild_tensor_v2", &[storage, offset, shape, strides, ..]) =
+            (function, &arguments[..])
+        else {
+            return Err(Unsupported);
+        };
+        let storage = storage.storage().ok_or(Unsupported)?;
+        let element = storage.element.ok_or(Unsupported)?;
+        let sizes = |list: Self| {
+            list.elements().into_iter().map(Self::size).collect::<Option<Vec<_>>>().ok_or(Missing)
+        };
+        let strides = sizes(strides)?;
+        // `expand` makes a tensor larger than its storage.
+        let fault = if strides.contains(&0) { Unsupported } else { Missing };
+        let bytes = self.archive.storages.get(storage.key).ok_or(Missing)?;
+        let start = offset
+            .size()
+            .and_then(|offset| offset.checked_mul(storage.element_size)?.checked_add(bytes.start))
+            .ok_or(Missing)?;
+        Stored::new(self.archive.file, start..bytes.end, element, sizes(shape)?, Some(strides))
+            .ok_or(fault)
     }
 
     /// Plain values, lists and dictionaries, out of Namespaces and OmegaConf's wrappers too.
-    /// Everything else is null.
+    /// Any other object is its class's name in brackets, so that it is not taken for an absent value.
     pub(super) fn to_json(self) -> serde_json::Value {
         self.json_within(MAX_DEPTH, &mut { MAX_JSON_VALUES })
     }
@@ -168,10 +193,17 @@ impl<'a> Value<'a> {
             Node::Bool(value) => Json::from(*value),
             Node::Int(value) => Json::from(*value),
             Node::Float(value) => Json::from(*value),
-            Node::Text(value) => Json::from(*value),
+            Node::Text(value) => Json::from(&**value),
             Node::List(_) => self.elements().into_iter().map(convert).collect(),
             Node::Object { .. } if !["Namespace", "OrderedDict"].contains(&class) => {
-                self.get("_content").or_else(|| self.get("_val")).map_or(Json::Null, convert)
+                let is_content =
+                    |(key, _): &(Self, Self)| matches!(key.text(), Some("_content" | "_val"));
+                match (self.items().into_iter().find(is_content), self.number()) {
+                    (Some((_, content)), _) => convert(content),
+                    (None, Some(number)) if number.fract() == 0.0 => Json::from(number as i64),
+                    (None, Some(number)) => Json::from(number),
+                    (None, None) => Json::from(format!("<{class}>")),
+                }
             }
             Node::Dict(_) | Node::Object { .. } => {
                 let items = self.items().into_iter();
@@ -181,7 +213,7 @@ impl<'a> Value<'a> {
                         .collect(),
                 )
             }
-            Node::None | Node::Global(_) | Node::External(_) => Json::Null,
+            Node::None | Node::Bytes(_) | Node::Global(_) | Node::External(_) => Json::Null,
         }
     }
 }

@@ -9,9 +9,9 @@ use super::classes::{MULTILABEL, SINGLE_LABEL};
 use super::classification::Classification;
 use super::masked_lm::{MASKED_LM, MaskedLm};
 use super::midi_corpus::{fit_windows, warn_of_other_songs};
-use crate::checkpoint::starting_file;
+use crate::config::{BatchSize, WorkingDefaults};
 use crate::registry::FamilyEntry;
-use crate::{Error, Registry, Result, Scheduler, Task, TaskRequest, TrainOptions};
+use crate::{Error, Registry, Result, Task, TaskRequest};
 
 pub(crate) fn register(registry: &mut Registry) {
     registry.add_family_entry(FamilyEntry {
@@ -33,45 +33,33 @@ pub(crate) fn register(registry: &mut Registry) {
     }
 }
 
-/// fairseq's own defaults, a rate of 0.25 and no batch size, would train nothing.
-fn working_defaults(data: &Path, options: &mut TrainOptions) {
-    if !holds_midi(data) {
-        return;
-    }
-    if options.schedule.lr.is_none() {
-        options.schedule.lr = Some(5e-4.into());
-        options.schedule.lr_scheduler.get_or_insert(Scheduler::InverseSqrt);
-        options.schedule.warmup_updates.get_or_insert(500);
-        if options.optimizer.name == "adam" {
-            let adam = &mut options.optimizer.adam;
-            adam.adam_betas.get_or_insert([0.9, 0.98]);
-            adam.adam_eps.get_or_insert(1e-6);
-            adam.weight_decay.get_or_insert(0.01);
-        }
-    }
-    if !options.batching.is_sized() {
-        options.batching.batch_size = Some(8);
+fn working_defaults(data: &Path) -> WorkingDefaults {
+    WorkingDefaults {
+        batch: BatchSize::Examples(8),
+        rate: |_| 5e-4,
+        // A folder of songs is small beside a corpus that has been binarised.
+        longest_warm_up: if holds_midi(data) { 500 } else { 4000 },
+        adam_eps: Some(1e-6),
+        weight_decay: Some(0.01),
     }
 }
 
 /// The model takes the shape that the flags leave open from the file that the run starts from.
 fn new_task(name: &str, request: TaskRequest<'_>) -> Result<Box<dyn Task>> {
-    let path = request.training.and_then(|training| starting_file(&training.checkpoints));
-    let start = path.and_then(|path| ModelFile::open(&path).ok());
     let architecture = request.settings.get::<String>("arch")?;
-    let mut settings = match &start {
+    let mut settings = match request.start {
         Some(file) => MusicBert::inherited_settings(file, architecture.as_deref())?,
         None => Settings::default(),
     };
     settings.extend(request.settings.clone());
-    if let Some(limit) = request.training.and_then(|training| training.batching.limits().max_tokens)
+    if let Some(limit) = request.training.and_then(|training| training.batching.max_tokens)
         && request.options.music.tokens_per_sample.is_none()
         && holds_midi(request.data)
     {
         fit_windows(&mut settings, limit)?;
     }
     let task = build(name, request, settings)?;
-    if let Some(file) = &start {
+    if let Some(file) = request.start {
         warn_of_other_songs(file, &task.description())?;
     }
     Ok(task)

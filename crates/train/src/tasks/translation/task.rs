@@ -74,7 +74,7 @@ impl TaskRequest<'_> {
                 model.check_dictionaries(file, data.folder.dictionaries())?;
                 model
             }
-            None => new_model(&data.folder, self.settings, &mut layout)?,
+            None => new_model(&data.folder, self, &mut layout)?,
         };
         let mut description = Description::default();
         description.family = Some(TransformerFamily.name().to_owned());
@@ -98,9 +98,26 @@ impl TaskRequest<'_> {
     }
 }
 
-fn new_model(data: &DataFolder, settings: &Settings, layout: &mut Layout) -> Result<Transformer> {
-    let config = TransformerConfig::from_settings(settings)?;
+/// The model takes the shape that the flags leave open from the one that they name to start from.
+fn new_model(
+    data: &DataFolder,
+    request: TaskRequest<'_>,
+    layout: &mut Layout,
+) -> Result<Transformer> {
     let [source, target] = data.dictionaries();
+    let mut settings = match request.inherited_model() {
+        Some(file) => {
+            let architecture = request.settings.get::<String>("arch")?;
+            Transformer::inherited_settings(file, architecture.as_deref())?
+        }
+        None => Settings::default(),
+    };
+    if settings.flag("share_all_embeddings")? && source.difference(target).is_some() {
+        settings.set("share_all_embeddings", false);
+        settings.set("share_decoder_input_output_embed", true);
+    }
+    settings.extend(request.settings.clone());
+    let config = TransformerConfig::from_settings(&settings)?;
     if config.shares_all_embeddings()
         && let Some(difference) = source.difference(target)
     {

@@ -29,6 +29,15 @@ pub(in crate::families::transformer) fn write(
             "choose another folder for --out",
         ));
     }
+    if !weights_path.exists() && folder.join("config.json").exists() {
+        return Err(Error::settings(
+            format!(
+                "its export would replace the config.json of another model in {}",
+                folder.display()
+            ),
+            "choose another folder for --out",
+        ));
+    }
     let mut marker = Description::default();
     marker.settings.set(Description::TRANSFORMERS_CLASS, class.name());
     let tensors = weights::convert(class, config, vocabularies, tensors);

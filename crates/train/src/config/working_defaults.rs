@@ -1,0 +1,162 @@
+//! The batch, the rate and the schedule of a run whose flags leave them open. fairseq's own defaults,
+//! no batch size and a constant rate of 0.25, would train nothing.
+
+use clap::ValueEnum;
+use ferroseq_model::Settings;
+use serde_json::Value;
+
+use super::numbers::{betas, rates};
+use super::{ScheduleOptions, Scheduler, TrainOptions};
+
+/// A run that has no limit is taken to last this long.
+pub(crate) const USUAL_EPOCHS: u32 = 30;
+/// The warm-up takes this share of the run.
+const WARM_UP_SHARE: f64 = 0.25;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum BatchSize {
+    Tokens(usize),
+    Examples(usize),
+}
+
+/// What a family of models trains well with.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct WorkingDefaults {
+    pub(crate) batch: BatchSize,
+    /// The peak rate for a model of this width.
+    pub(crate) rate: fn(usize) -> f64,
+    pub(crate) longest_warm_up: u64,
+    pub(crate) adam_eps: Option<f64>,
+    pub(crate) weight_decay: Option<f64>,
+}
+
+/// What has been chosen for a run, and what waits for its length to be known.
+#[derive(Debug, Default)]
+pub(crate) struct Choices {
+    /// As they would be typed.
+    flags: Vec<String>,
+    longest_warm_up: Option<u64>,
+}
+
+impl WorkingDefaults {
+    /// The rate is the usual 5e-4 at Transformer base's width, and inversely proportional to the width.
+    pub(crate) const TEXT: Self = Self {
+        batch: BatchSize::Tokens(4096),
+        rate: |width| (0.256 / width as f64 * 1e5).round().clamp(1.0, 500.0) / 1e5,
+        longest_warm_up: 4000,
+        adam_eps: None,
+        weight_decay: None,
+    };
+
+    /// Fills in the `options` for the model with these `settings`. With `--lr`, the schedule and Adam
+    /// are left as fairseq has them.
+    pub(crate) fn apply(&self, options: &mut TrainOptions, settings: &Settings) -> Choices {
+        let mut choices = Choices::default();
+        if !options.batching.is_sized() {
+            match self.batch {
+                BatchSize::Tokens(count) => {
+                    choices.set(&mut options.batching.max_tokens, "max-tokens", count)
+                }
+                BatchSize::Examples(count) => {
+                    choices.set(&mut options.batching.batch_size, "batch-size", count)
+                }
+            }
+        }
+        let schedule = &mut options.schedule;
+        if schedule.lr.is_some() {
+            return choices;
+        }
+        let width = settings.get("encoder_embed_dim").ok().flatten().unwrap_or(512);
+        let rate = (self.rate)(width);
+        schedule.lr = Some(rate.into());
+        choices.flags.push(format!("--lr {rate}"));
+        let needs_fixed = schedule.force_anneal.is_some() || schedule.warmup_updates == Some(0);
+        if schedule.lr_scheduler.is_none() && !needs_fixed {
+            schedule.lr_scheduler = Some(Scheduler::InverseSqrt);
+            choices.flags.push("--lr-scheduler inverse_sqrt".to_owned());
+        }
+        if schedule.warmup_updates.is_none() {
+            choices.longest_warm_up = Some(self.longest_warm_up);
+        }
+        if options.optimizer.name == "adam" {
+            let adam = &mut options.optimizer.adam;
+            if adam.adam_betas.is_none() {
+                adam.adam_betas = Some([0.9, 0.98]);
+                choices.flags.push("--adam-betas 0.9,0.98".to_owned());
+            }
+            if let Some(eps) = self.adam_eps {
+                choices.set(&mut adam.adam_eps, "adam-eps", eps);
+            }
+            if let Some(decay) = self.weight_decay {
+                choices.set(&mut adam.weight_decay, "weight-decay", decay);
+            }
+        }
+        choices
+    }
+}
+
+impl Choices {
+    fn set<T: std::fmt::Display>(&mut self, field: &mut Option<T>, flag: &str, value: T) {
+        if field.is_none() {
+            self.flags.push(format!("--{flag} {value}"));
+            *field = Some(value);
+        }
+    }
+
+    /// Fits the warm-up, if it is still open, to a run of `length` updates.
+    pub(crate) fn fit_warm_up(&mut self, schedule: &mut ScheduleOptions, length: u64) {
+        if let Some(longest) = self.longest_warm_up {
+            let share = (length as f64 * WARM_UP_SHARE) as u64;
+            self.set(&mut schedule.warmup_updates, "warmup-updates", share.clamp(1, longest));
+        }
+    }
+
+    pub(crate) fn log(&self) {
+        if !self.flags.is_empty() {
+            log::info!("chosen, since no flag gives them: {}", self.flags.join(" "));
+        }
+    }
+}
+
+/// Fills in the `options` that are open from the `stored` settings of the run that they go on with, so
+/// that it keeps its course whatever would be chosen today.
+pub(crate) fn keep_course(options: &mut TrainOptions, stored: &Settings) {
+    fn fill<T: serde::de::DeserializeOwned>(field: &mut Option<T>, stored: &Settings, key: &str) {
+        if field.is_none() {
+            *field = stored.get(key).ok().flatten();
+        }
+    }
+    // fairseq keeps some lists as text.
+    let text = |key| match stored.get::<Value>(key).ok().flatten()? {
+        Value::String(text) => Some(text),
+        other => Some(other.to_string()),
+    };
+
+    let batching = &mut options.batching;
+    if !batching.is_sized() {
+        fill(&mut batching.max_tokens, stored, "max_tokens");
+        fill(&mut batching.batch_size, stored, "batch_size");
+        fill(&mut batching.batch_size, stored, "max_sentences");
+    }
+    let schedule = &mut options.schedule;
+    let scheduler = text("lr_scheduler").and_then(|name| Scheduler::from_str(&name, false).ok());
+    if schedule.lr.is_some() || scheduler.is_none() {
+        return;
+    }
+    schedule.lr = text("lr").and_then(|text| rates(&text).ok());
+    if schedule.lr_scheduler.is_none_or(|given| Some(given) == scheduler) {
+        schedule.lr_scheduler = scheduler;
+        fill(&mut schedule.warmup_updates, stored, "warmup_updates");
+        fill(&mut schedule.warmup_init_lr, stored, "warmup_init_lr");
+        fill(&mut schedule.force_anneal, stored, "force_anneal");
+        fill(&mut schedule.total_num_update, stored, "total_num_update");
+        fill(&mut schedule.min_lr, stored, "min_lr");
+        fill(&mut schedule.lr_period_updates, stored, "lr_period_updates");
+    }
+    if options.optimizer.name == "adam" {
+        let adam = &mut options.optimizer.adam;
+        adam.adam_betas = adam.adam_betas.or(text("adam_betas").and_then(|text| betas(&text).ok()));
+        fill(&mut adam.adam_eps, stored, "adam_eps");
+        fill(&mut adam.weight_decay, stored, "weight_decay");
+    }
+}
