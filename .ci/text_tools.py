@@ -56,6 +56,8 @@ def googles_models_give_the_same_pieces() -> None:
         ("th", {}),
         ("de", {"model_type": "bpe"}),
         ("th", {"model_type": "bpe", "byte_fallback": True}),
+        ("de", {"model_type": "word"}),
+        ("th", {"model_type": "char"}),
         ("de", {"byte_fallback": True, "user_defined_symbols": "the,.."}),
     ]
     for language, options in variants:
@@ -78,9 +80,10 @@ def our_unigram_models_load_and_are_as_compact() -> None:
 
 
 def moses_gives_the_same_tokens_and_text() -> None:
-    for language, rules in [("en", "en"), ("de", "de"), ("en", "fr"), ("th", "th")]:
+    borrowed = [("en", "fr"), ("de", "es"), ("en", "it"), ("de", "cs"), ("en", "fi")]
+    for language, rules in [("en", "en"), ("de", "de"), ("th", "th"), *borrowed]:
         splitter, joiner = sacremoses.MosesTokenizer(rules), sacremoses.MosesDetokenizer(rules)
-        lines = text(language)[: 6000 if rules == "fr" else None]
+        lines = text(language)[: None if rules == language else 6000]
         ours = filtered(f"tokenizer encode --tokenizer moses --source-lang {rules}", lines)
         theirs = [splitter.tokenize(x, aggressive_dash_splits=True, return_str=True) for x in lines]
         assert_same(f"splitting {rules}", ours, theirs)
@@ -124,7 +127,7 @@ def scores_are_sacrebleus() -> None:
         score = f"score --sys hypotheses --ref {language}"
         cases = [
             (f"--sacrebleu --tokenize {name}", sacrebleu.BLEU(tokenize=name, force=True))
-            for name in ["13a", "intl", "char", "none"]
+            for name in ["13a", "intl", "char", "zh", "none"]
         ]
         cases += [
             (f"--chrf --chrf-word-order {order}", sacrebleu.CHRF(word_order=order))

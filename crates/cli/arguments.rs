@@ -9,7 +9,7 @@ use ferroseq_commands::{
     Translate, Validate,
 };
 use ferroseq_data::PreprocessOptions;
-use ferroseq_model::Result;
+use ferroseq_model::{Error, Result};
 use ferroseq_train::flags::{self, TrainFlags};
 use ferroseq_train::{LogOptions, Registry};
 
@@ -33,10 +33,10 @@ pub(crate) enum Command {
     },
     /// Train from a recipe in fairseq's YAML, with overrides as key=value
     HydraTrain {
-        /// The folder of the recipe
+        /// The folder of the recipe; also -cd or -cp
         #[arg(long, alias = "config-path", value_name = "DIR", default_value = ".")]
         config_dir: PathBuf,
-        /// The recipe's file, with or without .yaml
+        /// The recipe's file, with or without .yaml; also -cn
         #[arg(long, value_name = "NAME")]
         config_name: String,
         /// Values that replace the recipe's, as in optimization.max_update=1000
@@ -102,11 +102,32 @@ fn command_of_link(program: &Path) -> Option<&str> {
     name.strip_prefix("fairseq-").or((name == "average_checkpoints").then_some("average"))
 }
 
+/// Hydra's short flags have two letters, which clap would take for two flags.
+fn spell_out_hydras_flag(word: &mut OsString) -> Result<()> {
+    let text = word.to_str().unwrap_or_default();
+    let (flag, value) = text.split_at(text.find('=').unwrap_or(text.len()));
+    match flag {
+        "-cn" => *word = format!("--config-name{value}").into(),
+        "-cd" | "-cp" => *word = format!("--config-dir{value}").into(),
+        "-m" | "--multirun" => {
+            return Err(Error::settings(
+                format!("Hydra's {flag} is not supported"),
+                "start each run by itself, with its own checkpoint.save_dir",
+            ));
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
 /// Parses a command line, whose first word is the program's name. It ends the process, as clap does,
 /// if help was asked for or the flags are malformed.
 pub(crate) fn parse(mut words: Vec<OsString>, registry: &Registry) -> Result<Command> {
     if let Some(command) = words.first().and_then(|program| command_of_link(Path::new(program))) {
         words.splice(..1, ["ferroseq", command].map(OsString::from));
+    }
+    if words.get(1).is_some_and(|command| command == "hydra-train") {
+        words.iter_mut().try_for_each(spell_out_hydras_flag)?;
     }
     let mut definition = definition(registry)?;
     let matches = definition.try_get_matches_from_mut(&words).unwrap_or_else(|error| error.exit());

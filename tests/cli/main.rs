@@ -23,6 +23,8 @@ mod ranks;
 mod raw_text;
 mod recipes;
 mod release;
+mod settings;
+mod shortfalls;
 mod simulator;
 mod stopping;
 mod support;

@@ -138,9 +138,57 @@ fn a_stored_tokenizer_of_the_first_format_still_works() {
     }
     sandbox.write(
         "new.json",
-        sandbox.text("format/v1-tokenizer.en.json").replace("tokenizer\":1", "tokenizer\":2"),
+        sandbox.text("format/v1-tokenizer.en.json").replace("tokenizer\":1", "tokenizer\":3"),
     );
-    sandbox.refuse("tokenizer encode --from new.json", &["new.json", "version 2"]);
+    sandbox.refuse("tokenizer encode --from new.json", &["new.json", "version 3"]);
+}
+
+#[test]
+fn moses_keeps_the_abbreviations_that_it_was_stored_with() {
+    let sandbox = Sandbox::new();
+    for (version, tokens) in [(1, "Sra . Ruiz\n"), (2, "Sra. Ruiz\n")] {
+        let line = format!("tokenizer encode --from format/v{version}-tokenizer.es.json");
+        assert_eq!(sandbox.filter(&line, "Sra. Ruiz\n"), tokens);
+    }
+}
+
+#[test]
+fn the_dictionary_has_every_piece_of_a_given_model() {
+    let sandbox = Sandbox::new();
+    sandbox.write("train.en", "the dog\n");
+    sandbox.write("valid.en", "Weber kaufte 7 Äpfel\n");
+    let run = sandbox.run("preprocess --only-source -s en --bpe sentencepiece --sentencepiece-model tokenizers/unigram.model --trainpref train --validpref valid");
+    assert_eq!(run.stderr.matches(" 0.000% replaced").count(), 2, "{}", run.stderr);
+}
+
+#[test]
+fn columns_are_found_by_their_headings_or_by_flags() {
+    let sandbox = Sandbox::empty();
+    let tables = [
+        ("source,de,en\nwiki,Danke,Thanks\n", ""),
+        ("text_en,text_de\nThanks,Danke\n", ""),
+        ("My corpus, second draft\n\nid,English,German\n,,\n1,Thanks,Danke\n", ""),
+        ("Danke,Thanks\n", ""),
+        ("a,b,c\nThanks,x,Danke\n", "--source-column c --target-column a"),
+        ("Thanks,x,Danke\n", "--source-column 3 --target-column 1"),
+    ];
+    for (index, (table, flags)) in tables.into_iter().enumerate() {
+        sandbox.write("t.csv", table);
+        sandbox.run(&format!(
+            "preprocess -s de -t en --dataset-impl raw --trainpref t.csv --destdir {index} {flags}"
+        ));
+        let sides = ["de", "en"].map(|side| sandbox.text(&format!("{index}/train.de-en.{side}")));
+        assert_eq!(sides, ["Danke\n", "Thanks\n"], "{table}");
+    }
+    for (table, parts) in [
+        ("de_old,de_new,en\na,b,c\n", ["de_old and de_new", "--source-column"]),
+        ("de,en\n\"Eins,One\nZwei\",Two\n", ["t.csv, line 2", "quote"]),
+    ] {
+        sandbox.write("t.csv", table);
+        let run =
+            Run::of(&mut sandbox.on_cpu("preprocess -s de -t en --trainpref t.csv".split(' ')), "");
+        assert!(parts.iter().all(|part| run.stderr.contains(part)), "{}", run.stderr);
+    }
 }
 
 #[test]

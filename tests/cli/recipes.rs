@@ -98,6 +98,8 @@ fn a_fault_in_a_recipe_is_named_with_its_line() {
         ("model.attention_dropout}", "model.activation_dropout}", &["r.yaml, line 29", "circle"]),
         ("lr_scheduler:", "lr_schedular:", &["r.yaml, line 23", "lr_schedular._name"]),
         ("_name: adam", "_name: sgd", &["r.yaml, line 20", "possible values: adam"]),
+        ("embed_dim: 16", "embed_dim: 15", &["r.yaml, line 31", "15"]),
+        ("{layers: 1}", "${model}", &["r.yaml, line 33", "circle"]),
         ("hydra:", "defaults: [r]\nhydra:", &["r.yaml", "includes itself"]),
     ] {
         sandbox.write("r.yaml", RECIPE.replace(old, new));
@@ -110,6 +112,63 @@ fn a_fault_in_a_recipe_is_named_with_its_line() {
         &["the override model.dropot=1", "model.dropout"],
     );
     sandbox.refuse("hydra-train --config-name nothing", &["nothing", "check the path"]);
+}
+
+#[test]
+fn text_stays_as_it_was_typed_and_hydras_short_flags_work() {
+    let sandbox = Sandbox::new();
+    for ending in ["bin", "idx"] {
+        for (split, language) in
+            ["train", "valid"].into_iter().flat_map(|split| [(split, "en"), (split, "de")])
+        {
+            let bytes = sandbox.read(&format!("joined/{split}.en-de.{language}.{ending}"));
+            sandbox.write(
+                &format!("joined/{split}.en-de.{language}.{ending}").replace("de", "no"),
+                bytes,
+            );
+        }
+    }
+    sandbox.write("joined/dict.no.txt", sandbox.read("joined/dict.de.txt"));
+    std::fs::rename(sandbox.path("joined"), sandbox.path("1e3")).unwrap();
+    let recipe = RECIPE
+        .replace("data: ???", "data: 1e3\n  target_lang: no")
+        .replace("runs/${task.source_lang}", "007")
+        .replace("max_tokens: 300", "max_tokens: 3e2");
+    sandbox.write("r.yaml", recipe);
+    sandbox.run("hydra-train -cd . -cn=r");
+    let settings = sandbox.settings(&format!("007/{LAST}"));
+    assert_eq!(json!([settings["target_lang"], settings["max_tokens"]]), json!(["no", 300]));
+    sandbox.refuse("hydra-train -m -cn r", &["-m is not supported"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_recipe_may_come_through_a_pipe() {
+    let sandbox = Sandbox::new();
+    let line = "train joined --config /dev/stdin";
+    let run = Run::of(&mut sandbox.on_cpu(line.split(' ')), RECIPE).succeeded();
+    assert!(run.stderr.contains("--max-update 4 is reached"));
+}
+
+#[test]
+fn a_nested_decoder_does_not_take_the_encoders_sizes() {
+    let sandbox = Sandbox::new();
+    let recipe = RECIPE.replace("share_all_embeddings: true", "dropout: 0.1");
+    sandbox.write("r.yaml", recipe.replace("_name: transformer_tiny", "_name: transformer"));
+    let decoder_sizes = |folder: &str| {
+        let settings = sandbox.settings(&format!("{folder}/checkpoint_last.safetensors"));
+        json!([settings["decoder_embed_dim"], settings["decoder_ffn_embed_dim"]])
+    };
+    let train = "train joined --config r.yaml --encoder-layers 1 --total-num-update 9";
+    for update in [1, 2] {
+        sandbox.run(&format!("{train} --max-update {update} --save-dir new"));
+        assert_eq!(decoder_sizes("new"), json!([512, 2048]));
+    }
+    // The first release gave it the encoder's, and such a run goes on as it is.
+    let sizes = "--decoder-embed-dim 16 --decoder-ffn-embed-dim 24";
+    sandbox.run(&format!("{train} --max-update 1 --save-dir old {sizes}"));
+    sandbox.run(&format!("{train} --max-update 2 --save-dir old"));
+    assert_eq!(decoder_sizes("old"), json!([16, 24]));
 }
 
 #[test]

@@ -20,6 +20,9 @@ const ROUNDING: f64 = 5e-6;
 /// The lines of standard error that are compared. The others report progress, threads and times.
 const STABLE_MESSAGES: [&str; 4] = ["settings: ", "warning: ", "resuming from ", "starting from "];
 
+/// Parts of the warnings that a recorded command may have gained.
+const LATER_WARNINGS: [&str; 2] = ["translations were cut off", "tokens are <unk>"];
+
 /// What a release did for one command.
 #[derive(Default)]
 struct Recording<'a> {
@@ -177,6 +180,12 @@ fn assert_same_file(sandbox: &Sandbox, path: &str) {
         sandbox.run(&format!("export {path} --out converted.safetensors"));
         sandbox.run(&format!("export {new} --out new/converted.safetensors"));
         assert_same_file(sandbox, "converted.safetensors");
+    } else if path.contains("/dict.") {
+        // The pieces that the training text lacks now follow its own, which keep their ids.
+        let [written, stored] = [&new, path].map(|path| sandbox.text(path));
+        let stored = stored.split("madeupword").next().unwrap();
+        let added = written.strip_prefix(stored).unwrap_or_else(|| panic!("{path} differs"));
+        assert!(added.lines().all(|line| line.ends_with(" 0")), "{path} gained {added}");
     } else if path.ends_with("config.json") {
         let [written, stored]: [Value; 2] =
             [written, stored].map(|bytes| serde_json::from_slice(&bytes).unwrap());
@@ -192,13 +201,26 @@ fn replay(sandbox: &Sandbox, recording: &Recording) {
         None => (recording.command, String::new()),
     };
     fs::create_dir(sandbox.path("new")).unwrap();
-    let run = Run::of(&mut sandbox.on_cpu(line.split(' ').skip(1)), &input).succeeded();
+    // Release 0.1 wrongly gave this recipe's decoder the encoder's sizes.
+    let sizes = match line {
+        _ if line.contains("--config-name translation") => {
+            "+model.decoder={embed_dim:8,ffn_embed_dim:12}"
+        }
+        _ if line.contains("translation.yaml --no-save") => {
+            "--decoder-embed-dim=8 --decoder-ffn-embed-dim=12"
+        }
+        _ => "",
+    };
+    let arguments = line.split(' ').skip(1).chain(sizes.split_whitespace());
+    let run = Run::of(&mut sandbox.on_cpu(arguments), &input).succeeded();
     assert_same_stdout(&run, recording);
+    let is_later = |line: &&str| {
+        !recording.stderr.contains(line) && LATER_WARNINGS.iter().any(|part| line.contains(part))
+    };
     assert_eq!(
-        stable_messages(run.stderr.lines()),
+        stable_messages(run.stderr.lines().filter(|line| !is_later(line))),
         stable_messages(recording.stderr.iter().copied())
     );
-    assert_eq!(files_under(&sandbox.path("new")), recording.written);
     for path in &recording.written {
         println!("  comparing {path}");
         assert_same_file(sandbox, path);

@@ -74,13 +74,14 @@ impl Sandbox {
         fs::write(self.path(name), bytes).unwrap();
     }
 
-    /// The names of a folder's files, sorted, but for the hidden ones and a run's log and curves.
+    /// The names of a folder's files, sorted, but for the hidden ones and a run's recipe, log and curves.
     pub(crate) fn list(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(folder)).unwrap().flatten();
         let mut names: Vec<_> =
             entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
         names.retain(|name| {
-            !name.starts_with('.') && !name.ends_with(".jsonl") && !name.ends_with(".svg")
+            !name.starts_with('.')
+                && ![".jsonl", ".svg", ".yaml"].iter().any(|end| name.ends_with(end))
         });
         names.sort();
         names

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::support::Sandbox;
+use crate::support::{Run, Sandbox};
 
 fn expected(sandbox: &Sandbox, part: &str) -> BTreeMap<String, Vec<String>> {
     let all: BTreeMap<String, _> = serde_json::from_str::<BTreeMap<_, BTreeMap<_, _>>>(
@@ -34,6 +34,63 @@ fn pieces_tokens_and_scores_are_the_usual_tools() {
             wanted
         );
     }
+}
+
+#[test]
+fn pieces_are_joined_as_sentencepiece_joins_them() {
+    let sandbox = Sandbox::new();
+    for (model, lines) in expected(&sandbox, "decoded") {
+        let (pieces, texts): (Vec<_>, Vec<_>) =
+            lines.iter().map(|line| line.split_once('\t').unwrap()).unzip();
+        let line = format!("tokenizer decode --sentencepiece-model tokenizers/{model}");
+        let output = sandbox.filter(&line, &pieces.join("\n"));
+        assert_eq!(output.lines().collect::<Vec<_>>(), texts, "{model}");
+    }
+}
+
+#[test]
+fn fastbpes_codes_split_as_they_do_there() {
+    let sandbox = Sandbox::new();
+    let wanted = &expected(&sandbox, "fastbpe")["fast.codes"];
+    let tokens = |line: &str| -> Vec<String> {
+        line.split(' ').filter(|token| !token.is_empty()).map(str::to_owned).collect()
+    };
+    for flag in ["--bpe fastbpe", ""] {
+        let line = format!("tokenizer encode {flag} --bpe-codes tokenizers/fast.codes");
+        let output = sandbox.filter(&line, &sandbox.text("tokenizers/text"));
+        assert_eq!(
+            Vec::from_iter(output.lines().map(tokens)),
+            Vec::from_iter(wanted.iter().map(|line| tokens(line)))
+        );
+    }
+}
+
+#[test]
+fn moses_knows_each_languages_abbreviations() {
+    let sandbox = Sandbox::new();
+    let languages = expected(&sandbox, "abbreviated");
+    assert!(languages.len() >= 38);
+    for (language, lines) in languages {
+        let line = format!("tokenizer encode --tokenizer moses -s {language}");
+        assert_eq!(sandbox.filter(&line, &lines[0]).trim_end(), lines[1], "{language}");
+    }
+}
+
+#[test]
+fn chinese_is_scored_by_its_characters_or_warned_of() {
+    let sandbox = Sandbox::empty();
+    sandbox.write("references", "小猫在花园里追蝴蝶。\n");
+    let score = |flags: &str| {
+        let line = format!("score --ref references --sacrebleu {flags}");
+        Run::of(&mut sandbox.on_cpu(line.split_whitespace()), "小猫在花园里追小鸟。\n").succeeded()
+    };
+    assert!(score("").stderr.contains("--tokenize zh"));
+    let run = score("--tokenize zh");
+    assert!(
+        run.stdout.contains(" 80.0/66.7/62.5/57.1 ") && run.stderr.is_empty(),
+        "{}",
+        run.stdout
+    );
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod flags;
 mod optimizers;
 mod own_data;
 mod probe;
+mod recipes;
 mod runs;
 mod support;
 mod weights;

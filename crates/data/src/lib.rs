@@ -33,7 +33,11 @@ pub use text::{
 // For ferroseq's other crates.
 #[doc(hidden)]
 pub use {
-    corpus::{LengthLimits, describe_folder, without_padding},
-    io::{AtomicFile, EventFile, check_mapped_files, checksum, create_folder, map_file},
-    metrics::{AVERAGES, ClassScores, Prediction},
+    corpus::{KeptText, LengthLimits, describe_folder, without_padding},
+    io::{
+        AtomicFile, EventFile, check_mapped_files, checksum, create_folder, map_file, rejoin_paths,
+        table_cell,
+    },
+    metrics::{AVERAGES, ClassScores, Prediction, warn_of_unsplit_script},
+    text::{NormalForms, SentenceSplitter, append_sentence},
 };

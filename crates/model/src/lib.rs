@@ -42,7 +42,7 @@ pub use layers::Pass;
 pub use search::{
     Decoder, DecoderStep, Ensemble, Hypothesis, Prefix, Request, SearchOptions, Seq2Seq, Sources,
 };
-pub use translation::Translator;
+pub use translation::{Translator, UnknownWordOptions};
 pub use weights::{Autograd, Bridged, Layout, Parameters, Purpose, Role, Weight, WeightId};
 
 // For ferroseq's other crates. These may change in any release.
@@ -55,7 +55,10 @@ pub use {
         AdamState, Checkpoint, LossScale, MicroBatchLimit, OptimizerState, Patience, RunningMean,
         Writes, output_path, refuse_to_overwrite, resolve_checkpoint,
     },
-    translation::{Input, LongLines, Shard, TranslateOptions, Translation},
+    translation::{
+        Glossary, Input, LongLines, PlainTextOptions, Shard, Shortfalls, TranslateOptions,
+        Translation,
+    },
     weights::Budget,
 };
 

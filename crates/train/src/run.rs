@@ -17,8 +17,17 @@ impl RunSpec {
     /// With several ranks and no launcher, it starts this program again, with the same arguments, for
     /// each of the others. A rank that is stuck when another has failed ends its process.
     pub fn train(&self, registry: &Registry, observer: &mut dyn Observer) -> Result<RunSummary> {
+        self.train_as_given(registry, observer).map_err(|error| self.recipe.locate(error))
+    }
+
+    fn train_as_given(
+        &self,
+        registry: &Registry,
+        observer: &mut dyn Observer,
+    ) -> Result<RunSummary> {
         let mut options = self.training.clone();
         options.check()?;
+        self.check_finite()?;
         let start = Start::preview(&options.checkpoints);
         if let Some(start) = &start
             && start.keeps_schedule(&options.checkpoints)
@@ -28,9 +37,11 @@ impl RunSpec {
         }
         let compute = self.compute.open_at(options.placement()?.device)?;
         let added_flags = &self.added_flags;
+        let mut architecture = self.model.settings();
+        self.recipe.size_decoder(&mut architecture, start.as_ref().map(Start::file))?;
         let mut task = registry.new_task(
             &self.data,
-            self.model.settings(),
+            architecture,
             &self.task,
             &options,
             start.as_ref().map(Start::file),
@@ -41,8 +52,13 @@ impl RunSpec {
         let choices = registry
             .working_defaults(model.family.as_deref(), &self.data)
             .apply(&mut options, &model.settings);
+        self.training.schedule.warn_of_unread(options.schedule.scheduler());
+        if self.model.no_decoder_final_norm && !model.settings.flag("decoder_normalize_before")? {
+            log::warn!("--no-decoder-final-norm has no effect without --decoder-normalize-before");
+        }
         drop(model);
         let run = Run {
+            spec: Some(self),
             task: &mut *task,
             options: &options,
             choices,
@@ -74,6 +90,7 @@ pub fn train(
     options.check()?;
     let registry = &Registry::default();
     let run = Run {
+        spec: None,
         task,
         options,
         choices: Choices::default(),

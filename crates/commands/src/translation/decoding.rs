@@ -5,11 +5,11 @@ use std::fmt::Write;
 use std::path::Path;
 
 use ferroseq_data::{
-    DataFolder, Dictionary, Overlong, Sides, SubwordMarks, Tokenizer, TokenizerOptions,
+    DataFolder, Dictionary, KeptText, Overlong, Sides, SubwordMarks, Tokenizer, TokenizerOptions,
 };
 use ferroseq_model::{
-    ComputeOptions, LanguageOptions, LongLines, ModelOptions, Result, SearchOptions,
-    TranslateOptions, Translation, Translator,
+    ComputeOptions, Glossary, LanguageOptions, LongLines, ModelOptions, Result, SearchOptions,
+    TranslateOptions, Translation, Translator, UnknownWordOptions,
 };
 use ferroseq_train::{BatchOptions, Registry};
 
@@ -28,6 +28,9 @@ pub struct DecodingOptions {
     /// Join subwords into words in the output
     #[arg(long, alias = "post-process", value_name = "MARKS", num_args = 0..=1, default_missing_value = "subword_nmt")]
     pub remove_bpe: Option<SubwordMarks>,
+    /// What becomes of unknown words in the output.
+    #[command(flatten)]
+    pub unknown_words: UnknownWordOptions,
     /// Cut overlong source sentences down
     #[arg(long)]
     pub truncate_source: bool,
@@ -57,6 +60,7 @@ impl DecodingOptions {
             model,
             languages: LanguageOptions::default(),
             remove_bpe: None,
+            unknown_words: UnknownWordOptions::default(),
             truncate_source: false,
             seed: 1,
             tokenizers: TokenizerOptions::default(),
@@ -138,12 +142,26 @@ impl Speller<'_> {
         self.marks.plain_text(&self.dictionary.decode(ids, unknown), self.tokenizer)
     }
 
-    pub(super) fn write_hypotheses(&self, lines: &mut String, translation: &Translation) {
+    /// A sentence of the data as it was before it went through the dictionary.
+    pub(super) fn kept_text(&self, text: &KeptText, sentence: u32) -> String {
+        text.plain_text(sentence, self.marks, self.tokenizer)
+    }
+
+    /// Returns the plain text of the best.
+    pub(super) fn write_hypotheses(
+        &self,
+        lines: &mut String,
+        translator: &Translator,
+        translation: &Translation,
+        glossary: Option<&Glossary>,
+    ) -> Result<String> {
         let id = translation.request.id;
+        let mut best = None;
         for hypothesis in &translation.hypotheses {
             let score = f64::from(hypothesis.score / LN_2);
-            let tokens = self.tokens(&hypothesis.tokens);
-            let plain = self.plain_text(&hypothesis.tokens, "<unk>");
+            let spelt = translator.spell(translation, hypothesis, glossary)?;
+            let tokens = self.marks.remove(&spelt);
+            let plain = self.marks.plain_text(&spelt, self.tokenizer);
             let token_scores: Vec<_> = hypothesis
                 .token_scores
                 .iter()
@@ -154,6 +172,8 @@ impl Speller<'_> {
                 "H-{id}\t{score:?}\t{tokens}\nD-{id}\t{score:?}\t{plain}\nP-{id}\t{}",
                 token_scores.join(" ")
             );
+            best.get_or_insert(plain);
         }
+        Ok(best.unwrap_or_default())
     }
 }

@@ -5,12 +5,20 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use ferroseq_data::{AtomicFile, Bleu, BleuTokens, SacreBleu};
-use ferroseq_model::{Error, Input, ModelOptions, Resolver, Result, Shard, TranslateOptions};
+use ferroseq_data::{
+    AtomicFile, Bleu, BleuTokens, DataFolder, KeptText, ParallelCorpus, SacreBleu,
+    warn_of_unsplit_script,
+};
+use ferroseq_model::{
+    Error, Input, ModelOptions, Resolver, Result, Shard, Shortfalls, TranslateOptions,
+};
 use ferroseq_train::Registry;
 
 use super::DecodingOptions;
 use crate::Output;
+
+/// The script is told from this many references.
+const SAMPLED_REFERENCES: usize = 1000;
 
 /// Translating a binarised split, and scoring it.
 #[derive(Debug, Clone, clap::Args)]
@@ -89,9 +97,29 @@ impl Generate {
         Ok(file.commit()?)
     }
 
+    fn source_text(&self, data: &DataFolder, corpus: &ParallelCorpus) -> Result<KeptText> {
+        data.source_text(corpus)?.ok_or_else(|| {
+            Error::input(
+                format!(
+                    "--replace-unk needs the text of {}, and {} has only its ids",
+                    self.gen_subset,
+                    self.data.display()
+                ),
+                "run `preprocess` again, or give the text to `translate`",
+            )
+        })
+    }
+
     fn generate(&self, registry: &Registry, output: Output<'_>) -> Result<()> {
         let (translator, data) = self.decoding.load(Some(&self.data), registry)?;
-        let corpus = Box::new(data.expect("a folder was named").split(&self.gen_subset)?);
+        let data = data.expect("a folder was named");
+        let corpus = Box::new(data.split(&self.gen_subset)?);
+        let glossary = self.decoding.unknown_words.glossary()?;
+        let is_sacrebleu = self.sacrebleu || self.scoring == "sacrebleu";
+        let text = if glossary.is_some() { Some(self.source_text(&data, &corpus)?) } else { None };
+        // fairseq's own BLEU is of what the dictionary knows, unless unknown words are replaced.
+        let references =
+            if is_sacrebleu || glossary.is_some() { data.references(&corpus)? } else { None };
         let shard = Shard { index: self.shard_id, count: self.num_shards.get() };
         let options = TranslateOptions { shard, ..self.decoding.translate_options() };
         let spellers = self.decoding.spellers(&translator);
@@ -99,33 +127,49 @@ impl Generate {
         let started = Instant::now();
         let mut sentences = 0;
         let mut bleu: Option<Bleu> = None;
-        let is_sacrebleu = self.sacrebleu || self.scoring == "sacrebleu";
         let mut sacrebleu = is_sacrebleu.then(|| SacreBleu::new(self.sacrebleu_tokenizer));
-        translator.search(
-            Input::Corpus { corpus, prefix_size: self.prefix_size },
-            &options,
-            |batch| {
-                let mut lines = String::new();
-                for translation in &batch {
-                    let id = translation.request.id;
-                    let source = spellers.source.plain_text(&translation.request.source, "<unk>");
-                    let _ = writeln!(lines, "S-{id}\t{source}");
-                    if let Some(reference) = &translation.reference {
-                        let reference = spellers.target.plain_text(reference, "<<unk>>");
-                        let _ = writeln!(lines, "T-{id}\t{reference}");
-                        let best =
-                            spellers.target.plain_text(&translation.hypotheses[0].tokens, "<unk>");
-                        bleu.get_or_insert_default().add(&reference, &best);
-                        if let Some(sacrebleu) = &mut sacrebleu {
-                            sacrebleu.add(&reference, &best);
-                        }
-                    }
-                    spellers.target.write_hypotheses(&mut lines, translation);
+        let mut first_references = Vec::new();
+        let mut shortfalls = Shortfalls::default();
+        let input = Input::Corpus { corpus, prefix_size: self.prefix_size, text };
+        translator.search(input, &options, |batch| {
+            let mut lines = String::new();
+            for translation in &batch {
+                let id = translation.request.id;
+                let source = spellers.source.plain_text(&translation.request.source, "<unk>");
+                let _ = writeln!(lines, "S-{id}\t{source}");
+                let reference = translation.reference.as_ref().map(|ids| match &references {
+                    Some(text) => spellers.target.kept_text(text, id),
+                    None => spellers.target.plain_text(ids, "<<unk>>"),
+                });
+                if let Some(reference) = &reference {
+                    let _ = writeln!(lines, "T-{id}\t{reference}");
                 }
-                sentences += batch.len();
-                if self.quiet { Ok(()) } else { output(&lines) }
-            },
-        )?;
+                let best = spellers.target.write_hypotheses(
+                    &mut lines,
+                    &translator,
+                    translation,
+                    glossary.as_ref(),
+                )?;
+                let Some(reference) = reference else { continue };
+                bleu.get_or_insert_default().add(&reference, &best);
+                if let Some(sacrebleu) = &mut sacrebleu {
+                    sacrebleu.add(&reference, &best);
+                }
+                if first_references.len() < SAMPLED_REFERENCES {
+                    first_references.push(reference);
+                }
+            }
+            sentences += batch.len();
+            shortfalls.add(&batch);
+            if self.quiet { Ok(()) } else { output(&lines) }
+        })?;
+        shortfalls.warn();
+        let (tokens, flag) = if is_sacrebleu {
+            (self.sacrebleu_tokenizer, "--sacrebleu-tokenizer")
+        } else {
+            (BleuTokens::None, "--sacrebleu --sacrebleu-tokenizer")
+        };
+        warn_of_unsplit_script(first_references.iter().map(String::as_str), tokens, flag);
         log::info!("translated {sentences} sentences in {:.1} s", started.elapsed().as_secs_f64());
 
         let Some(bleu) = bleu else { return Ok(()) };

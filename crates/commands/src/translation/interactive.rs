@@ -1,10 +1,11 @@
 //! `interactive`.
 
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
 
 use ferroseq_data::Lines;
-use ferroseq_model::{Input, Result};
+use ferroseq_model::{Input, Result, Shortfalls};
 use ferroseq_train::Registry;
 
 use super::DecodingOptions;
@@ -39,21 +40,34 @@ impl Interactive {
             options.limits.max_sentences = Some(1);
         }
         let mut input = Lines::open(&self.input)?;
+        let glossary = decoding.unknown_words.glossary()?;
+        let is_typed = self.input == Path::new("-") && std::io::stdin().is_terminal();
+        let mut shortfalls = Shortfalls::default();
         let mut first = 0;
         while let Some(lines) = input.next_few(self.buffer_size.max(1))? {
             let mut text = String::new();
-            for translation in
-                translator.search_in_order(Input::Lines { lines: &lines, first }, &options)?
-            {
+            let translations = translator.search_in_order(Input::lines(&lines, first), &options)?;
+            shortfalls.add(&translations);
+            shortfalls.add_lines(&lines, &translator);
+            for translation in translations {
                 let id = translation.request.id;
                 let source = spellers.source.tokens(&translation.request.source);
                 let _ =
                     writeln!(text, "S-{id}\t{source}\nW-{id}\t{:.3}\tseconds", translation.seconds);
-                spellers.target.write_hypotheses(&mut text, &translation);
+                spellers.target.write_hypotheses(
+                    &mut text,
+                    &translator,
+                    &translation,
+                    glossary.as_ref(),
+                )?;
             }
             output(&text)?;
             first += lines.len() as u32;
+            if is_typed {
+                shortfalls.warn();
+            }
         }
+        shortfalls.warn();
         Ok(())
     }
 }

@@ -4,8 +4,12 @@ use std::io::IsTerminal;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use ferroseq_data::{Lines, SubwordMarks, TokenizerOptions};
-use ferroseq_model::{ComputeOptions, Error, LanguageOptions, Result, SearchOptions, Translator};
+use clap::parser::ValueSource;
+use ferroseq_data::{Lines, SubwordMarks, TokenizerOptions, rejoin_paths};
+use ferroseq_model::{
+    ComputeOptions, Error, LanguageOptions, PlainTextOptions, Result, SearchOptions, Shortfalls,
+    TranslateOptions, Translator, UnknownWordOptions, resolve_checkpoint,
+};
 use ferroseq_train::{BatchOptions, Registry};
 
 use crate::Output;
@@ -28,6 +32,11 @@ pub struct Translate {
     /// Join subwords into words, for a model that has no tokenizer
     #[arg(long, value_name = "MARKS", num_args = 0..=1, default_missing_value = "subword_nmt")]
     remove_bpe: Option<SubwordMarks>,
+    /// Take each line for a paragraph: translate its sentences one by one, and join them
+    #[arg(long)]
+    split_sentences: bool,
+    #[command(flatten)]
+    unknown_words: UnknownWordOptions,
     /// Decides what is sampled
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u32,
@@ -36,26 +45,66 @@ pub struct Translate {
     #[command(flatten)]
     tokenizers: TokenizerOptions,
     #[command(flatten)]
-    search: SearchOptions,
+    search: Search,
     #[command(flatten)]
     batching: BatchOptions,
     #[command(flatten)]
     compute: ComputeOptions,
 }
 
+/// The flags of the search. `SearchOptions` has fairseq's defaults, and cannot tell them from typed values.
+#[derive(Debug)]
+struct Search {
+    options: SearchOptions,
+    is_length_given: bool,
+}
+
+fn is_length_given(matches: &clap::ArgMatches) -> bool {
+    let is_typed = |flag| matches.value_source(flag) == Some(ValueSource::CommandLine);
+    is_typed("max_len_a") || is_typed("max_len_b")
+}
+
+impl clap::FromArgMatches for Search {
+    fn from_arg_matches(matches: &clap::ArgMatches) -> std::result::Result<Self, clap::Error> {
+        let options = SearchOptions::from_arg_matches(matches)?;
+        Ok(Self { options, is_length_given: is_length_given(matches) })
+    }
+
+    fn update_from_arg_matches(
+        &mut self,
+        matches: &clap::ArgMatches,
+    ) -> std::result::Result<(), clap::Error> {
+        self.is_length_given |= is_length_given(matches);
+        self.options.update_from_arg_matches(matches)
+    }
+}
+
+impl clap::Args for Search {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        let help = "See --max-len-a; without either flag, a translation may also be three times as long as its source";
+        SearchOptions::augment_args(command)
+            .mut_args(|flag| if flag.get_id() == "max_len_b" { flag.help(help) } else { flag })
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        SearchOptions::augment_args_for_update(command)
+    }
+}
+
 impl Translate {
     /// Carries the command out.
     pub fn run(self, registry: &Registry, output: Output<'_>) -> Result<()> {
-        if self.search.nbest > 1 {
+        if self.search.options.nbest > 1 {
             return Err(Error::settings(
                 "`translate` prints one line for each line, so --nbest cannot be above 1",
                 "`interactive` prints several",
             ));
         }
-        self.search.check()?;
+        self.search.options.check()?;
         let compute = self.compute.open()?;
-        let files =
-            self.model.iter().map(|path| registry.open(path)).collect::<Result<Vec<_>>>()?;
+        let glossary = self.unknown_words.glossary()?;
+        let paths = rejoin_paths(&self.model, ":", |path| resolve_checkpoint(path).exists());
+        let files = paths.iter().map(|path| registry.open(path)).collect::<Result<Vec<_>>>()?;
         let data =
             self.languages.open_any(self.data.as_deref(), &files[0].description().settings)?;
         let translator = Translator::load_with(
@@ -73,21 +122,28 @@ impl Translate {
 
         let is_typed = self.input == Path::new("-") && std::io::stdin().is_terminal();
         let size = self.buffer_size.map_or(if is_typed { 1 } else { 4000 }, usize::from);
-        let marks = self.remove_bpe.unwrap_or(SubwordMarks::None);
+        let options = PlainTextOptions {
+            translate: TranslateOptions {
+                grows_with_source: !self.search.is_length_given,
+                ..TranslateOptions::new(&self.search.options, self.batching.limits(), self.seed)
+            },
+            marks: self.remove_bpe.unwrap_or(SubwordMarks::None),
+            splits_sentences: self.split_sentences,
+            glossary: glossary.as_ref(),
+        };
+        let mut shortfalls = Shortfalls::default();
         let mut lines = Lines::open(&self.input)?;
         let mut done = 0;
         while let Some(buffer) = lines.next_few(size)? {
-            let translations = translator.translate(
-                &buffer,
-                done,
-                marks,
-                &self.search,
-                self.batching.limits(),
-                self.seed,
-            )?;
+            let translations =
+                translator.translate_text(&buffer, done, &options, &mut shortfalls)?;
             output(&(translations.join("\n") + "\n"))?;
             done += buffer.len() as u32;
+            if is_typed {
+                shortfalls.warn();
+            }
         }
+        shortfalls.warn();
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ mod data_folder;
 mod description;
 mod file_names;
 mod indexed;
+mod kept_text;
 mod parallel_corpus;
 mod preprocess;
 
@@ -12,5 +13,6 @@ pub use batching::{BatchLimits, Batches};
 pub use data_folder::DataFolder;
 pub use description::describe_folder;
 pub use indexed::Dataset;
+pub use kept_text::KeptText;
 pub use parallel_corpus::{LengthLimits, Overlong, ParallelCorpus, without_padding};
 pub use preprocess::{PreprocessOptions, preprocess};

@@ -57,7 +57,8 @@ impl ParallelCorpus {
     }
 
     /// The number of pairs.
-    pub(crate) fn count(&self) -> usize {
+    #[doc(hidden)]
+    pub fn count(&self) -> usize {
         self.parts.iter().map(|part| part.source.count()).sum()
     }
 

@@ -6,9 +6,9 @@ use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use crate::{InputError, Result, create_folder};
+use crate::{InputError, Result, create_folder, map_file};
 
-pub(crate) const PARTIAL_MARK: &str = ".partial-";
+const PARTIAL_MARK: &str = ".partial-";
 
 /// The folders that this process has cleared of abandoned files.
 static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
@@ -85,6 +85,17 @@ impl AtomicFile {
                 let _ = fs::remove_file(entry.path());
             }
         }
+    }
+
+    /// The name that it is to take.
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether its bytes so far differ from those of the file that it is to replace.
+    pub(crate) fn would_change(&mut self) -> Result<bool> {
+        self.writer.flush().map_err(|cause| self.failure(&cause))?;
+        Ok(*map_file(&self.partial)? != *map_file(&self.path)?)
     }
 
     /// Appends `bytes`.

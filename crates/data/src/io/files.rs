@@ -32,6 +32,28 @@ pub fn create_folder(path: &Path) -> Result<()> {
     fs::create_dir_all(path).map_err(|cause| InputError::io("create the folder", path, &cause))
 }
 
+/// Undoes the splitting of a list of paths at `separator`, wherever that has cut one that `exists`.
+pub fn rejoin_paths(
+    parts: &[PathBuf],
+    separator: &str,
+    exists: impl Fn(&Path) -> bool,
+) -> Vec<PathBuf> {
+    const MOST_PARTS: usize = 16;
+    let joined = |parts: &[PathBuf]| {
+        let parts: Vec<_> = parts.iter().map(|part| part.as_os_str()).collect();
+        PathBuf::from(parts.join(separator.as_ref()))
+    };
+    let mut paths = Vec::new();
+    let mut rest = parts;
+    while !rest.is_empty() {
+        let mut counts = (2..=rest.len().min(MOST_PARTS)).rev();
+        let count = counts.find(|&count| exists(&joined(&rest[..count]))).unwrap_or(1);
+        paths.push(joined(&rest[..count]));
+        rest = &rest[count..];
+    }
+    paths
+}
+
 /// `path` with `.extension` added after whatever it ends in.
 pub(crate) fn with_suffix(path: &Path, extension: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();

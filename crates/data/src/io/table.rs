@@ -1,6 +1,39 @@
-//! Reading CSV and TSV files as spreadsheets and people write them.
+//! Reading CSV and TSV files as spreadsheets and people write them, and writing their cells.
 
+use std::borrow::Cow;
 use std::io::{self, Read};
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::{InputError, Result};
+
+/// A longer cell with delimiters in it is taken for rows behind an unclosed quote.
+const MOST_LINES_IN_A_CELL: usize = 2;
+
+/// `text` as a cell of a TSV file. It stays on its line, no reader takes its quotes for the table's, and no
+/// spreadsheet takes it for a formula.
+pub fn table_cell(text: &str) -> Cow<'_, str> {
+    let mut cell = Cow::Borrowed(text);
+    if text.contains(char::is_control) {
+        let escaped = |character: char| {
+            if character.is_control() {
+                character.escape_default().to_string()
+            } else {
+                character.into()
+            }
+        };
+        cell = text.chars().map(escaped).collect();
+    }
+    if text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err() {
+        cell = format!("'{cell}").into();
+    }
+    if cell.contains('"') {
+        cell = format!("\"{}\"", cell.replace('"', "\"\"")).into();
+    }
+    cell
+}
 
 #[derive(Debug)]
 pub(crate) struct Row {
@@ -10,14 +43,86 @@ pub(crate) struct Row {
     pub(crate) cells: Vec<String>,
 }
 
+impl Row {
+    /// The cells up to the last that has anything in it.
+    pub(crate) fn width(&self) -> usize {
+        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
+    }
+}
+
+/// Watches the rows of a table for a stray quote, which makes one cell of several lines.
+pub(crate) struct QuoteWatch<'a> {
+    path: &'a Path,
+    delimiter: u8,
+    /// The lines on which the rows of several lines start.
+    long_rows: Vec<u64>,
+}
+
+impl<'a> QuoteWatch<'a> {
+    pub(crate) fn new(path: &'a Path, delimiter: u8) -> Self {
+        Self { path, delimiter, long_rows: Vec::new() }
+    }
+
+    /// Fails if a cell's further lines look like rows. In prose, a space follows a comma or a semicolon.
+    pub(crate) fn check(&mut self, row: &Row) -> Result<()> {
+        let delimiter = char::from(self.delimiter);
+        let swallows_rows = |cell: &String| {
+            let afters = || cell.lines().skip(1).flat_map(|line| line.split(delimiter).skip(1));
+            afters().any(|after| !after.is_empty() && !after.starts_with(' '))
+                || afters().next().is_some() && cell.lines().count() > MOST_LINES_IN_A_CELL
+        };
+        if row.cells.iter().any(swallows_rows) {
+            return Err(InputError::new(
+                format!(
+                    "{}, line {}: a quote opens here and swallows the rows below",
+                    self.path.display(),
+                    row.line
+                ),
+                "close it, and double each quote inside the cell",
+            ));
+        }
+        // Two rows that have become one leave a delimiter in the cell.
+        if row.cells.iter().any(|cell| cell.contains('\n') && cell.contains(delimiter)) {
+            self.long_rows.push(row.line);
+        }
+        Ok(())
+    }
+
+    /// Warns of the rows that may or may not have been meant as one.
+    pub(crate) fn finish(self) {
+        if let Some(first) = self.long_rows.first() {
+            log::warn!(
+                "{}, line {first}: a quote opens here and closes on a later line, so those lines are one row ({} such rows); if they are several, double the quote",
+                self.path.display(),
+                self.long_rows.len()
+            );
+        }
+    }
+}
+
+/// Whether every cell of a TSV that has quotes is wrapped in them, with the inner ones doubled, and spans
+/// no rows.
+pub(crate) fn has_regular_quotes(text: &str) -> bool {
+    static REGULAR: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"^(?:(?:"(?:[^"\t]|"")*"|"(?:[^"\n]|"")*"|[^"\t\n]*)(?:[\t\n]|$))*$"#)
+            .expect("the pattern is valid")
+    });
+    REGULAR.is_match(text)
+}
+
+/// The text of a cell that is wrapped in quotes.
+pub(crate) fn unquoted(cell: &str) -> Option<String> {
+    Some(cell.strip_prefix('"')?.strip_suffix('"')?.replace("\"\"", "\""))
+}
+
 /// People put a space between a delimiter and a quote, which hides the quote from the reader.
 fn tidied(cell: &str, quoting: bool) -> String {
     let trimmed = cell.trim();
     if quoting
         && cell.starts_with(' ')
-        && let Some(inner) = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'))
+        && let Some(inner) = unquoted(trimmed)
     {
-        return inner.replace("\"\"", "\"");
+        return inner;
     }
     trimmed.to_owned()
 }
@@ -60,4 +165,10 @@ fn rows_know_their_first_line() {
         rows(&b"a,b\r\n\r\n\n\"c\nd\",e\n,\nf,\"g\nh"[..], b',', true).flatten().collect();
     assert_eq!(found.iter().map(|row| row.line).collect::<Vec<_>>(), [1, 4, 7]);
     assert_eq!(found[1].cells, ["c\nd", "e"]);
+}
+
+#[test]
+fn a_cell_stays_text() {
+    let cells = ["a b", "a\tb\nc", "=1+2", "-1", "\"a", "@x\""].map(table_cell);
+    assert_eq!(cells, ["a b", r"a\tb\nc", "'=1+2", "-1", r#""""a""#, r#""'@x""""#]);
 }

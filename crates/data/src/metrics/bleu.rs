@@ -1,6 +1,6 @@
 //! BLEU as fairseq computes it: over white-space tokens, without smoothing.
 
-use super::ngrams::matches;
+use super::ngrams::{closest_length, matches};
 use crate::words;
 
 const MAX_ORDER: usize = 4;
@@ -22,12 +22,19 @@ impl Bleu {
 
     /// Adds a sentence. `<unk>` in the reference matches nothing.
     pub fn add(&mut self, reference: &str, hypothesis: &str) {
-        let reference = tokens(reference);
+        self.add_with_references(&[reference], hypothesis);
+    }
+
+    /// The same for a sentence that has several references.
+    pub fn add_with_references(&mut self, references: &[&str], hypothesis: &str) {
+        let references: Vec<_> = references.iter().map(|reference| tokens(reference)).collect();
         let hypothesis = tokens(hypothesis);
-        self.reference_length += reference.len() as u64;
+        self.reference_length += closest_length(&references, hypothesis.len()) as u64;
         self.hypothesis_length += hypothesis.len() as u64;
         for order in 1..=MAX_ORDER {
-            let known = reference.windows(order).filter(|ngram| !ngram.contains(&"<unk>"));
+            let known = references.iter().map(|reference| {
+                reference.windows(order).filter(|ngram| !ngram.contains(&"<unk>"))
+            });
             self.totals[order - 1] += hypothesis.windows(order).len() as u64;
             self.matches[order - 1] += matches(known, hypothesis.windows(order));
         }

@@ -11,6 +11,8 @@ const CHARACTER_ORDER: usize = 6;
 pub struct Chrf {
     /// For each order of characters, then each order of words.
     counts: Vec<Overlap>,
+    /// The most references that a sentence has had.
+    references: usize,
 }
 
 /// Words, with one mark of punctuation taken off the end or else the start.
@@ -30,17 +32,33 @@ fn chrf_words(line: &str) -> Vec<&str> {
 impl Chrf {
     /// A `word_order` of 2 makes it chrF++.
     pub fn new(word_order: usize) -> Self {
-        Self { counts: vec![[0; 3]; CHARACTER_ORDER + word_order] }
+        Self { counts: vec![[0; 3]; CHARACTER_ORDER + word_order], references: 1 }
     }
 
     /// Adds a sentence.
     pub fn add(&mut self, reference: &str, hypothesis: &str) {
+        self.add_with_references(&[reference], hypothesis);
+    }
+
+    /// Adds a sentence by the reference that suits it best.
+    pub fn add_with_references(&mut self, references: &[&str], hypothesis: &str) {
+        self.references = self.references.max(references.len());
+        let best = references
+            .iter()
+            .map(|reference| self.overlaps(reference, hypothesis))
+            .reduce(|best, next| if score(&next) > score(&best) { next } else { best });
+        for (totals, counts) in self.counts.iter_mut().zip(best.unwrap_or_default()) {
+            add_to(totals, counts);
+        }
+    }
+
+    fn overlaps(&self, reference: &str, hypothesis: &str) -> Vec<Overlap> {
         let characters = |line| words(line).flat_map(str::chars).collect::<Vec<_>>();
         let reference_characters = characters(reference);
         let hypothesis_characters = characters(hypothesis);
         let reference_words = chrf_words(reference);
         let hypothesis_words = chrf_words(hypothesis);
-        for (order, totals) in (1..).zip(&mut self.counts) {
+        let of_order = |order| {
             let counts = if order <= CHARACTER_ORDER {
                 overlap(&reference_characters, &hypothesis_characters, order)
             } else {
@@ -48,36 +66,36 @@ impl Chrf {
             };
             let [_, in_reference, _] = counts;
             // An order that the reference is too short for does not count against the hypothesis.
-            if in_reference > 0 {
-                add_to(totals, counts);
-            }
-        }
+            if in_reference > 0 { counts } else { [0; 3] }
+        };
+        (1..=self.counts.len()).map(of_order).collect()
     }
 
     /// sacreBLEU's line, with its signature.
     pub fn report(&self, is_lowercased: bool) -> String {
-        let mut precision = 0.0;
-        let mut recall = 0.0;
-        let mut orders = 0;
-        for &[in_hypothesis, in_reference, matched] in &self.counts {
-            if in_hypothesis > 0 {
-                precision += matched as f64 / in_hypothesis as f64;
-                recall += matched as f64 / in_reference as f64;
-                orders += 1;
-            }
-        }
-        precision /= f64::from(orders.max(1));
-        recall /= f64::from(orders.max(1));
-        let score = if recall > 0.0 {
-            500.0 * precision * recall / (4.0 * precision + recall)
-        } else {
-            0.0
-        };
+        let score = score(&self.counts);
         let word_order = self.counts.len() - CHARACTER_ORDER;
         format!(
-            "chrF2{}|nrefs:1|case:{}|eff:yes|nc:{CHARACTER_ORDER}|nw:{word_order}|space:no|version:{VERSION} = {score:.2}",
+            "chrF2{}|nrefs:{}|case:{}|eff:yes|nc:{CHARACTER_ORDER}|nw:{word_order}|space:no|version:{VERSION} = {score:.2}",
             "+".repeat(word_order),
+            self.references,
             case(is_lowercased)
         )
     }
+}
+
+fn score(counts: &[Overlap]) -> f64 {
+    let mut precision = 0.0;
+    let mut recall = 0.0;
+    let mut orders = 0;
+    for &[in_hypothesis, in_reference, matched] in counts {
+        if in_hypothesis > 0 {
+            precision += matched as f64 / in_hypothesis as f64;
+            recall += matched as f64 / in_reference as f64;
+            orders += 1;
+        }
+    }
+    precision /= f64::from(orders.max(1));
+    recall /= f64::from(orders.max(1));
+    if recall > 0.0 { 100.0 * (5.0 * precision * recall / (4.0 * precision + recall)) } else { 0.0 }
 }

@@ -9,4 +9,4 @@ mod sacrebleu;
 pub use bleu::Bleu;
 pub use chrf::Chrf;
 pub use class_scores::{AVERAGES, ClassScores, Prediction};
-pub use sacrebleu::{BleuTokens, SacreBleu};
+pub use sacrebleu::{BleuTokens, SacreBleu, warn_of_unsplit_script};

@@ -4,14 +4,21 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 
-/// How many n-grams of `hypothesis` are in `reference`, each no more often than there.
+/// How many n-grams of `hypothesis` are in the `references`, each no more often than in any one.
 pub(super) fn matches<'a, T: Hash + Eq + 'a>(
-    reference: impl Iterator<Item = &'a [T]>,
+    references: impl IntoIterator<Item = impl Iterator<Item = &'a [T]>>,
     hypothesis: impl Iterator<Item = &'a [T]>,
 ) -> u64 {
     let mut unmatched: HashMap<&[T], u32> = HashMap::default();
-    for ngram in reference {
-        *unmatched.entry(ngram).or_default() += 1;
+    for reference in references {
+        let mut counts: HashMap<&[T], u32> = HashMap::default();
+        for ngram in reference {
+            *counts.entry(ngram).or_default() += 1;
+        }
+        for (ngram, count) in counts {
+            let most = unmatched.entry(ngram).or_default();
+            *most = count.max(*most);
+        }
     }
     let mut matches = 0;
     for ngram in hypothesis {
@@ -32,7 +39,13 @@ pub(super) type Overlap = [u64; 3];
 pub(super) fn overlap<T: Hash + Eq>(reference: &[T], hypothesis: &[T], order: usize) -> Overlap {
     let reference = reference.windows(order);
     let hypothesis = hypothesis.windows(order);
-    [hypothesis.len() as u64, reference.len() as u64, matches(reference, hypothesis)]
+    [hypothesis.len() as u64, reference.len() as u64, matches([reference], hypothesis)]
+}
+
+/// The length of the reference that is nearest to a hypothesis's `length`; of two, the shorter.
+pub(super) fn closest_length<T>(references: &[Vec<T>], length: usize) -> usize {
+    let lengths = references.iter().map(Vec::len);
+    lengths.min_by_key(|&own| (own.abs_diff(length), own)).unwrap_or(0)
 }
 
 pub(super) fn add_to(totals: &mut [u64], counts: impl IntoIterator<Item = u64>) {

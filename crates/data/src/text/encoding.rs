@@ -18,21 +18,21 @@ pub(super) fn to_utf8(source: Reader) -> io::Result<Reader> {
         source = if gzipped { Box::new(MultiGzDecoder::new(whole)) } else { whole };
     }
 
-    let (head, mut source) = peek(source, 1)?;
+    // A line that has been typed has its end, so this waits for no further one.
+    let (head, source) = peek(source, 1)?;
+    let (head, mut source) = peek(source, if matches!(head[..], [b'\n' | b'\r']) { 1 } else { 2 })?;
     if is_utf16(&head, u16::from_le_bytes) {
         source = Box::new(Transcoder::new(source, UTF_16LE));
     } else if is_utf16(&head, u16::from_be_bytes) {
         source = Box::new(Transcoder::new(source, UTF_16BE));
     }
 
-    let (head, mut source) = peek(source, 1)?;
+    let (head, source) = peek(source, 1)?;
+    let (head, mut source) = peek(source, if head.starts_with(&[0xEF]) { 3 } else { 1 })?;
     if head.starts_with("\u{FEFF}".as_bytes()) {
         source.read_exact(&mut [0; 3])?;
     }
-    if head.contains(&b'\r') && !head.contains(&b'\n') {
-        source = Box::new(CarriageReturnLines(source));
-    }
-    Ok(source)
+    Ok(Box::new(LineEnds { source, style: None, follows_return: false }))
 }
 
 /// The first bytes, and a reader that still starts with them. It waits for no more than `least`
@@ -112,15 +112,47 @@ impl Read for Transcoder {
     }
 }
 
-struct CarriageReturnLines(Reader);
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Style {
+    LineFeed,
+    CarriageReturn,
+}
 
-impl Read for CarriageReturnLines {
+/// Turns carriage returns into line feeds, if the first bytes to have either have only those.
+struct LineEnds {
+    source: Reader,
+    style: Option<Style>,
+    /// Whether the last byte was a carriage return that has ended a line.
+    follows_return: bool,
+}
+
+impl Read for LineEnds {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
-        for byte in buffer[..count].iter_mut().filter(|byte| **byte == b'\r') {
-            *byte = b'\n';
+        loop {
+            let count = self.source.read(buffer)?;
+            let bytes = &mut buffer[..count];
+            if self.style.is_none() && bytes.contains(&b'\n') {
+                self.style = Some(Style::LineFeed);
+            } else if self.style.is_none() && bytes.contains(&b'\r') {
+                self.style = Some(Style::CarriageReturn);
+            }
+            if self.style != Some(Style::CarriageReturn) || count == 0 {
+                return Ok(count);
+            }
+            // A CR LF may have arrived in two reads, and is one line end.
+            let mut kept = 0;
+            for index in 0..count {
+                let byte = bytes[index];
+                let follows_return = std::mem::replace(&mut self.follows_return, byte == b'\r');
+                if !(follows_return && byte == b'\n') {
+                    bytes[kept] = if byte == b'\r' { b'\n' } else { byte };
+                    kept += 1;
+                }
+            }
+            if kept > 0 {
+                return Ok(kept);
+            }
         }
-        Ok(count)
     }
 }
 
@@ -178,6 +210,27 @@ mod tests {
             let mut line = String::new();
             io::BufReader::new(reader).read_line(&mut line).unwrap();
             assert_eq!(line, typed);
+        }
+    }
+
+    #[test]
+    fn text_is_the_same_wherever_its_reads_are_cut() {
+        let utf16: Vec<u8> =
+            "\u{FEFF}ab\r\nc\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in
+            ["ab\r\nc\r\n".as_bytes(), "\u{FEFF}ab\r\nc\r\n".as_bytes(), b"ab\rc\r", &utf16]
+        {
+            for cut in 1..bytes.len() {
+                let [first, second] =
+                    [&bytes[..cut], &bytes[cut..]].map(|part| Cursor::new(part.to_vec()));
+                let lines =
+                    io::BufReader::new(to_utf8(Box::new(first.chain(second))).unwrap()).lines();
+                assert_eq!(
+                    lines.map(Result::unwrap).collect::<Vec<_>>(),
+                    ["ab", "c"],
+                    "{bytes:?} at {cut}"
+                );
+            }
         }
     }
 

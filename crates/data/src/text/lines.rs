@@ -38,12 +38,29 @@ impl Lines {
     fn new(source: Box<dyn Read>, path: &Path) -> Result<Self> {
         let decoded =
             encoding::to_utf8(source).map_err(|cause| InputError::io("read", path, &cause))?;
-        Ok(Self { reader: Box::new(BufReader::new(decoded)), path: path.to_owned(), lines_read: 0 })
+        Ok(Self {
+            reader: Box::new(BufReader::with_capacity(1 << 16, decoded)),
+            path: path.to_owned(),
+            lines_read: 0,
+        })
     }
 
     /// The rest of the lines, with `\n` between them.
     pub fn read_all(self) -> Result<String> {
         Ok(self.collect::<Result<Vec<_>>>()?.join("\n"))
+    }
+
+    /// The same, unless the rest has more than this many `bytes`.
+    #[doc(hidden)]
+    pub fn read_all_within(mut self, bytes: u64) -> Result<Option<String>> {
+        let mut start = Vec::new();
+        (self.reader.take(bytes + 1).read_to_end(&mut start))
+            .map_err(|cause| InputError::io("read", &self.path, &cause))?;
+        if start.len() as u64 > bytes {
+            return Ok(None);
+        }
+        self.reader = Box::new(io::Cursor::new(start));
+        self.read_all().map(Some)
     }
 
     /// The next `count` lines or as many as are left, unless none is.

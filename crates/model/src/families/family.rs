@@ -68,11 +68,11 @@ pub trait Family: Send + Sync {
     /// Declares the weights of the model in `file`, and returns it for search, if it can translate.
     fn seq2seq(&self, file: &ModelFile, _layout: &mut Layout) -> Result<Box<dyn Seq2Seq>> {
         let task = file.description().task().unwrap_or("unknown");
+        let architecture = file.description().architecture().unwrap_or(self.name());
         Err(Error::input(
             format!(
-                "{}: its task is {task}, and a {} model does not translate",
-                file.path().display(),
-                self.name()
+                "{}: its task is {task}, and a {architecture} model does not translate",
+                file.path().display()
             ),
             "this command takes a checkpoint of --task translation",
         ))

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use ferroseq_data::{DataFolder, Sides};
+use ferroseq_data::{DataFolder, Sides, rejoin_paths};
 
-use crate::{Error, ModelFile, Result, Settings};
+use crate::{Error, ModelFile, Result, Settings, resolve_checkpoint};
 
 /// The flags that name trained models.
 #[derive(Debug, Clone, clap::Args)]
@@ -34,7 +34,10 @@ impl ModelOptions {
             file.override_settings(self.model_overrides.clone());
             Ok(file)
         };
-        self.path.iter().map(open).collect()
+        rejoin_paths(&self.path, ":", |path| resolve_checkpoint(path).exists())
+            .iter()
+            .map(open)
+            .collect()
     }
 
     /// Opens the file, for a command that has no use for an ensemble.

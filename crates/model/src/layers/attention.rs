@@ -1,6 +1,6 @@
 //! The projections into attention, and attention itself. The projection out is the stack's.
 
-use candle_core::Tensor;
+use candle_core::{DType, Device, Tensor};
 use ferroseq_kernels::{Attended, Attention, Projections, Sequences};
 
 use super::{DropoutSite, Linear, Pass};
@@ -103,6 +103,26 @@ impl AttentionLayer {
         let keys = if self.attends_to_self() { visible } else { required(memory).rows };
         let dropout = self.dropout.at(pass, Some(rows));
         Attention { queries: rows, keys, heads: self.heads, causal: self.causal, dropout }
+    }
+
+    /// The `[rows, memory rows]` weights of one sentence, averaged over the heads. The fused kernels
+    /// never hold them.
+    pub(super) fn weights(
+        &self,
+        pass: Pass<'_>,
+        input: &Tensor,
+        context: Context<'_>,
+    ) -> Result<Tensor> {
+        let queries = self.query.forward(pass.parameters, input)?;
+        let width = queries.dim(1)?;
+        let keys = self.key_value.forward(pass.parameters, required(context.memory).states)?;
+        let by_head = |rows: Tensor| {
+            let rows = rows.to_device(&Device::Cpu)?.to_dtype(DType::F32)?.narrow(1, 0, width)?;
+            rows.reshape(((), self.heads, width / self.heads))?.transpose(0, 1)?.contiguous()
+        };
+        let scale = ((width / self.heads) as f64).powf(-0.5);
+        let scores = (by_head(queries)?.matmul(&by_head(keys)?.t()?)? * scale)?;
+        Ok(candle_nn::ops::softmax_last_dim(&scores)?.mean(0)?)
     }
 
     pub(super) fn forward(

@@ -192,6 +192,23 @@ impl Stack {
         Ok(carried.input)
     }
 
+    /// The weights with which the last layer attends to the memory, for one sentence.
+    pub(crate) fn memory_attention(
+        &self,
+        pass: Pass<'_>,
+        input: Tensor,
+        context: Context<'_>,
+    ) -> Result<Option<Tensor>> {
+        let mut weights = None;
+        self.step(pass, input, |_, layer, input| {
+            if !layer.attends_to_self() {
+                weights = Some(layer.weights(pass, input, context)?);
+            }
+            Ok(layer.forward(pass, input, context)?.output)
+        })?;
+        Ok(weights)
+    }
+
     fn backward_sublayer(
         &self,
         index: usize,

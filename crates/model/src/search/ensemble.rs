@@ -77,6 +77,16 @@ impl<'a> Ensemble<'a> {
         Ok(found.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
+    /// For each token of a `translation`, the attention that the models give each token of its source.
+    pub(crate) fn attention(&self, source: &[u32], translation: &[u32]) -> Result<Vec<Vec<f32>>> {
+        let each = self
+            .models
+            .iter()
+            .map(|(model, parameters)| model.attention(parameters, source, translation));
+        let each = each.collect::<Result<Vec<_>>>()?;
+        Ok(Tensor::stack(&each, 0)?.mean(0)?.to_vec2()?)
+    }
+
     fn device(&self) -> &Device {
         &self.models[0].1.compute().device
     }
@@ -101,17 +111,12 @@ impl<'a> Ensemble<'a> {
                 let rows = sources.packed.rows.rows(index);
                 let generator =
                     options.sampling.then(|| Box::new(Mt::new_with_key([seed, request.id])));
-                SentenceSearch::new(
-                    index,
-                    rows.start as u32..rows.end as u32,
-                    &request.prefix,
-                    generator,
-                )
+                SentenceSearch::new(index, rows.start as u32..rows.end as u32, request, generator)
             })
             .collect();
 
         let mut last_slots = 0..0;
-        for position in 0..=rules.last_step {
+        for position in 0..=rules.last_position {
             let mut live: Vec<_> =
                 searches.iter_mut().filter(|search| !search.beams.is_empty()).collect();
             if live.is_empty() {
@@ -152,7 +157,8 @@ impl<'a> Ensemble<'a> {
 
     fn rules<'o>(&self, options: &'o SearchOptions, longest_source: usize) -> Result<Rules<'o>> {
         let asked = options.max_len_a * longest_source as f64 + options.max_len_b as f64;
-        let last_step = (asked as usize).min(self.max_lengths().target - 1);
+        let last_position = self.max_lengths().target - 1;
+        let last_step = (asked as usize).min(last_position);
         if options.min_len > last_step {
             return Err(Error::settings(
                 format!(
@@ -163,7 +169,7 @@ impl<'a> Ensemble<'a> {
             ));
         }
         let width = options.beam().min(self.models[0].0.vocabulary_sizes().target - 1);
-        Ok(Rules { options, width, last_step })
+        Ok(Rules { options, width, last_step, last_position })
     }
 }
 

@@ -112,10 +112,10 @@ impl SearchOptions {
                 "give a number above 0",
             );
         }
-        if !self.lenpen.is_finite() || self.unkpen.is_nan() || !self.max_len_a.is_finite() {
+        if !self.lenpen.is_finite() || !self.unkpen.is_finite() || !self.max_len_a.is_finite() {
             return refuse(
-                "--lenpen, --unkpen or --max-len-a is not a number".to_owned(),
-                "give an ordinary number",
+                "--lenpen, --unkpen or --max-len-a is not a finite number".to_owned(),
+                "give an ordinary number; --unkpen 1000 bans the unknown word",
             );
         }
         if nbest > beam {

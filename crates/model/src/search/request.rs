@@ -10,12 +10,14 @@ pub struct Request {
     pub source: Vec<u32>,
     /// Ids that the translation must start with.
     pub prefix: Vec<u32>,
+    /// The translation may have this many tokens, even if the search's flags allow fewer.
+    pub(crate) room: usize,
 }
 
 impl Request {
     /// With no prefix.
     pub fn new(id: u32, source: Vec<u32>) -> Self {
-        Self { id, source, prefix: Vec::new() }
+        Self { id, source, prefix: Vec::new(), room: 0 }
     }
 
     /// The same request, with a prefix.
@@ -34,4 +36,6 @@ pub struct Hypothesis {
     pub score: f32,
     /// The log-probability of each token.
     pub token_scores: Vec<f32>,
+    /// Whether it ends only because it had reached the greatest length.
+    pub is_cut_off: bool,
 }

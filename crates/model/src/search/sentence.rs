@@ -5,7 +5,7 @@ use std::ops::Range;
 use ferroseq_data::{EOS, PAD, UNK};
 use rand_mt::Mt;
 
-use super::{Hypothesis, SearchOptions};
+use super::{Hypothesis, Request, SearchOptions};
 
 /// A token and its log-probability.
 pub(super) type Choice = (f32, u32);
@@ -46,15 +46,17 @@ impl Beam {
 pub(super) struct Rules<'a> {
     pub(super) options: &'a SearchOptions,
     pub(super) width: usize,
-    /// The step at which `</s>` is the only choice.
+    /// The step at which `</s>` is the only choice, unless a request has room for more.
     pub(super) last_step: usize,
+    /// The last step that the models have a position for.
+    pub(super) last_position: usize,
 }
 
 pub(super) struct SentenceSearch<'a> {
     /// Its place in the batch.
     pub(super) index: usize,
     pub(super) source_rows: Range<u32>,
-    prefix: &'a [u32],
+    request: &'a Request,
     pub(super) beams: Vec<Beam>,
     finished: Vec<Hypothesis>,
     /// Only for sampling.
@@ -65,22 +67,30 @@ impl<'a> SentenceSearch<'a> {
     pub(super) fn new(
         index: usize,
         source_rows: Range<u32>,
-        prefix: &'a [u32],
+        request: &'a Request,
         generator: Option<Box<Mt>>,
     ) -> Self {
         Self {
             index,
             source_rows,
-            prefix,
+            request,
             beams: vec![Beam::default()],
             finished: Vec::new(),
             generator,
         }
     }
 
+    fn last_step(&self, rules: &Rules<'_>) -> usize {
+        rules.last_step.max(self.request.room).min(rules.last_position)
+    }
+
     /// The only token allowed at `step`, if there is just one.
     pub(super) fn forced(&self, rules: &Rules<'_>, step: usize) -> Option<u32> {
-        if step >= rules.last_step { Some(EOS) } else { self.prefix.get(step).copied() }
+        if step >= self.last_step(rules) {
+            Some(EOS)
+        } else {
+            self.request.prefix.get(step).copied()
+        }
     }
 
     /// Takes, for each beam, the likeliest tokens, and the scores of `<unk>` and the forced token.
@@ -91,6 +101,7 @@ impl<'a> SentenceSearch<'a> {
         ranked: impl Fn(usize) -> (&'r [Choice], &'r [f32]),
     ) {
         let forced = self.forced(rules, step);
+        let is_last = step >= self.last_step(rules);
         let choices = self.beams.iter().enumerate().map(|(index, beam)| {
             let (best, wanted) = ranked(index);
             let unknown = (wanted[0] - rules.options.unkpen, UNK);
@@ -118,7 +129,7 @@ impl<'a> SentenceSearch<'a> {
                     );
                 }
                 // fairseq fills the beam with copies of a prefix that is a whole sentence.
-                None if forced == Some(EOS) && step < rules.last_step => {
+                None if forced == Some(EOS) && !is_last => {
                     candidates
                         .extend(choices.iter().cycle().take(rules.width).copied().map(candidate));
                 }
@@ -135,7 +146,7 @@ impl<'a> SentenceSearch<'a> {
             if token != EOS && live.len() < rules.width {
                 live.push(beam.extended(token, sum));
             } else if token == EOS && rank < rules.width && self.finished.len() < rules.width {
-                self.finished.push(finish(rules.options, beam.extended(EOS, sum)));
+                self.finished.push(finish(rules.options, beam.extended(EOS, sum), is_last));
             }
         }
         self.beams = if self.finished.len() < rules.width { live } else { Vec::new() };
@@ -188,7 +199,7 @@ fn sample(options: &SearchOptions, mut choices: &[Choice], generator: &mut Mt) -
     choices.get(reach(choices, uniform * choices.iter().map(chance).sum::<f64>())).copied()
 }
 
-fn finish(options: &SearchOptions, beam: Beam) -> Hypothesis {
+fn finish(options: &SearchOptions, beam: Beam, is_cut_off: bool) -> Hypothesis {
     let divisor =
         if options.unnormalized { 1.0 } else { (beam.tokens.len() as f64).powf(options.lenpen) };
     let before = [0.0].iter().chain(&beam.sums);
@@ -196,6 +207,7 @@ fn finish(options: &SearchOptions, beam: Beam) -> Hypothesis {
         score: beam.sum() / divisor as f32,
         token_scores: beam.sums.iter().zip(before).map(|(after, before)| after - before).collect(),
         tokens: beam.tokens,
+        is_cut_off,
     }
 }
 

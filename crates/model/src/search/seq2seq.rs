@@ -8,7 +8,7 @@ use ferroseq_kernels::KeyLists;
 
 use super::Request;
 use crate::layers::{Packed, Sentences};
-use crate::{Parameters, Result};
+use crate::{Error, Parameters, Result};
 
 /// A model that predicts a target sentence from a source, a token at a time.
 pub trait Seq2Seq: std::fmt::Debug + Send + Sync {
@@ -29,6 +29,20 @@ pub trait Seq2Seq: std::fmt::Debug + Send + Sync {
         parameters: &'a Parameters,
         sources: &Sources<'a>,
     ) -> Result<Box<dyn Decoder + 'a>>;
+
+    /// The `[translation, source]` weights, in f32, with which the model attends to `source` as it
+    /// predicts each token of `translation`. Only `--replace-unk` asks for them.
+    fn attention(
+        &self,
+        _parameters: &Parameters,
+        _source: &[u32],
+        _translation: &[u32],
+    ) -> Result<Tensor> {
+        Err(Error::settings(
+            "this model does not say what it attends to",
+            "leave out --replace-unk",
+        ))
+    }
 }
 
 /// A model's state while one batch is being translated.

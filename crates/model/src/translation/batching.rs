@@ -3,11 +3,17 @@
 use std::cmp::Reverse;
 use std::time::Instant;
 
-use ferroseq_data::{BatchLimits, Batches, EOS, LengthLimits, Overlong, ParallelCorpus, Sides};
+use ferroseq_data::{
+    BatchLimits, Batches, EOS, KeptText, LengthLimits, Overlong, PAD, ParallelCorpus, Sides,
+    check_mapped_files, words,
+};
 use rayon::prelude::*;
 
 use super::Translator;
 use crate::{Error, Hypothesis, Request, Result, SearchOptions};
+
+/// How many times as many tokens as its source a translation may need.
+const GROWTH: usize = 3;
 
 /// What becomes of a source sentence that is longer than the model takes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,6 +54,8 @@ pub struct TranslateOptions<'a> {
     pub long_references: Overlong,
     /// Whether lines share a batch only with those of their own length.
     pub equal_lengths: bool,
+    /// Whether a line's translation may be as long as its source calls for, whatever the search allows.
+    pub grows_with_source: bool,
     /// The batches to translate.
     pub shard: Shard,
 }
@@ -63,6 +71,7 @@ impl<'a> TranslateOptions<'a> {
             long_lines: LongLines::Refuse,
             long_references: Overlong::Refuse,
             equal_lengths: false,
+            grows_with_source: false,
             shard: Shard { index: 0, count: 1 },
         }
     }
@@ -72,10 +81,8 @@ impl<'a> TranslateOptions<'a> {
 pub enum Input<'a> {
     /// Text, to be tokenised.
     Lines {
-        /// A sentence each.
-        lines: &'a [String],
-        /// The first one's id.
-        first: u32,
+        /// Each sentence, with the number of its line from 0, which becomes its id.
+        sentences: Vec<(u32, &'a str)>,
     },
     /// A binarised split, which is batched as fairseq batches it.
     Corpus {
@@ -83,7 +90,16 @@ pub enum Input<'a> {
         corpus: Box<ParallelCorpus>,
         /// How many tokens of its reference each translation starts with.
         prefix_size: usize,
+        /// The text of its sources, if their unknown words are wanted.
+        text: Option<KeptText>,
     },
+}
+
+impl<'a> Input<'a> {
+    /// A sentence on each of `lines`, of which the first has the number `first`.
+    pub fn lines(lines: &'a [String], first: u32) -> Self {
+        Self::Lines { sentences: (first..).zip(lines.iter().map(String::as_str)).collect() }
+    }
 }
 
 /// A sentence, and what was found for it.
@@ -91,6 +107,8 @@ pub enum Input<'a> {
 pub struct Translation {
     /// The sentence as the model got it.
     pub request: Request,
+    /// The text of each of its tokens but `</s>`, if that is known.
+    pub source_words: Vec<String>,
     /// Its reference, if it comes from a corpus that has them.
     pub reference: Option<Vec<u32>>,
     /// Best first.
@@ -99,29 +117,56 @@ pub struct Translation {
     pub seconds: f64,
     /// Its place in the input, where each part of a line counts.
     index: u32,
+    /// Whether it is a later part of a sentence that was too long.
+    pub(super) continues: bool,
+}
+
+/// A sentence of text, or a part of one.
+#[derive(Clone)]
+struct Segment {
+    request: Request,
+    words: Vec<String>,
+    continues: bool,
 }
 
 /// The input once no sentence is too long. A corpus stays in its files.
 enum Fitted {
-    Requests(Vec<Request>),
-    Corpus { corpus: Box<ParallelCorpus>, prefix_size: usize },
-}
-
-impl Fitted {
-    fn untranslated(&self, index: u32) -> Translation {
-        let (request, reference) = match self {
-            Self::Requests(requests) => (requests[index as usize].clone(), None),
-            Self::Corpus { corpus, prefix_size } => {
-                let reference = corpus.target(index);
-                let prefix = reference.iter().flatten().copied().take(*prefix_size).collect();
-                (Request::new(index, corpus.source(index)).with_prefix(prefix), reference)
-            }
-        };
-        Translation { request, reference, hypotheses: Vec::new(), seconds: 0.0, index }
-    }
+    Segments(Vec<Segment>),
+    Corpus { corpus: Box<ParallelCorpus>, prefix_size: usize, text: Option<KeptText> },
 }
 
 impl Translator {
+    /// The words of some source `tokens` that take a position.
+    fn source_words(&self, tokens: &str) -> Vec<String> {
+        let [dictionary, _] = self.dictionaries();
+        words(tokens).filter(|word| dictionary.id(word) != PAD).map(str::to_owned).collect()
+    }
+
+    fn untranslated(&self, fitted: &Fitted, index: u32) -> Translation {
+        let (Segment { request, words, continues }, reference) = match fitted {
+            Fitted::Segments(segments) => (segments[index as usize].clone(), None),
+            Fitted::Corpus { corpus, prefix_size, text } => {
+                let reference = corpus.target(index);
+                let prefix = reference.iter().flatten().copied().take(*prefix_size).collect();
+                let request = Request::new(index, corpus.source(index)).with_prefix(prefix);
+                let mut words = text
+                    .as_ref()
+                    .map_or_else(Vec::new, |text| self.source_words(&text.tokens(index)));
+                words.truncate(request.source.len() - 1);
+                (Segment { request, words, continues: false }, reference)
+            }
+        };
+        Translation {
+            request,
+            source_words: words,
+            reference,
+            hypotheses: Vec::new(),
+            seconds: 0.0,
+            index,
+            continues,
+        }
+    }
+
     /// Translates `input`, and hands each batch to `on_batch` as soon as it is done.
     #[doc(hidden)]
     pub fn search(
@@ -133,25 +178,27 @@ impl Translator {
         let ensemble = self.ensemble()?;
         let longest = ensemble.max_lengths().zip(options.max_lengths).map(|(a, b)| a.min(b));
         let (fitted, groups) = match input {
-            Input::Lines { lines, first } => {
-                let requests = self.fit_lines(lines, first, longest.source, options.long_lines)?;
-                let groups = batch_requests(&requests, options);
-                (Fitted::Requests(requests), groups)
+            Input::Lines { sentences } => {
+                let segments = self.fit_sentences(&sentences, longest.source, options)?;
+                let groups = batch_segments(&segments, options);
+                (Fitted::Segments(segments), groups)
             }
-            Input::Corpus { mut corpus, prefix_size } => {
+            Input::Corpus { mut corpus, prefix_size, text } => {
                 let lengths = fit_corpus(&mut corpus, longest, options);
                 if prefix_size > 0 {
                     corpus.require_targets()?;
                 }
                 let batches =
                     corpus.batches(self.dictionaries(), lengths, options.limits, options.seed)?;
-                (Fitted::Corpus { corpus, prefix_size }, vec![batches])
+                (Fitted::Corpus { corpus, prefix_size, text }, vec![batches])
             }
         };
         let batches = groups.iter().flat_map(Batches::iter);
         for indices in batches.skip(options.shard.index).step_by(options.shard.count) {
+            check_mapped_files()?;
             let mut batch: Vec<_> =
-                indices.iter().map(|&index| fitted.untranslated(index)).collect();
+                indices.iter().map(|&index| self.untranslated(&fitted, index)).collect();
+            check_mapped_files()?;
             if matches!(fitted, Fitted::Corpus { .. }) {
                 // fairseq prints a batch's longest sentence first.
                 batch.sort_by_key(|sentence| Reverse(sentence.request.source.len()));
@@ -185,30 +232,50 @@ impl Translator {
         Ok(all)
     }
 
-    fn fit_lines(
+    fn fit_sentences(
         &self,
-        lines: &[String],
-        first: u32,
+        sentences: &[(u32, &str)],
         longest: usize,
-        policy: LongLines,
-    ) -> Result<Vec<Request>> {
-        let sources: Vec<_> = lines.par_iter().map(|line| self.encode(line)).collect();
-        let mut requests = Vec::new();
-        for (id, mut source) in (first..).zip(sources) {
+        options: &TranslateOptions<'_>,
+    ) -> Result<Vec<Segment>> {
+        let [dictionary, _] = self.dictionaries();
+        let segment = |id: u32, words: &[String], continues| {
+            let ids = words.iter().map(|word| dictionary.id(word)).chain([EOS]).collect();
+            let mut request = Request::new(id, ids);
+            if options.grows_with_source {
+                request.room = GROWTH * request.source.len();
+            }
+            Segment { request, words: words.to_vec(), continues }
+        };
+        let all_words: Vec<_> =
+            sentences.par_iter().map(|(_, text)| self.source_words(&self.tokens(text))).collect();
+        let room = longest.saturating_sub(1);
+        let mut segments = Vec::new();
+        for (&(id, _), words) in sentences.iter().zip(all_words) {
             let fault = || {
                 format!(
                     "line {} has {} tokens, and the model takes {longest}",
                     id + 1,
-                    source.len()
+                    words.len() + 1
                 )
             };
-            match policy {
-                LongLines::Split => requests.extend(split(id, &source, longest)),
-                _ if source.len() <= longest => requests.push(Request::new(id, source)),
-                LongLines::Truncate => {
-                    source.splice(longest - 1.., [EOS]);
-                    requests.push(Request::new(id, source));
+            match options.long_lines {
+                // An empty line has no part.
+                LongLines::Split => {
+                    let parts = words.chunks(room.max(1));
+                    if parts.len() > 1 {
+                        log::warn!(
+                            "line {} has {} tokens and the model takes {room}, so it is translated in parts",
+                            id + 1,
+                            words.len()
+                        );
+                    }
+                    segments.extend(
+                        parts.enumerate().map(|(index, part)| segment(id, part, index > 0)),
+                    );
                 }
+                _ if words.len() <= room => segments.push(segment(id, &words, false)),
+                LongLines::Truncate => segments.push(segment(id, &words[..room], false)),
                 LongLines::Skip => log::warn!("{}; it is skipped", fault()),
                 LongLines::Refuse => {
                     return Err(Error::input(
@@ -218,22 +285,8 @@ impl Translator {
                 }
             }
         }
-        Ok(requests)
+        Ok(segments)
     }
-}
-
-/// A request for each part of `source`. An empty line has none.
-fn split(id: u32, source: &[u32], longest: usize) -> impl Iterator<Item = Request> {
-    let room = (longest - 1).max(1);
-    let tokens = &source[..source.len() - 1];
-    if tokens.len() > room {
-        log::warn!(
-            "line {} has {} tokens and the model takes {room}, so it is translated in parts",
-            id + 1,
-            tokens.len()
-        );
-    }
-    tokens.chunks(room).map(move |part| Request::new(id, [part, &[EOS]].concat()))
 }
 
 /// Applies the policy as far as it changes sentences. The corpus does the rest as it batches.
@@ -253,10 +306,10 @@ fn fit_corpus(
     LengthLimits { source: longest.source, target: longest.target, overlong }
 }
 
-/// Batches of indices into `requests`, shortest first, in groups that share no batch.
-fn batch_requests(requests: &[Request], options: &TranslateOptions<'_>) -> Vec<Batches> {
-    let length = |index: &u32| requests[*index as usize].source.len();
-    let mut order: Vec<u32> = (0..requests.len() as u32).collect();
+/// Batches of indices into `segments`, shortest first, in groups that share no batch.
+fn batch_segments(segments: &[Segment], options: &TranslateOptions<'_>) -> Vec<Batches> {
+    let length = |index: &u32| segments[*index as usize].request.source.len();
+    let mut order: Vec<u32> = (0..segments.len() as u32).collect();
     order.sort_by_key(length);
     let groups = order.chunk_by(|a, b| !options.equal_lengths || length(a) == length(b));
     groups

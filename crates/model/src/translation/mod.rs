@@ -2,7 +2,12 @@
 
 mod batching;
 mod plain_text;
+mod shortfalls;
 mod translator;
+mod unknown_words;
 
 pub use batching::{Input, LongLines, Shard, TranslateOptions, Translation};
+pub use plain_text::PlainTextOptions;
+pub use shortfalls::Shortfalls;
 pub use translator::Translator;
+pub use unknown_words::{Glossary, UnknownWordOptions};

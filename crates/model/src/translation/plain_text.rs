@@ -1,13 +1,26 @@
 //! Plain text in, plain text out.
 
-use ferroseq_data::{BatchLimits, SubwordMarks};
+use ferroseq_data::{BatchLimits, SentenceSplitter, SubwordMarks, append_sentence};
 use rayon::prelude::*;
 
-use super::{Input, LongLines, TranslateOptions, Translator};
+use super::{Glossary, Input, LongLines, Shortfalls, TranslateOptions, Translator};
 use crate::{Result, SearchOptions};
 
 /// The size of the batches of [`Translator::translate_lines`], as of the commands'.
 const MAX_TOKENS: usize = 12_000;
+
+/// How plain text is translated.
+#[derive(Debug, Clone, Copy)]
+pub struct PlainTextOptions<'a> {
+    /// The search and the batches. Its rules for long lines and equal lengths are not used.
+    pub translate: TranslateOptions<'a>,
+    /// How subwords are joined, for a model that has no tokenizer.
+    pub marks: SubwordMarks,
+    /// Whether a line is a paragraph.
+    pub splits_sentences: bool,
+    /// What replaces `<unk>`, if anything does.
+    pub glossary: Option<&'a Glossary>,
+}
 
 impl Translator {
     /// What `ferroseq translate` prints for `lines`, with these `search` flags and no others.
@@ -22,7 +35,8 @@ impl Translator {
     }
 
     /// A line of plain text for each of `lines`, whatever the `limits` on a batch. The first has
-    /// the number `first`, from 0. A line that is too long for the model is translated in parts.
+    /// the number `first`, from 0. A line that is too long for the model is translated in parts. If
+    /// `search` has the default greatest length, that grows with the source.
     pub fn translate(
         &self,
         lines: &[String],
@@ -32,19 +46,63 @@ impl Translator {
         limits: BatchLimits,
         seed: u32,
     ) -> Result<Vec<String>> {
-        let options = TranslateOptions {
-            long_lines: LongLines::Split,
-            equal_lengths: search.depends_on_batch(),
-            ..TranslateOptions::new(search, limits, seed)
-        };
-        let mut tokens = vec![Vec::new(); lines.len()];
-        for part in self.search_in_order(Input::Lines { lines, first }, &options)? {
-            tokens[(part.request.id - first) as usize].extend(&part.hypotheses[0].tokens);
+        let default = SearchOptions::default();
+        let grows_with_source =
+            search.max_len_a == default.max_len_a && search.max_len_b == default.max_len_b;
+        let translate =
+            TranslateOptions { grows_with_source, ..TranslateOptions::new(search, limits, seed) };
+        let options =
+            PlainTextOptions { translate, marks, splits_sentences: false, glossary: None };
+        let mut shortfalls = Shortfalls::default();
+        let translations = self.translate_text(lines, first, &options, &mut shortfalls)?;
+        shortfalls.warn();
+        Ok(translations)
+    }
+
+    /// The same with more options. It adds to the `shortfalls`, and does not warn of them.
+    #[doc(hidden)]
+    pub fn translate_text(
+        &self,
+        lines: &[String],
+        first: u32,
+        options: &PlainTextOptions<'_>,
+        shortfalls: &mut Shortfalls,
+    ) -> Result<Vec<String>> {
+        let mut input = Input::lines(lines, first);
+        if options.splits_sentences {
+            let splitter = SentenceSplitter::new(self.source_language.as_deref().unwrap_or("en"));
+            let of_line =
+                |(id, line)| splitter.split(line).into_iter().map(move |sentence| (id, sentence));
+            input = Input::Lines {
+                sentences: (first..)
+                    .zip(lines.iter().map(String::as_str))
+                    .flat_map(of_line)
+                    .collect(),
+            };
         }
-        let [_, dictionary] = self.dictionaries();
+        let translate = TranslateOptions {
+            long_lines: LongLines::Split,
+            equal_lengths: options.translate.search.depends_on_batch(),
+            ..options.translate
+        };
+        let parts = self.search_in_order(input, &translate)?;
+        shortfalls.add(&parts);
+        shortfalls.add_lines(lines, self);
+
+        let mut sentences = Vec::new();
+        for parts in parts.chunk_by(|_, next| next.continues) {
+            let tokens =
+                parts.iter().map(|part| self.spell(part, &part.hypotheses[0], options.glossary));
+            sentences.push((parts[0].request.id, tokens.collect::<Result<Vec<_>>>()?.join(" ")));
+        }
         let [_, tokenizer] = self.tokenizers();
-        let text =
-            |ids: &Vec<u32>| marks.plain_text(&dictionary.decode(ids, "<unk>"), tokenizer.as_ref());
-        Ok(tokens.par_iter().map(text).collect())
+        sentences
+            .par_iter_mut()
+            .for_each(|(_, text)| *text = options.marks.plain_text(text, tokenizer.as_ref()));
+        let mut translations = vec![String::new(); lines.len()];
+        for (id, sentence) in sentences {
+            append_sentence(&mut translations[(id - first) as usize], &sentence);
+        }
+        Ok(translations)
     }
 }

@@ -13,6 +13,7 @@ pub struct Translator {
     models: Vec<(Box<dyn Seq2Seq>, Parameters)>,
     dictionaries: [Dictionary; 2],
     tokenizers: [Option<Tokenizer>; 2],
+    pub(super) source_language: Option<String>,
 }
 
 impl Translator {
@@ -66,7 +67,8 @@ impl Translator {
             file.check_vocabularies(model.vocabulary_sizes(), &dictionaries)?;
             models.push((model, file.load_for_inference(layout, compute)?));
         }
-        Ok(Self { models, dictionaries, tokenizers })
+        let source_language = text.languages().source.map(str::to_owned);
+        Ok(Self { models, dictionaries, tokenizers, source_language })
     }
 
     /// The source and target dictionaries.
@@ -81,10 +83,12 @@ impl Translator {
 
     /// The ids of a line of the source language, ending in `</s>`.
     pub fn encode(&self, line: &str) -> Vec<u32> {
+        without_padding(self.dictionaries[0].encode(&self.tokens(line)))
+    }
+
+    pub(super) fn tokens(&self, line: &str) -> String {
         let [tokenizer, _] = &self.tokenizers;
-        let [dictionary, _] = &self.dictionaries;
-        let tokens = tokenizer.as_ref().map(|tokenizer| tokenizer.encode(line));
-        without_padding(dictionary.encode(tokens.as_deref().unwrap_or(line)))
+        tokenizer.as_ref().map_or_else(|| line.to_owned(), |tokenizer| tokenizer.encode(line))
     }
 
     /// The models, for searching.

@@ -6,7 +6,7 @@ use super::numbers::{check_positive, positive};
 use crate::{Error, Result};
 
 /// When and on what a run validates.
-#[derive(Debug, Clone, clap::Args)]
+#[derive(Debug, Clone, clap::Args, serde::Serialize)]
 #[command(next_help_heading = "Validation")]
 #[non_exhaustive]
 pub struct ValidationOptions {
@@ -39,6 +39,7 @@ pub struct ValidationOptions {
     pub max_valid_steps: Option<usize>,
     /// What counts as best.
     #[command(flatten)]
+    #[serde(flatten)]
     pub best: BestOptions,
     /// Stop after this many validations without improvement; -1 never does
     #[arg(long, value_name = "N", default_value_t = Self::default().patience)]
@@ -101,12 +102,13 @@ impl BestOptions {
 }
 
 /// What a run starts from, and which checkpoints it saves and keeps.
-#[derive(Debug, Clone, clap::Args)]
+#[derive(Debug, Clone, clap::Args, serde::Serialize)]
 #[command(next_help_heading = "Checkpoints")]
 #[non_exhaustive]
 pub struct CheckpointOptions {
     /// The folder for checkpoints; a run resumes from the last one there
     #[arg(long, value_name = "DIR", default_value = "checkpoints")]
+    #[serde(skip)]
     pub save_dir: PathBuf,
     /// Continue from this checkpoint, ours or fairseq's
     #[arg(long, value_name = "FILE")]

@@ -88,7 +88,7 @@ const GROUPS: &[Group] = &[
             eval-bleu-detok-args= eval-tokenized-bleu eval-bleu-remove-bpe=? eval-bleu-print-samples
             iter-decode-eos-penalty= iter-decode-max-iter= iter-decode-force-max-iter beam-mt= lenpen-mt=
             max-len-a-mt= max-len-b-mt=",
-        refused: "match-source-len replace-unk=? score-reference constraints=? print-alignment=?
+        refused: "match-source-len score-reference constraints=? print-alignment=?
             print-step diverse-beam-groups=-1 diverse-beam-strength=0.5 diversity-rate=-1 lm-path=
             lm-weight=0 retain-dropout retain-iter-history eos-token= retain-dropout-modules= checkpoint-suffix=
             iter-decode-with-beam=1 iter-decode-with-external-reranker decoding-format=",

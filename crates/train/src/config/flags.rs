@@ -6,7 +6,8 @@ use clap::builder::PossibleValuesParser;
 use clap::{ArgMatches, Args, Command};
 use ferroseq_model::{ArchitectureOptions, ComputeOptions};
 
-use super::{LogOptions, TaskOptions, TrainOptions, fairseq_flags};
+use super::numbers::FINITE;
+use super::{LogOptions, TaskOptions, TrainOptions, fairseq_flags, idle_flags};
 use crate::{Registry, Result};
 
 pub use fairseq_flags::{Flag, flags_of};
@@ -53,13 +54,26 @@ pub fn complete(command: Command, registry: &Registry) -> Result<Command> {
     Ok(fairseq_flags::add_to(like_argparse(command)))
 }
 
-/// Fails if one of fairseq's flags is refused, and logs those that have no effect.
+/// Fails if one of fairseq's flags is refused or a number is not finite, and logs the flags that have
+/// no effect.
 pub fn check(command: &Command, matches: &ArgMatches) -> Result<()> {
     let idle = fairseq_flags::check(command, matches)?;
     if !idle.is_empty() {
         log::info!("no effect here: {}", idle.join(" "));
     }
-    Ok(())
+    for flag in command.get_arguments() {
+        let id = flag.get_id().as_str();
+        let doubles = matches.try_get_many::<f64>(id).into_iter().flatten().flatten().copied();
+        let singles = matches.try_get_many::<f32>(id).into_iter().flatten().flatten().copied();
+        FINITE.check(id, doubles.chain(singles.map(f64::from)))?;
+    }
+    idle_flags::warn(command, matches);
+    match matches.subcommand() {
+        Some((name, matches)) => {
+            check(command.find_subcommand(name).expect("it has just been parsed"), matches)
+        }
+        None => Ok(()),
+    }
 }
 
 pub(super) fn train_command(registry: &Registry) -> Result<Command> {

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgMatches, Command, FromArgMatches};
 
+use super::RunSpec;
 use super::flags::{self, TrainFlags, train_command};
-use super::{RunSpec, recipe};
+use super::recipe::{self, RecipeRemarks};
 use crate::registry::usage_error;
 use crate::{Error, Registry, Result};
 
@@ -19,14 +20,19 @@ impl RunSpec {
         let command = train_command(registry)?;
         let mut arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
         let given = parse(&command, &arguments)?;
-        if let Some(path) = given.get_one::<PathBuf>("config") {
-            let folder = path.parent().unwrap_or(path);
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            // The recipe goes first, so that the flags win.
-            let of_recipe = recipe::arguments(folder, &name, &[], &command, Some(&given))?;
-            arguments.splice(..0, of_recipe.into_iter().map(OsString::from));
-        }
-        Self::of_matches(&command, &parse(&command, &arguments)?, registry)
+        let Some(path) = given.get_one::<PathBuf>("config") else {
+            return Self::of_matches(&command, &given, registry);
+        };
+        // A pipe has no folder of its own, so its defaults are looked for in the current one.
+        let (folder, name) = match (path.parent(), path.file_name()) {
+            (Some(folder), Some(name)) if path.is_file() || !path.exists() => (folder, name),
+            _ => (Path::new(""), path.as_os_str()),
+        };
+        let (of_recipe, remarks) =
+            recipe::arguments(folder, &name.to_string_lossy(), &[], &command, Some(&given))?;
+        // The recipe goes first, so that the flags win.
+        arguments.splice(..0, of_recipe.into_iter().map(OsString::from));
+        Self::of_recipe(&command, &arguments, remarks, registry)
     }
 
     /// The run of the recipe called `name` in `folder`, with Hydra's `overrides`, such as
@@ -38,9 +44,21 @@ impl RunSpec {
         registry: &Registry,
     ) -> Result<Self> {
         let command = train_command(registry)?;
-        let arguments = recipe::arguments(folder, name, overrides, &command, None)?;
+        let (arguments, remarks) = recipe::arguments(folder, name, overrides, &command, None)?;
         let arguments: Vec<_> = arguments.into_iter().map(OsString::from).collect();
-        Self::of_matches(&command, &parse(&command, &arguments)?, registry)
+        Self::of_recipe(&command, &arguments, remarks, registry)
+    }
+
+    fn of_recipe(
+        command: &Command,
+        arguments: &[OsString],
+        recipe: RecipeRemarks,
+        registry: &Registry,
+    ) -> Result<Self> {
+        let spec = parse(command, arguments)
+            .and_then(|matches| Self::of_matches(command, &matches, registry))
+            .map_err(|error| recipe.locate(error))?;
+        Ok(Self { recipe, ..spec })
     }
 
     fn of_matches(command: &Command, matches: &ArgMatches, registry: &Registry) -> Result<Self> {
@@ -54,7 +72,7 @@ impl RunSpec {
             )
         })?;
         let added_flags = registry.read_flags(command, matches)?;
-        let mut spec = Self { data, model, task, training, compute, log, added_flags };
+        let mut spec = Self { model, task, training, compute, log, added_flags, ..Self::new(data) };
         if matches.try_contains_id("user-dir").unwrap_or(false) {
             spec.take_musicbert_environment()?;
         }

@@ -6,6 +6,7 @@ mod distributed;
 mod fairseq_flags;
 pub mod flags;
 mod from_flags;
+mod idle_flags;
 mod log;
 mod numbers;
 mod optimization;

@@ -16,7 +16,8 @@ pub(super) const NOT_NEGATIVE: Allowed =
     Allowed { range: 0.0..f64::INFINITY, expected: "a number that is not negative" };
 pub(super) const ABOVE_ZERO: Allowed =
     Allowed { range: f32::MIN_POSITIVE as f64..f64::INFINITY, expected: "a number above 0" };
-pub(super) const FINITE: Allowed = Allowed { range: f64::MIN..f64::INFINITY, expected: "a number" };
+pub(super) const FINITE: Allowed =
+    Allowed { range: f64::MIN..f64::INFINITY, expected: "a finite number" };
 pub(super) const FRACTION: Allowed =
     Allowed { range: 0.0..1.0, expected: "a number from 0 up to, but below, 1" };
 

@@ -1,5 +1,6 @@
 //! The flags of the optimiser, the learning rate and loss scaling.
 
+use clap::ValueEnum;
 use ferroseq_model::Settings;
 
 use super::numbers::{
@@ -189,6 +190,33 @@ impl ScheduleOptions {
         })
     }
 
+    /// Warns of the options that `scheduler` does not read.
+    pub(crate) fn warn_of_unread(&self, scheduler: Scheduler) {
+        let unread = match scheduler {
+            Scheduler::Fixed if self.force_anneal.is_some() => "warmup_init_lr",
+            Scheduler::Fixed => "warmup_init_lr lr_shrink",
+            Scheduler::InverseSqrt => "lr_shrink",
+            Scheduler::PolynomialDecay => "warmup_init_lr lr_shrink",
+            Scheduler::Cosine => "",
+        };
+        let mut unread: Vec<_> = unread.split_whitespace().collect();
+        if scheduler != Scheduler::PolynomialDecay {
+            unread.extend(["total_num_update", "end_learning_rate", "power"]);
+        }
+        if scheduler != Scheduler::Cosine {
+            unread.extend(["lr_period_updates", "t_mult"]);
+        }
+        let [given, default] = [self, &Self::default()].map(Settings::of);
+        let name = scheduler.to_possible_value().expect("every schedule has a name");
+        for key in unread {
+            let [given, default] = [&given, &default].map(|all| all.get::<f64>(key).ok().flatten());
+            if given != default && given.is_some_and(|value| value >= 0.0) {
+                let flag = key.replace('_', "-");
+                log::warn!("--{flag} has no effect with --lr-scheduler {}", name.get_name());
+            }
+        }
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         NOT_NEGATIVE.check("lr", self.rates().values())?;
         FINITE.check("warmup_init_lr", self.warmup_init_lr)?;
@@ -204,7 +232,7 @@ impl ScheduleOptions {
 }
 
 /// Dynamic loss scaling, for f16.
-#[derive(Debug, Clone, clap::Args)]
+#[derive(Debug, Clone, clap::Args, serde::Serialize)]
 #[command(next_help_heading = "Loss scaling with --fp16")]
 #[non_exhaustive]
 pub struct LossScaleOptions {

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use ferroseq_model::{ArchitectureOptions, ComputeOptions, Settings};
 
+use super::numbers::FINITE;
+use super::recipe::RecipeRemarks;
 use super::{LogOptions, TaskOptions, TrainOptions};
+use crate::Result;
 
 /// A training run. Flags, a recipe and a Rust program all make one of these. Each field of its
 /// options is named as its flag is, and has that flag's default.
@@ -25,6 +28,7 @@ pub struct RunSpec {
     pub log: LogOptions,
     /// The flags of added families, tasks, criteria and optimisers that are not left to their defaults.
     pub(crate) added_flags: Settings,
+    pub(crate) recipe: RecipeRemarks,
 }
 
 impl RunSpec {
@@ -38,7 +42,25 @@ impl RunSpec {
             compute: ComputeOptions::default(),
             log: LogOptions::default(),
             added_flags: Settings::default(),
+            recipe: RecipeRemarks::default(),
         }
+    }
+
+    /// Settings have no place for a number that is not finite, and would take it for one not given.
+    pub(crate) fn check_finite(&self) -> Result<()> {
+        let Self { model, task, .. } = self;
+        let numbers = [
+            ("dropout", model.dropout),
+            ("attention_dropout", model.attention_dropout),
+            ("activation_dropout", model.activation_dropout),
+            ("pooler_dropout", model.pooler_dropout),
+            ("label_smoothing", task.label_smoothing),
+            ("mask_prob", task.music.mask_prob),
+            ("leave_unmasked_prob", task.music.leave_unmasked_prob),
+            ("random_token_prob", task.music.random_token_prob),
+            ("held_out", task.music.held_out),
+        ];
+        numbers.into_iter().try_for_each(|(key, number)| FINITE.check(key, number))
     }
 
     /// Gives an added family, task, criterion or optimiser its `flags`: the struct that it was

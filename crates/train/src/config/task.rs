@@ -89,6 +89,9 @@ pub struct BleuOptions {
     /// Score tokens as they are, without sacreBLEU's own splitting
     #[arg(long)]
     pub eval_tokenized_bleu: bool,
+    /// How sacreBLEU splits text [default: 13a]
+    #[arg(long, value_name = "NAME", value_parser = ["13a", "intl", "zh", "char", "none"])]
+    pub eval_bleu_tokenizer: Option<String>,
     /// Print a translation and its reference for each batch
     #[arg(long)]
     pub eval_bleu_print_samples: bool,

@@ -63,7 +63,7 @@ pub(super) fn binarize(
     Ok(writer.finish()?.into())
 }
 
-fn copy_text(text: &Path, lines: usize, destination: &Path) -> Result<AtomicFile> {
+pub(super) fn copy_text(text: &Path, lines: usize, destination: &Path) -> Result<AtomicFile> {
     let mut file = AtomicFile::create(destination)?;
     let tidy_block = |block: &str, lines_before: usize| -> String {
         let kept = block.split_terminator('\n').take(lines.saturating_sub(lines_before));

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::options::PreprocessOptions;
 use crate::corpus::file_names::numbered_split;
-use crate::text::Selection;
-use crate::{InputError, Result, SubwordKind, WordKind};
+use crate::text::{Selection, find};
+use crate::{InputError, Result, SubwordKind, WordKind, rejoin_paths};
 
 /// The flags that apply to one language. A corpus of one side need not name it.
 pub(super) struct SideOptions<'a> {
     pub(super) language: Option<&'a str>,
+    pub(super) column: Option<&'a str>,
     pub(super) given_dictionary: Option<&'a Path>,
     pub(super) selection: Selection,
     pub(super) word_kind: Option<WordKind>,
@@ -25,6 +26,7 @@ impl SideOptions<'_> {
 }
 
 /// The text of one split: a file for each side.
+#[derive(Clone)]
 pub(super) struct SplitFiles {
     pub(super) name: String,
     pub(super) paths: Vec<PathBuf>,
@@ -47,6 +49,7 @@ pub(super) fn sides(options: &PreprocessOptions) -> Result<Vec<SideOptions<'_>>>
     }
     let source = SideOptions {
         language: options.source_lang.as_deref(),
+        column: options.source_column.as_deref(),
         given_dictionary: if options.joined_dictionary { srcdict.or(tgtdict) } else { srcdict },
         selection: selection(options.thresholdsrc, options.nwordssrc),
         word_kind: options.each_side.tokenizer_src.or(shared.tokenizer),
@@ -58,6 +61,7 @@ pub(super) fn sides(options: &PreprocessOptions) -> Result<Vec<SideOptions<'_>>>
     }
     let target = SideOptions {
         language: options.target_lang.as_deref(),
+        column: options.target_column.as_deref(),
         given_dictionary: tgtdict,
         selection: selection(options.thresholdtgt, options.nwordstgt),
         word_kind: options.each_side.tokenizer_tgt.or(shared.tokenizer),
@@ -75,11 +79,20 @@ pub(super) fn sides(options: &PreprocessOptions) -> Result<Vec<SideOptions<'_>>>
 }
 
 /// The name of each split and the prefix of its text files.
-pub(super) fn splits(options: &PreprocessOptions) -> Vec<(String, &str)> {
-    let mut splits: Vec<_> = options.trainpref.iter().map(|p| ("train".to_owned(), &**p)).collect();
+pub(super) fn splits(
+    options: &PreprocessOptions,
+    source: &SideOptions<'_>,
+) -> Vec<(String, String)> {
+    let mut splits: Vec<_> =
+        options.trainpref.iter().map(|prefix| ("train".to_owned(), prefix.clone())).collect();
+    let exists = |prefix: &Path| {
+        prefix.is_file() || find(Path::new(&source.file(&prefix.to_string_lossy()))).exists()
+    };
     for (name, prefixes) in [("valid", &options.validpref), ("test", &options.testpref)] {
-        for (number, prefix) in prefixes.iter().flat_map(|list| list.split(',')).enumerate() {
-            splits.push((numbered_split(name, number), prefix));
+        let parts: Vec<_> =
+            prefixes.iter().flat_map(|list| list.split(',')).map(PathBuf::from).collect();
+        for (number, prefix) in rejoin_paths(&parts, ",", exists).iter().enumerate() {
+            splits.push((numbered_split(name, number), prefix.to_string_lossy().into_owned()));
         }
     }
     splits

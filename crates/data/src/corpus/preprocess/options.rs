@@ -22,6 +22,12 @@ pub struct PreprocessOptions {
     /// Test files, less their language ending; several are separated by commas
     #[arg(long, value_name = "PREFIX")]
     pub(super) testpref: Option<String>,
+    /// A table's column for the source: its heading, or its number from 1 [default: by the header]
+    #[arg(long, value_name = "COLUMN")]
+    pub(super) source_column: Option<String>,
+    /// A table's column for the target
+    #[arg(long, value_name = "COLUMN")]
+    pub(super) target_column: Option<String>,
     /// Folder to write to
     #[arg(long, value_name = "DIR", default_value = "data-bin")]
     pub(super) destdir: PathBuf,

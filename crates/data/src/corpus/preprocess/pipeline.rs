@@ -1,15 +1,19 @@
 //! The steps of `preprocess`, in their order.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::binarize::binarize;
+use super::binarize::{binarize, copy_text};
 use super::inputs::{SideOptions, SplitFiles, sides, splits};
 use super::options::{DatasetFormat, PreprocessOptions};
+use super::outputs::{
+    dataset_prefix, refuse_text_at, spare_inputs, write_dictionary, write_tokenizer,
+};
 use super::raw_text;
 use super::scan::{ScannedFile, WordCounts, common_lines};
 use super::tokenizers::tokenizers;
-use crate::corpus::file_names::tokenizer_path;
-use crate::{AtomicFile, Dictionary, InputError, Result, SubwordKind, Tokenizer};
+use super::workspace::Workspace;
+use crate::corpus::kept_text::kept_text_path;
+use crate::{AtomicFile, Dictionary, InputError, Lines, NormalForms, Result, Tokenizer};
 
 /// A split whose text has been checked.
 struct ScannedSplit<'a> {
@@ -40,12 +44,13 @@ pub fn preprocess(options: &PreprocessOptions) -> Result<()> {
         ));
     }
 
-    let mut workspace = raw_text::Workspace::new(&options.destdir);
-    let mut splits = splits(options)
+    let mut workspace = Workspace::new(&options.destdir);
+    let mut splits = splits(options, &sides[0])
         .into_iter()
-        .map(|(name, prefix)| raw_text::split_files(name, prefix, &sides, &mut workspace))
+        .map(|(name, prefix)| raw_text::split_files(name, &prefix, &sides, &mut workspace))
         .collect::<Result<Vec<_>>>()?;
     let tokenizers = tokenizers(options, &sides, &splits)?;
+    let raw_splits = splits.clone();
     for split in &mut splits {
         raw_text::tokenize(split, &tokenizers, &mut workspace)?;
     }
@@ -76,11 +81,15 @@ pub fn preprocess(options: &PreprocessOptions) -> Result<()> {
         }
         ScannedFile::read(Path::new(&format!("{prefix}.{language}")), Some(&mut counts[0]))?;
     }
-    let dictionaries: Vec<Dictionary> = (given.into_iter().zip(counts).zip(owners))
-        .map(|((given, counts), side)| {
-            given.unwrap_or_else(|| Dictionary::from_counts(counts, side.selection))
-        })
-        .collect();
+    let is_built: Vec<_> = given.iter().map(Option::is_none).collect();
+    let mut dictionaries = Vec::new();
+    for (index, (given, counts)) in given.into_iter().zip(counts).enumerate() {
+        let users = (0..sides.len()).filter(|&side| owner(side) == index);
+        let pieces = users.flat_map(|side| &tokenizers[side]).flat_map(Tokenizer::pieces);
+        let path = options.destdir.join(sides[index].file("dict") + ".txt");
+        dictionaries
+            .push(given.unwrap_or_else(|| build_dictionary(counts, pieces, &sides[index], &path)));
+    }
 
     let mut files = Vec::new();
     for (index, side) in sides.iter().enumerate() {
@@ -91,7 +100,7 @@ pub fn preprocess(options: &PreprocessOptions) -> Result<()> {
         }
     }
     if !options.dict_only {
-        for split in &scanned {
+        for (split, raw) in scanned.iter().zip(&raw_splits) {
             for (index, side) in sides.iter().enumerate() {
                 let prefix = dataset_prefix(options, split.name, side);
                 refuse_text_at(&prefix, options.dataset_impl)?;
@@ -104,64 +113,63 @@ pub fn preprocess(options: &PreprocessOptions) -> Result<()> {
                     &prefix,
                     options.dataset_impl,
                 )?);
+                let tokenizer = tokenizers[index].as_ref();
+                if split.name != "train" || !is_built[owner(index)] {
+                    check_normal_form(&raw.paths[index], tokenizer, dictionary, &prefix)?;
+                }
+                let is_its_own_text =
+                    options.dataset_impl == DatasetFormat::Raw && tokenizer.is_none();
+                if split.name != "train" && sides.len() == 2 && !is_its_own_text {
+                    files.push(copy_text(
+                        &raw.paths[index],
+                        split.lines,
+                        &kept_text_path(&prefix),
+                    )?);
+                }
             }
         }
     }
-    AtomicFile::commit_all(files)?;
+    let texts = raw_splits.iter().flat_map(|split| &split.paths).map(|path| &**path);
+    let models =
+        sides.iter().filter_map(|side| side.subword_model).chain(options.tokenizers.word_files());
+    let given_dictionaries: Vec<_> =
+        sides.iter().filter_map(|side| side.given_dictionary).collect();
+    AtomicFile::commit_all(spare_inputs(files, texts.chain(models), &given_dictionaries)?)?;
     log::info!("wrote the data to {}", options.destdir.display());
     Ok(())
 }
 
-fn dataset_prefix(options: &PreprocessOptions, split: &str, side: &SideOptions<'_>) -> PathBuf {
-    let Some(source) = &options.source_lang else { return options.destdir.join(split) };
-    // fairseq spells a missing target language as Python does.
-    let target = options.target_lang.as_deref().unwrap_or("None");
-    options.destdir.join(side.file(&format!("{split}.{source}-{target}")))
-}
-
-fn refuse_text_at(prefix: &Path, format: DatasetFormat) -> Result<()> {
-    if format != DatasetFormat::Raw && prefix.is_file() {
-        return Err(InputError::new(
-            format!("{} is text, and would be read in place of the new dataset", prefix.display()),
-            "move it away, or choose another --destdir",
-        ));
-    }
-    Ok(())
-}
-
-/// Other datasets and trained models depend on an existing dictionary, so its ids must stay.
-fn write_dictionary(dictionary: &Dictionary, path: &Path) -> Result<AtomicFile> {
-    if path.exists()
-        && let Some(difference) = dictionary.difference(&Dictionary::load(path)?)
-    {
-        return Err(InputError::new(
-            format!("{} exists, and the new dictionary differs: {difference}", path.display()),
-            "choose another --destdir, delete the old one, or keep its ids with --srcdict and \
-             --tgtdict",
-        ));
-    }
-    log::info!("{}: {} symbols", path.display(), dictionary.size());
-    AtomicFile::with_contents(path, dictionary.to_text().as_bytes())
-}
-
-/// The tokenizer, and its subword model as that model's own tool reads it.
-fn write_tokenizer(
-    tokenizer: &Tokenizer,
+/// The counted words, and the `pieces` that the tokenizers can make although the training text has none.
+fn build_dictionary<'a>(
+    mut counts: WordCounts,
+    pieces: impl Iterator<Item = &'a String>,
     side: &SideOptions<'_>,
-    folder: &Path,
-) -> Result<Vec<AtomicFile>> {
-    let path = tokenizer_path(folder, side.language);
-    if path.exists() && Tokenizer::load(&path)? != *tokenizer {
-        return Err(InputError::new(
-            format!("{} exists, and the new tokenizer differs", path.display()),
-            "choose another --destdir, or give the same tokenizer flags and models",
-        ));
+    path: &Path,
+) -> Dictionary {
+    // An earlier release left those out, and the same command into the same folder keeps its ids.
+    if let Ok(stored) = Dictionary::load(path) {
+        let of_text = Dictionary::from_counts(counts.clone(), side.selection);
+        if of_text.difference(&stored).is_none() {
+            return of_text;
+        }
     }
-    log::info!("{}: {}", path.display(), tokenizer.summary());
-    let mut files = vec![AtomicFile::with_contents(&path, tokenizer.to_json().as_bytes())?];
-    if let Some((kind, model)) = tokenizer.subword_file() {
-        let ending = if kind == SubwordKind::Sentencepiece { "model" } else { "codes" };
-        files.push(AtomicFile::with_contents(&path.with_extension(ending), &model)?);
+    for piece in pieces.filter(|piece| crate::words(piece).eq([piece.as_str()])) {
+        counts.entry(piece.as_str().into()).or_default();
     }
-    Ok(files)
+    Dictionary::from_counts(counts, side.selection)
+}
+
+fn check_normal_form(
+    text: &Path,
+    tokenizer: Option<&Tokenizer>,
+    dictionary: &Dictionary,
+    dataset: &Path,
+) -> Result<()> {
+    const SAMPLE_LINES: usize = 2000;
+    let mut forms = NormalForms::default();
+    for line in Lines::open(text)?.take(SAMPLE_LINES) {
+        forms.add(NormalForms::of(&line?, tokenizer, dictionary));
+    }
+    forms.warn(format_args!("the text of {}", dataset.display()));
+    Ok(())
 }

@@ -1,43 +1,13 @@
 //! The step before the others, for raw text: unpacking tables and applying tokenizers.
 
-use std::path::{Path, PathBuf};
-
-use tempfile::TempDir;
+use std::path::Path;
 
 use super::inputs::{SideOptions, SplitFiles};
+use super::pair_columns::Wanted;
 use super::pair_table;
+use super::workspace::Workspace;
 use crate::text::without_line_ends;
 use crate::{AtomicFile, InputError, Lines, Result, Sides, Tokenizer};
-
-/// A folder for intermediate text, on the disk of the output, which is made when first needed.
-pub(super) struct Workspace {
-    destination: PathBuf,
-    folder: Option<TempDir>,
-}
-
-impl Workspace {
-    pub(super) fn new(destination: &Path) -> Self {
-        Self { destination: destination.to_owned(), folder: None }
-    }
-
-    fn path(&mut self, name: &str) -> Result<PathBuf> {
-        let folder = match self.folder.take() {
-            Some(folder) => folder,
-            None => {
-                let parent = self
-                    .destination
-                    .ancestors()
-                    .find(|folder| folder.is_dir())
-                    .unwrap_or(Path::new("."));
-                tempfile::Builder::new()
-                    .prefix(".ferroseq-text-")
-                    .tempdir_in(parent)
-                    .map_err(|cause| InputError::io("write into", parent, &cause))?
-            }
-        };
-        Ok(self.folder.insert(folder).path().join(name))
-    }
-}
 
 /// The text files of one split, a side each.
 pub(super) fn split_files(
@@ -67,8 +37,17 @@ pub(super) fn split_files(
             source: AtomicFile::create(&paths[0])?,
             target: AtomicFile::create(&paths[1])?,
         };
-        pair_table::write_sides(Path::new(prefix), Sides { source, target }, &mut files)?;
+        let wanted = Wanted {
+            path: Path::new(prefix),
+            languages: Sides { source, target },
+            named: Sides { source: sides[0].column, target: sides[1].column },
+        };
+        pair_table::write_sides(&wanted, &mut files)?;
         AtomicFile::commit_all(vec![files.source, files.target])?;
+    } else if sides.iter().any(|side| side.column.is_some()) {
+        log::warn!(
+            "--source-column and --target-column have no effect on {prefix}, which is no table"
+        );
     }
     Ok(SplitFiles { name, paths })
 }

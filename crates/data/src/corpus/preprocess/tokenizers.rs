@@ -31,7 +31,7 @@ fn plan<'a>(side: &SideOptions<'a>, flags: &TokenizerOptions) -> Result<Option<P
         (None, Some(_)) => {
             return Err(InputError::settings(
                 "a subword model is given, but not its kind",
-                "add --bpe sentencepiece or --bpe subword_nmt",
+                "add --bpe sentencepiece, subword_nmt or fastbpe",
             ));
         }
     };
@@ -84,7 +84,10 @@ pub(super) fn tokenizers(
                 flags.add_subwords(words, kind, &options.learning.learn(kind, &[(text, words)])?)?
             }
         };
-        tokenizers.push(Some(tokenizer));
+        // The same command into the same folder keeps the tokenizer that an earlier release stored.
+        let stored = Tokenizer::load(&tokenizer_path(&options.destdir, sides[side].language)).ok();
+        let earlier = tokenizer.in_first_version()?;
+        tokenizers.push(Some(if stored.as_ref() == Some(&earlier) { earlier } else { tokenizer }));
     }
     Ok(tokenizers)
 }

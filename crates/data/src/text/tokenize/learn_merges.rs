@@ -5,85 +5,132 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::merges::{HEADER, WORD_END};
+use super::merges::WORD_END;
 
 /// A pair that is seen only once is not worth a merge.
 const LEAST_COUNT: i64 = 2;
 
-type Pair = [Rc<str>; 2];
+/// Two indices into [`Text::symbols`].
+type Pair = [usize; 2];
 
+/// One symbol of one word. A merge keeps the first of its two, and unlinks the second.
+#[derive(Clone, Copy)]
+struct Node {
+    symbol: usize,
+    /// The count of its word.
+    count: i64,
+    previous: Option<usize>,
+    next: Option<usize>,
+}
+
+/// The distinct words, as the merges so far have spelt them.
 #[derive(Default)]
-struct Pairs {
+struct Text {
+    symbols: Vec<Rc<str>>,
+    ids: HashMap<Rc<str>, usize>,
+    nodes: Vec<Node>,
     counts: HashMap<Pair, i64>,
-    /// The words in which each has been seen.
+    /// The nodes at which each pair has started at some time.
     occurrences: HashMap<Pair, Vec<usize>>,
     /// The pairs whose count in the queue is out of date.
     changed: HashSet<Pair>,
 }
 
-impl Pairs {
-    fn add(&mut self, word: usize, symbols: &[Rc<str>], count: i64) {
-        for pair in symbols.windows(2).map(|pair| [pair[0].clone(), pair[1].clone()]) {
-            *self.counts.entry(pair.clone()).or_default() += count;
-            let words = self.occurrences.entry(pair.clone()).or_default();
-            if count > 0 && words.last() != Some(&word) {
-                words.push(word);
+impl Text {
+    fn id(&mut self, symbol: &str) -> usize {
+        if let Some(&id) = self.ids.get(symbol) {
+            return id;
+        }
+        let symbol: Rc<str> = symbol.into();
+        self.ids.insert(symbol.clone(), self.symbols.len());
+        self.symbols.push(symbol);
+        self.symbols.len() - 1
+    }
+
+    fn add_word(&mut self, word: &str, count: i64) {
+        let mut previous = None;
+        for (at, character) in word.char_indices() {
+            let end = at + character.len_utf8();
+            let symbol = if end < word.len() {
+                self.id(&word[at..end])
+            } else {
+                self.id(&format!("{character}{WORD_END}"))
+            };
+            let node = self.nodes.len();
+            self.nodes.push(Node { symbol, count, previous, next: None });
+            if let Some(previous) = previous {
+                self.nodes[previous].next = Some(node);
+                self.count_pair(previous, 1);
             }
-            self.changed.insert(pair);
+            previous = Some(node);
+        }
+    }
+
+    fn pair_at(&self, node: usize) -> Option<Pair> {
+        let Node { symbol, next, .. } = self.nodes[node];
+        Some([symbol, self.nodes[next?].symbol])
+    }
+
+    /// Counts the pair that starts at `node` in or, with a `sign` of -1, out.
+    fn count_pair(&mut self, node: usize, sign: i64) {
+        let Some(pair) = self.pair_at(node) else { return };
+        *self.counts.entry(pair).or_default() += sign * self.nodes[node].count;
+        if sign > 0 {
+            self.occurrences.entry(pair).or_default().push(node);
+        }
+        self.changed.insert(pair);
+    }
+
+    fn merge(&mut self, pair: Pair) {
+        let merged = self.id(&pair.map(|id| &*self.symbols[id]).concat());
+        let mut nodes = self.occurrences.remove(&pair).unwrap_or_default();
+        // Of two that overlap, the first is merged.
+        nodes.sort_unstable();
+        for node in nodes {
+            let Node { previous, next: Some(second), .. } = self.nodes[node] else { continue };
+            if self.pair_at(node) != Some(pair) {
+                continue;
+            }
+            for start in previous.into_iter().chain([node, second]) {
+                self.count_pair(start, -1);
+            }
+            let next = self.nodes[second].next.take();
+            self.nodes[node].symbol = merged;
+            self.nodes[node].next = next;
+            if let Some(next) = next {
+                self.nodes[next].previous = Some(node);
+            }
+            for start in previous.into_iter().chain([node]) {
+                self.count_pair(start, 1);
+            }
         }
     }
 }
 
-/// The text of a file of at most `merges` codes. Of equally common pairs the greatest goes first.
-pub(super) fn learn(words: &[(String, u64)], merges: usize) -> String {
-    let spell = |word: &str| {
-        let last = word.char_indices().next_back().map_or(0, |(at, _)| at);
-        word[..last]
-            .chars()
-            .map(String::from)
-            .chain([format!("{}{WORD_END}", &word[last..])])
-            .map(Rc::from)
-            .collect()
-    };
-    let mut spellings: Vec<Vec<Rc<str>>> = words.iter().map(|(word, _)| spell(word)).collect();
-    let mut pairs = Pairs::default();
-    for (word, symbols) in spellings.iter().enumerate() {
-        pairs.add(word, symbols, words[word].1 as i64);
+/// At most `merges` pairs, each with a space in it, and their counts. Of equally common pairs the
+/// greatest goes first.
+pub(super) fn learn(words: &[(String, u64)], merges: usize) -> Vec<(String, i64)> {
+    let mut text = Text::default();
+    for (word, count) in words {
+        text.add_word(word, *count as i64);
     }
-
-    let mut codes = format!("{HEADER}\n");
+    let mut codes = Vec::new();
     let mut queue = BinaryHeap::new();
-    for _ in 0..merges {
-        queue.extend(
-            pairs
-                .changed
-                .drain()
-                .map(|pair| (pairs.counts[&pair], pair))
-                .filter(|&(count, _)| count >= LEAST_COUNT),
-        );
-        let Some((_, best)) =
-            std::iter::from_fn(|| queue.pop()).find(|(count, pair)| pairs.counts[pair] == *count)
+    while codes.len() < merges {
+        for pair in text.changed.drain() {
+            let count = text.counts[&pair];
+            if count >= LEAST_COUNT {
+                queue.push((count, pair.map(|id| text.symbols[id].clone()), pair));
+            }
+        }
+        let is_current = |(count, _, pair): &(i64, _, Pair)| text.counts[pair] == *count;
+        let Some((count, [first, second], best)) =
+            std::iter::from_fn(|| queue.pop()).find(is_current)
         else {
             break;
         };
-        codes += &format!("{} {}\n", best[0], best[1]);
-        let merged: Rc<str> = best.concat().into();
-        for word in pairs.occurrences.remove(&best).unwrap_or_default() {
-            let symbols = &mut spellings[word];
-            let count = words[word].1 as i64;
-            if !symbols.windows(2).any(|pair| *pair == best) {
-                continue;
-            }
-            pairs.add(word, symbols, -count);
-            let mut index = 0;
-            while index + 1 < symbols.len() {
-                if symbols[index..index + 2] == best {
-                    symbols.splice(index..index + 2, [merged.clone()]);
-                }
-                index += 1;
-            }
-            pairs.add(word, symbols, count);
-        }
+        codes.push((format!("{first} {second}"), count));
+        text.merge(best);
     }
     codes
 }

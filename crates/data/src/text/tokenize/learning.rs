@@ -4,6 +4,7 @@ use std::path::Path;
 
 use foldhash::HashMap;
 
+use super::merges::HEADER;
 use super::{SubwordKind, Tokenizer, learn_merges, sentencepiece};
 use crate::text::without_line_ends;
 use crate::{InputError, Lines, Result};
@@ -52,7 +53,18 @@ impl SubwordLearningOptions {
             SubwordKind::Sentencepiece => {
                 sentencepiece::learn(&words, size, self.character_coverage)
             }
-            SubwordKind::SubwordNmt => Ok(learn_merges::learn(&words, size).into_bytes()),
+            SubwordKind::SubwordNmt => {
+                let merges = learn_merges::learn(&words, size).into_iter();
+                let lines: String = merges.map(|(pair, _)| pair + "\n").collect();
+                Ok(format!("{HEADER}\n{lines}").into_bytes())
+            }
+            SubwordKind::Fastbpe => {
+                let merges = learn_merges::learn(&words, size).into_iter();
+                Ok(merges
+                    .map(|(pair, count)| format!("{pair} {count}\n"))
+                    .collect::<String>()
+                    .into_bytes())
+            }
         }
     }
 }

@@ -1,5 +1,8 @@
 //! Applying subword-nmt's codes.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use foldhash::HashMap;
 
 use crate::{InputError, Result};
@@ -21,6 +24,24 @@ pub(super) struct Merges {
     /// In version 0.1 the end of a word starts as a symbol of its own.
     has_separate_end: bool,
     separator: String,
+}
+
+/// Whether these `codes` are fastBPE's, which have no header and a count after each pair.
+pub(super) fn has_counts(codes: &str) -> bool {
+    codes.lines().next().is_some_and(|line| without_count(line) != line)
+}
+
+fn without_count(line: &str) -> &str {
+    match line.trim_matches(' ').rsplit_once(' ') {
+        Some((pair, count)) if pair.contains(' ') && count.parse::<i64>().is_ok() => pair,
+        _ => line,
+    }
+}
+
+/// fastBPE merges as version 0.2 of subword-nmt does.
+pub(super) fn from_fastbpe(codes: &str) -> String {
+    let pairs = codes.lines().filter(|line| !line.starts_with("#version:")).map(without_count);
+    [HEADER].into_iter().chain(pairs).map(|line| format!("{line}\n")).collect()
 }
 
 impl Merges {
@@ -45,12 +66,20 @@ impl Merges {
                         "line {}: expected two symbols with a space between them, found {line:?}",
                         rank + 1
                     ),
-                    "name the codes that subword-nmt or `tokenizer train` wrote; from fastBPE's, drop the third column",
+                    "name the codes that subword-nmt or `tokenizer train` wrote; fastBPE's have a count on every line",
                 ));
             };
             let merge = Merge { first_length: first.len(), rank };
             merges.by_result.entry(format!("{first}{second}")).or_default().push(merge);
             merges.count += 1;
+        }
+        if merges.has_separate_end
+            && codes.contains(WORD_END)
+            && !codes.contains(&format!(" {WORD_END}"))
+        {
+            log::warn!(
+                "the codes have no `{HEADER}` line, so no word's last letter is merged; if they are fastBPE's, add --bpe fastbpe"
+            );
         }
         Ok(merges)
     }
@@ -70,33 +99,44 @@ impl Merges {
 
     fn split(&self, word: &str) -> String {
         let text = format!("{word}{WORD_END}");
-        // Symbol `i` is `text[bounds[i]..bounds[i + 1]]`.
-        let mut bounds: Vec<usize> = word
+        // These are indexed by the byte at which a symbol starts. An end of 0 means that none does.
+        let mut ends = vec![0; text.len() + 1];
+        let mut previous = vec![None; text.len() + 1];
+        let starts = word
             .char_indices()
             .map(|(at, _)| at)
-            .chain(self.has_separate_end.then_some(word.len()))
-            .chain([text.len()])
-            .collect();
-        let rank = |pair: &[usize]| {
-            let merges = self.by_result.get(&text[pair[0]..pair[2]])?;
-            merges
-                .iter()
-                .find(|merge| merge.first_length == pair[1] - pair[0])
-                .map(|merge| merge.rank)
+            .chain(self.has_separate_end.then_some(word.len()));
+        for (start, end) in starts.clone().zip(starts.clone().skip(1).chain([text.len()])) {
+            ends[start] = end;
+            previous[end] = Some(start);
+        }
+        let candidate = |ends: &[usize], start: usize| {
+            let middle = ends[start];
+            if middle == 0 || ends[middle] == 0 {
+                return None;
+            }
+            let merges = self.by_result.get(&text[start..ends[middle]])?;
+            let merge = merges.iter().find(|merge| merge.first_length == middle - start)?;
+            Some(Reverse((merge.rank, start, middle, ends[middle])))
         };
-        while let Some(best) = bounds.windows(3).filter_map(rank).min() {
-            let mut index = 0;
-            while index + 2 < bounds.len() {
-                if rank(&bounds[index..]) == Some(best) {
-                    bounds.remove(index + 1);
-                }
-                index += 1;
+        let mut queue: BinaryHeap<_> =
+            starts.clone().filter_map(|start| candidate(&ends, start)).collect();
+        // A merge is made throughout the word before any pair that it makes is looked at.
+        let mut made = Vec::new();
+        while let Some(Reverse((rank, start, middle, end))) = queue.pop() {
+            if ends[start] == middle && ends[middle] == end {
+                ends[start] = end;
+                ends[middle] = 0;
+                previous[end] = Some(start);
+                made.extend(previous[start].into_iter().chain([start]));
+            }
+            if queue.peek().is_none_or(|Reverse(next)| next.0 != rank) {
+                queue.extend(made.drain(..).filter_map(|start| candidate(&ends, start)));
             }
         }
-        let subwords = bounds
-            .windows(2)
-            .filter(|span| span[0] < word.len())
-            .map(|span| &word[span[0]..span[1].min(word.len())]);
+        let subwords = starts
+            .filter(|&start| start < word.len() && ends[start] > 0)
+            .map(|start| &word[start..ends[start].min(word.len())]);
         subwords.collect::<Vec<_>>().join(&format!("{} ", self.separator))
     }
 

@@ -11,10 +11,13 @@ mod moses;
 mod moses_join;
 mod newmm;
 mod options;
+mod prefixes;
 mod sentencepiece;
 mod tokenizer;
 
 pub use kinds::{SubwordKind, WordKind};
 pub use learning::SubwordLearningOptions;
+pub(super) use moses_join::is_cjk;
 pub use options::TokenizerOptions;
+pub(super) use prefixes::Prefixes;
 pub use tokenizer::Tokenizer;

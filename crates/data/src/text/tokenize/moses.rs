@@ -2,20 +2,11 @@
 
 use regex::Regex;
 
+use super::Prefixes;
 use crate::words;
 
-/// Abbreviations, after which a full stop does not end a sentence. Those with a stop inside them,
-/// such as `z.B`, need no entry.
-const TITLES: &str = "Adj Adm Adv Asst Bart Bldg Brig Bros Capt Cmdr Col Comdr Con Corp Cpl DR Dr Ens Gen Gov Hon Hosp \
-    Insp Lt MM MR MRS MS Maj Messrs Mlle Mme Mr Mrs Ms Msgr Op Ord Pfc Ph Prof Pvt Rep Reps Res Rev Rt Sen Sens Sfc Sgt Sr \
-    St Supt Surg v vs Nos Nr";
-const ENGLISH: &str = "Drs Hr rev Rs Jan Feb Mar Apr Jun Jul Aug Sep Oct Nov Dec";
-const ENGLISH_BEFORE_A_NUMBER: [&str; 3] = ["No", "Art", "pp"];
-const GERMAN: &str = "II III IV VI VII VIII IX XI XII XIII XIV XV XVI XVII XVIII XIX XX ii iii iv vi vii viii ix xi xii xiii \
-    xiv xv xvi xvii xviii xix xx Mio Mrd bzw usw etc MwSt ggf vgl sogen ff Buchst sog Std evtl Zt Chr Ltd spp sen SA jun \
-    dgl dergl Co zzt usf Dkr bzgl BSE No Art pp ca Ca";
-const FRENCH: &str = "art ann apr av auj lib boul ca cf chap contr dir éd env al etc ex fasc fém fig fr hab ibid id inf masc \
-    MM ms n/réf pl pp SS sec sect sing sq sqq suiv sup suppl tél vb vol vs";
+/// The only languages that had rules of their own in version 1 of the tokenizers' format.
+pub(super) const FIRST_LANGUAGES: [&str; 3] = ["en", "de", "fr"];
 
 pub(super) const ENTITIES: [(&str, &str); 8] = [
     ("&", "&amp;"),
@@ -33,6 +24,9 @@ const WORD_MARKS: &str = r"\u{93C}\u{94D}\u{9BC}\u{9CD}\u{A3C}\u{A4D}\u{ABC}\u{A
 
 pub(super) struct Moses {
     pub(super) language: String,
+    /// If not, a language but the first three is given English abbreviations and quotes.
+    pub(super) has_own_rules: bool,
+    prefixes: Prefixes,
     splits_dashes: bool,
     escapes: bool,
     pub(super) letter: Regex,
@@ -47,7 +41,12 @@ fn regex(pattern: &str) -> Regex {
 }
 
 impl Moses {
-    pub(super) fn new(language: &str, splits_dashes: bool, escapes: bool) -> Self {
+    pub(super) fn new(
+        language: &str,
+        has_own_rules: bool,
+        splits_dashes: bool,
+        escapes: bool,
+    ) -> Self {
         // Elsewhere each Chinese character or Korean syllable is a token of its own.
         let foreign = match language {
             "zh" | "ja" => r"\u{AC00}-\u{D7A3}",
@@ -86,6 +85,12 @@ impl Moses {
         }
         Self {
             language: language.to_owned(),
+            has_own_rules,
+            prefixes: Prefixes::of(if has_own_rules || FIRST_LANGUAGES.contains(&language) {
+                language
+            } else {
+                "en"
+            }),
             splits_dashes,
             escapes,
             letter: regex(&letter),
@@ -154,27 +159,7 @@ impl Moses {
     }
 
     fn keeps_its_stop(&self, stem: &str, next: Option<char>) -> bool {
-        let is_in = |list: &str| list.split(' ').any(|word| word == stem);
-        let initial =
-            stem.chars().next().filter(|initial| stem.len() == 1 && initial.is_ascii_alphabetic());
-        let is_listed = match &*self.language {
-            "de" => {
-                initial.is_some()
-                    || is_in(TITLES)
-                    || is_in(GERMAN)
-                    || stem.starts_with(|c| c > '0')
-                        && stem.parse::<u8>().is_ok_and(|day| day < 100)
-            }
-            "fr" => initial.is_some_and(|initial| initial != 'a') || is_in(FRENCH),
-            _ => {
-                initial.is_some_and(|initial| initial.is_ascii_uppercase())
-                    || is_in(TITLES)
-                    || is_in(ENGLISH)
-                    || ENGLISH_BEFORE_A_NUMBER.contains(&stem)
-                        && next.is_some_and(|next| next.is_ascii_digit())
-            }
-        };
-        is_listed
+        self.prefixes.contain(stem, next)
             || next.is_some_and(char::is_lowercase)
             || stem.contains('.') && self.letter.is_match(stem)
     }

@@ -8,7 +8,7 @@ use regex::Regex;
 use super::moses::{ENTITIES, Moses};
 use crate::words;
 
-fn is_cjk(character: char) -> bool {
+pub(in crate::text) fn is_cjk(character: char) -> bool {
     matches!(u32::from(character),
         0x1100..=0x11FF | 0x2E80..=0xA4CF | 0xA840..=0xA87F | 0xAC00..=0xD7AF
         | 0xF900..=0xFAFF | 0xFE30..=0xFE4F | 0xFF65..=0xFFDC | 0x20000..=0x2FFFF)
@@ -88,6 +88,9 @@ impl Moses {
         } else if consists_of("'\"„“`") {
             let is_open =
                 open_quotes.entry(if consists_of("„“") { "\"" } else { token }).or_default();
+            if language == "cs" && self.has_own_rules && ["„", "“"].contains(&token) {
+                *is_open = token == "“";
+            }
             let is_possessive = !*is_open
                 && language == "en"
                 && token == "'"

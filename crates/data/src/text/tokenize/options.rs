@@ -3,6 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::kinds::{SubwordKind, WordKind};
+use super::merges::has_counts;
+use super::moses::FIRST_LANGUAGES;
+use super::prefixes::Prefixes;
 use super::tokenizer::{SubwordConfig, Tokenizer, WordConfig};
 use crate::{InputError, Lines, Result, map_file};
 
@@ -10,7 +13,7 @@ use crate::{InputError, Lines, Result, map_file};
 const MAX_MODEL_BYTES: u64 = 32 << 20;
 
 /// fairseq's tokenizer flags.
-#[derive(Debug, Clone, Default, clap::Args)]
+#[derive(Debug, Clone, Default, clap::Args, serde::Serialize)]
 #[command(next_help_heading = "Tokenizers")]
 pub struct TokenizerOptions {
     /// How text is split into words
@@ -22,7 +25,7 @@ pub struct TokenizerOptions {
     /// The .model file for --bpe sentencepiece
     #[arg(long, value_name = "FILE", alias = "sentencepiece-vocab", conflicts_with = "bpe_codes")]
     sentencepiece_model: Option<PathBuf>,
-    /// The codes for --bpe subword_nmt
+    /// The codes for --bpe subword_nmt or fastbpe
     #[arg(long, value_name = "FILE")]
     bpe_codes: Option<PathBuf>,
     /// What subword_nmt puts at the end of a word's inner pieces [default: @@]
@@ -50,10 +53,10 @@ impl TokenizerOptions {
     pub fn subword_kind(&self) -> Result<Option<SubwordKind>> {
         let implied = (self.sentencepiece_model.as_ref().map(|_| SubwordKind::Sentencepiece))
             .or(self.bpe_codes.as_ref().map(|_| SubwordKind::SubwordNmt));
-        if implied.is_some() && self.bpe.is_some() && implied != self.bpe {
+        if implied.is_some() && self.bpe.is_some() && implied != self.bpe.map(SubwordKind::stored) {
             return Err(InputError::settings(
                 "--bpe names one kind of subwords, and the model's flag another",
-                "sentencepiece takes --sentencepiece-model, and subword_nmt --bpe-codes",
+                "sentencepiece takes --sentencepiece-model, and subword_nmt and fastbpe --bpe-codes",
             ));
         }
         Ok(self.bpe.or(implied))
@@ -95,10 +98,17 @@ impl TokenizerOptions {
         self.refuse_unused_word_list(&[self.tokenizer])?;
         let kept = self.subword_model().is_none()
             && self.bpe.is_none_or(|kind| {
-                stored.subword_file().is_some_and(|(stored_kind, _)| stored_kind == kind)
+                stored.subword_file().is_some_and(|(stored_kind, _)| stored_kind == kind.stored())
             });
         let subwords = if kept { Some(stored.clone()) } else { self.build(language)? };
-        let words = if self.tokenizer.is_some() { self.word_stage(language)? } else { stored };
+        let mut words = stored;
+        if self.tokenizer.is_some() {
+            // Flags that only repeat how a stored tokenizer was made must not change it.
+            let named = self.word_stage(language)?;
+            if named.in_first_version()? != words.with_subwords(None)? {
+                words = named;
+            }
+        }
         Ok(subwords.map(|subwords| words.followed_by(subwords)))
     }
 
@@ -126,6 +136,7 @@ impl TokenizerOptions {
                 language: language.to_owned(),
                 splits_dashes: !self.moses_no_dash_splits,
                 escapes: !self.moses_no_escape,
+                own_rules: Prefixes::exist_for(language) && !FIRST_LANGUAGES.contains(&language),
             }),
             Some(WordKind::Newmm) => Some(WordConfig::Newmm { words: self.read_word_list()? }),
             Some(WordKind::Space) | None => None,
@@ -162,8 +173,13 @@ impl TokenizerOptions {
         }
         let model = match kind {
             SubwordKind::Sentencepiece => map_file(path)?.to_vec(),
-            SubwordKind::SubwordNmt => (Lines::open(path)?.read_all()? + "\n").into_bytes(),
+            SubwordKind::SubwordNmt | SubwordKind::Fastbpe => {
+                (Lines::open(path)?.read_all()? + "\n").into_bytes()
+            }
         };
+        let is_fastbpe =
+            kind == SubwordKind::SubwordNmt && has_counts(&String::from_utf8_lossy(&model));
+        let kind = if is_fastbpe { SubwordKind::Fastbpe } else { kind };
         self.add_subwords(words, kind, &model).map_err(|error| error.within(path.display()))
     }
 

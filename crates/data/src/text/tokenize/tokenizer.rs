@@ -7,20 +7,30 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use super::kinds::{SubwordKind, WordKind};
-use super::merges::Merges;
+use super::merges::{Merges, from_fastbpe};
 use super::moses::Moses;
 use super::newmm::Newmm;
 use super::sentencepiece::SentencePiece;
 use crate::{InputError, Lines, Result};
 
-const FORMAT_VERSION: u32 = 1;
+/// A tokenizer is written in the lowest version that can describe it.
+const FORMAT_VERSION: u32 = 2;
 
 /// The stage that splits text into words, with all that it needs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(crate) enum WordConfig {
-    Moses { language: String, splits_dashes: bool, escapes: bool },
-    Newmm { words: String },
+    Moses {
+        language: String,
+        splits_dashes: bool,
+        escapes: bool,
+        /// Since version 2: the language's own abbreviations, where version 1 had English ones.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        own_rules: bool,
+    },
+    Newmm {
+        words: String,
+    },
 }
 
 /// The stage that splits words into subwords, with all that it needs.
@@ -38,6 +48,10 @@ impl SubwordConfig {
             SubwordKind::Sentencepiece => {
                 Self::Sentencepiece { model_base64: BASE64_STANDARD.encode(model) }
             }
+            SubwordKind::Fastbpe => Self::SubwordNmt {
+                codes: from_fastbpe(&String::from_utf8_lossy(model)),
+                separator: separator.to_owned(),
+            },
             SubwordKind::SubwordNmt => Self::SubwordNmt {
                 codes: String::from_utf8_lossy(model).into_owned(),
                 separator: separator.to_owned(),
@@ -88,12 +102,14 @@ impl PartialEq for Tokenizer {
 impl Tokenizer {
     pub(crate) fn new(words: Option<WordConfig>, subwords: Option<SubwordConfig>) -> Result<Self> {
         let word_stage = words.as_ref().map(|config| match config {
-            WordConfig::Moses { language, splits_dashes, escapes } => {
-                Words::Moses(Box::new(Moses::new(language, *splits_dashes, *escapes)))
+            WordConfig::Moses { language, splits_dashes, escapes, own_rules } => {
+                Words::Moses(Box::new(Moses::new(language, *own_rules, *splits_dashes, *escapes)))
             }
             WordConfig::Newmm { words } => Words::Newmm(Newmm::new(words)),
         });
-        let config = TokenizerConfig { ferroseq_tokenizer: FORMAT_VERSION, words, subwords: None };
+        let version =
+            if matches!(words, Some(WordConfig::Moses { own_rules: true, .. })) { 2 } else { 1 };
+        let config = TokenizerConfig { ferroseq_tokenizer: version, words, subwords: None };
         Self { config, words: word_stage.map(Arc::new), subwords: None }.with_subwords(subwords)
     }
 
@@ -114,6 +130,15 @@ impl Tokenizer {
             words: self.words.clone(),
             subwords: stage.map(Arc::new),
         })
+    }
+
+    /// The word stage as version 1 of the format had it, and the same subword stage.
+    pub(crate) fn in_first_version(&self) -> Result<Self> {
+        let mut words = self.config.words.clone();
+        if let Some(WordConfig::Moses { own_rules, .. }) = &mut words {
+            *own_rules = false;
+        }
+        Ok(Self::new(words, None)?.followed_by(self.clone()))
     }
 
     /// This one's word stage, and `other`'s subword stage.
@@ -229,6 +254,14 @@ impl Tokenizer {
             Some(Subwords::SentencePiece(model)) => model.encode(&words),
             Some(Subwords::Merges(merges)) => merges.encode(&words),
             None => words,
+        }
+    }
+
+    /// Every piece that a SentencePiece model can make of text that it knows.
+    pub(crate) fn pieces(&self) -> &[String] {
+        match self.subwords.as_deref() {
+            Some(Subwords::SentencePiece(model)) => model.pieces(),
+            _ => &[],
         }
     }
 

@@ -6,9 +6,9 @@ use candle_core::Tensor;
 use ferroseq_data::Sides;
 use ferroseq_kernels::{attend_to_cache, linear};
 
-use super::Transformer;
-use crate::layers::Body;
-use crate::{Decoder, DecoderStep, Ensemble, Parameters, Pass, Result, Seq2Seq, Sources};
+use super::{PairBatch, Transformer};
+use crate::layers::{Body, Memory};
+use crate::{Decoder, DecoderStep, Ensemble, Error, Parameters, Pass, Result, Seq2Seq, Sources};
 
 impl<'a> Ensemble<'a> {
     /// The same as [`of`](Self::of), for transformers.
@@ -47,6 +47,27 @@ impl Seq2Seq for Transformer {
             _ => Ok(None),
         });
         Ok(Box::new(CachedDecoder { model: self, pass, caches: caches.collect::<Result<_>>()? }))
+    }
+
+    fn attention(
+        &self,
+        parameters: &Parameters,
+        source: &[u32],
+        translation: &[u32],
+    ) -> Result<Tensor> {
+        let pass = Pass::inference(parameters);
+        let device = &parameters.compute().device;
+        let PairBatch { source, previous, .. } =
+            PairBatch::new(&[0], &[source.to_vec()], &[translation.to_vec()], device)?;
+        let (states, _) = self.encoder.forward(pass, &source, None)?;
+        let context = previous.context(Some(Memory { states: &states, rows: &source.rows }));
+        let (input, _) = self.decoder.embedding.forward(pass, &previous.sentences, None)?;
+        self.decoder.stack.memory_attention(pass, input, context)?.ok_or_else(|| {
+            Error::settings(
+                "a decoder without layers attends to nothing",
+                "leave out --replace-unk",
+            )
+        })
     }
 }
 

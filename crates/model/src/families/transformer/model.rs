@@ -33,8 +33,8 @@ pub(super) struct TowerTape {
 /// Sentence pairs on a device, without padding.
 #[derive(Debug)]
 pub struct PairBatch {
-    source: Packed,
-    previous: Packed,
+    pub(super) source: Packed,
+    pub(super) previous: Packed,
     targets: Lookup,
 }
 

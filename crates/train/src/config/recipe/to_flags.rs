@@ -6,18 +6,17 @@ use std::path::Path;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches};
 use ferroseq_model::{Error, Result};
-use serde_json::Value;
 
-use super::composition::{CHOICES, MISSING, Recipe, spelled};
-use super::yaml::Located;
+use super::RecipeRemarks;
+use super::composition::compose;
+use super::groups::{self, UNREAD, choosing_flag, is_choice, is_group};
+use super::interpolation::{Resolver, expand_tables};
+use super::value::{Entries, Located, MISSING, Value, beneath};
 use crate::config::{TrainOptions, fairseq_flags};
 use crate::registry::usage_error;
 
-/// fairseq's groups, besides those that hold a choice.
-const GROUPS: [&str; 7] =
-    ["common", "distributed_training", "dataset", "optimization", "checkpoint", "bmuf", "ema"];
-/// These are Hydra's own, or for commands other than training.
-const UNREAD: [&str; 5] = ["hydra", "common_eval", "generation", "eval_lm", "interactive"];
+/// The endings of the keys whose flags take a whole dictionary.
+const DICTIONARIES: [&str; 2] = ["_args", "_overrides"];
 /// The flags whose paths are relative to `hydra.run.dir`.
 const OUTPUTS: [&str; 3] = ["save-dir", "tensorboard-logdir", "log-file"];
 const DATA: &str = "task.data";
@@ -29,8 +28,35 @@ pub(in crate::config) fn arguments(
     overrides: &[String],
     train: &clap::Command,
     given: Option<&ArgMatches>,
-) -> Result<Vec<String>> {
-    Reading { recipe: Recipe::load(folder, name, overrides)?, train, given }.arguments()
+) -> Result<(Vec<String>, RecipeRemarks)> {
+    let mut entries = compose(folder, name, overrides)?;
+    expand_tables(&mut entries)?;
+    gather_dictionaries(&mut entries);
+    Reading { entries, train, given }.arguments()
+}
+
+/// Makes one value of the keys beneath each flag that takes a dictionary.
+fn gather_dictionaries(entries: &mut Entries) {
+    let owner_of = |key: &str| {
+        let (owner, name) = key.rsplit_once('.')?;
+        DICTIONARIES
+            .iter()
+            .any(|end| owner.ends_with(end))
+            .then(|| (owner.to_owned(), name.to_owned()))
+    };
+    let parts: Vec<_> = entries.extract_if(.., |key, _| owner_of(key).is_some()).collect();
+    for (key, part) in parts {
+        let Some((owner, name)) = owner_of(&key) else { continue };
+        let table = Located { value: Value::Table(Vec::new()), origin: part.origin.clone() };
+        let entry = entries.entry(owner).or_insert(table);
+        match &mut entry.value {
+            Value::Table(fields) => fields.push((name, part)),
+            _ => {
+                *entry =
+                    Located { origin: part.origin.clone(), value: Value::Table(vec![(name, part)]) }
+            }
+        }
+    }
 }
 
 /// What a flag is when it is not given, for a reference to it.
@@ -41,7 +67,10 @@ fn default_of(flag: &Arg) -> Option<String> {
     let defaults = TrainOptions::default();
     let mut settings = defaults.settings();
     settings.extend(defaults.optimizer.adam.settings());
-    settings.get(flag.get_id().as_str()).ok()?.as_ref().map(spelled)
+    settings.extend(defaults.schedule.settings());
+    let default = settings.get::<serde_json::Value>(flag.get_id().as_str()).ok()??;
+    let text = default.to_string();
+    Some(default.as_str().unwrap_or(text.trim_matches(['[', ']'])).to_owned())
 }
 
 /// The key that has given a flag its value.
@@ -50,10 +79,12 @@ struct Choice<'a> {
     entry: &'a Located,
     /// `None` if leaving the flag out gives it that value.
     argument: Option<String>,
+    /// The same for `0.001` and `1e-3`.
+    respelled: String,
 }
 
 struct Reading<'a> {
-    recipe: Recipe,
+    entries: Entries,
     train: &'a clap::Command,
     /// The flags beside `--config`.
     given: Option<&'a ArgMatches>,
@@ -69,11 +100,10 @@ impl Reading<'_> {
     /// `model.encoder.embed_dim` is `--encoder-embed-dim`.
     fn flag_of(&self, key: &str) -> Option<&Arg> {
         let (group, rest) = key.split_once('.')?;
-        let choice = CHOICES.iter().find(|choice| choice.0 == group);
-        let name = match choice {
+        let name = match choosing_flag(group) {
             _ if key == DATA => return self.train.get_positionals().next(),
-            Some(&(_, flag)) if rest == "_name" => flag.to_owned(),
-            None if !GROUPS.contains(&group) => return None,
+            Some(flag) if rest == "_name" => flag.to_owned(),
+            _ if !is_group(group) => return None,
             _ => rest.replace(['.', '_'], "-"),
         };
         let is_named = |flag: &&Arg| {
@@ -86,24 +116,22 @@ impl Reading<'_> {
         self.train.get_arguments().find(is_named)
     }
 
-    fn resolve(&self, key: &str, entry: &Located) -> Result<Value> {
-        self.recipe.resolve(key, entry, &|key, is_in_recipe| {
-            let flag = self.flag_of(key)?;
-            match self.given {
-                Some(given) if self.is_given(flag) => {
-                    let values =
-                        given.get_raw(flag.get_id().as_str())?.map(|value| value.to_string_lossy());
-                    Some(values.collect::<Vec<_>>().join(","))
-                }
-                _ if is_in_recipe => None,
-                _ => default_of(flag),
+    /// The value of `key` if a flag gives it, or if it is left to its default.
+    fn outside(&self, key: &str, is_in_recipe: bool) -> Option<String> {
+        let flag = self.flag_of(key)?;
+        match self.given {
+            Some(given) if self.is_given(flag) => {
+                let values =
+                    given.get_raw(flag.get_id().as_str())?.map(|value| value.to_string_lossy());
+                Some(values.collect::<Vec<_>>().join(","))
             }
-        })
+            _ if is_in_recipe => None,
+            _ => default_of(flag),
+        }
     }
 
     fn unknown(&self, key: &str, entry: &Located) -> Error {
         let (group, rest) = key.split_once('.').unwrap_or(("GROUP", key));
-        let groups = GROUPS.into_iter().chain(CHOICES.map(|choice| choice.0));
         let names =
             self.train.get_arguments().filter_map(Arg::get_long).map(|long| long.replace('-', "_"));
         let likeness = |name: &String| strsim::jaro_winkler(name, &rest.replace('.', "_"));
@@ -111,8 +139,11 @@ impl Reading<'_> {
             .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
             .filter(|name| likeness(name) > 0.88)
         {
-            _ if !groups.clone().any(|known| known == group) => {
-                format!("a key belongs under one of {}", groups.collect::<Vec<_>>().join(", "))
+            _ if !is_group(group) => {
+                format!(
+                    "a key belongs under one of {}",
+                    groups::all().collect::<Vec<_>>().join(", ")
+                )
             }
             Some(name) => format!("did you mean {group}.{name}?"),
             None => {
@@ -124,11 +155,22 @@ impl Reading<'_> {
 
     /// The argument that gives `flag` this value, unless leaving it out does.
     fn argument(&self, flag: &Arg, value: &Value) -> std::result::Result<Option<String>, String> {
-        let text = spelled(value);
+        if value.is_null() {
+            return Ok(None);
+        }
+        self.spelled_argument(flag, value.spelled())
+            .or_else(|cause| self.spelled_argument(flag, value.respelled()).map_err(|_| cause))
+    }
+
+    fn spelled_argument(
+        &self,
+        flag: &Arg,
+        text: String,
+    ) -> std::result::Result<Option<String>, String> {
         let counts = flag.get_num_args().unwrap_or_default();
         let Some(name) = flag.get_long() else { return Ok(Some(text)) };
         let argument = match (&*text.to_lowercase(), counts.takes_values()) {
-            _ if value.is_null() || text.is_empty() => return Ok(None),
+            _ if text.is_empty() => return Ok(None),
             ("true" | "yes" | "on" | "1", false) => format!("--{name}"),
             ("false" | "no" | "off" | "0", false) => return Ok(None),
             (_, false) => return Err(format!("it is true or false, not {text}")),
@@ -147,14 +189,16 @@ impl Reading<'_> {
         Ok(Some(argument))
     }
 
-    fn arguments(&self) -> Result<Vec<String>> {
+    fn arguments(&self) -> Result<(Vec<String>, RecipeRemarks)> {
+        let outside = |key: &str, is_in_recipe| self.outside(key, is_in_recipe);
+        let helpers = Resolver::new(&self.entries, &outside).referenced_groups();
+        let references = Resolver::new(&self.entries, &outside);
         let run_folder = self
-            .recipe
             .entries
             .get("hydra.run.dir")
-            .map(|entry| self.resolve("hydra.run.dir", entry))
+            .map(|entry| references.resolve("hydra.run.dir", entry))
             .transpose()?
-            .map(|folder| spelled(&folder));
+            .map(|folder| folder.spelled());
         let under_run_folder = |path: &str| {
             run_folder.as_ref().map_or_else(
                 || path.to_owned(),
@@ -162,21 +206,20 @@ impl Reading<'_> {
             )
         };
         let mut chosen: BTreeMap<&str, Choice<'_>> = BTreeMap::new();
-        for (key, entry) in &self.recipe.entries {
+        for (key, entry) in &self.entries {
             let group = key.split('.').next().unwrap_or_default();
-            let named =
-                CHOICES.iter().any(|choice| choice.0 == key).then(|| format!("{key}._name"));
+            let named = is_choice(key).then(|| format!("{key}._name"));
             // fairseq's architecture is the model's `_name` only if there is no `arch`.
-            if key == "model._name" && self.recipe.entries.contains_key("model.arch") {
+            if key == "model._name" && self.entries.contains_key("model.arch") {
                 continue;
             }
             let Some(flag) = self.flag_of(named.as_ref().unwrap_or(key)) else {
-                let is_in_a_group =
-                    GROUPS.contains(&group) || CHOICES.iter().any(|choice| choice.0 == group);
-                if UNREAD.contains(&group)
-                    || is_in_a_group && (entry.value.is_null() || key.ends_with("._name"))
-                    || key == "_name"
-                {
+                let is_idle = entry.value.is_null() || key.ends_with("._name");
+                if UNREAD.contains(&group) || is_group(group) && is_idle || key == "_name" {
+                    continue;
+                }
+                if !is_group(group) && helpers.contains(group) {
+                    log::info!("{}: {key} is only there for references", entry.origin);
                     continue;
                 }
                 return Err(self.unknown(key, entry));
@@ -188,8 +231,8 @@ impl Reading<'_> {
             }) {
                 continue;
             }
-            let mut value = self.resolve(key, entry)?;
-            if value == MISSING {
+            let mut value = references.resolve(key, entry)?;
+            if value.is_missing() {
                 let flag = flag
                     .get_long()
                     .map_or("the data's folder".to_owned(), |name| format!("--{name}"));
@@ -199,9 +242,9 @@ impl Reading<'_> {
                 ));
             }
             if flag.get_long().is_some_and(|name| OUTPUTS.contains(&name))
-                && value.as_str().is_some_and(|path| !path.is_empty())
+                && value.text().is_some_and(|path| !path.is_empty())
             {
-                value = under_run_folder(&spelled(&value)).into();
+                value = Value::Text(under_run_folder(&value.spelled()));
             }
             let argument = self.argument(flag, &value).map_err(|cause| {
                 Error::settings(
@@ -215,7 +258,8 @@ impl Reading<'_> {
                 if was_override && !is_override || value.is_null() {
                     continue;
                 }
-                if earlier.argument != argument
+                if earlier.respelled != value.respelled()
+                    && earlier.argument != argument
                     && was_override == is_override
                     && !earlier.entry.value.is_null()
                 {
@@ -228,8 +272,22 @@ impl Reading<'_> {
                     ));
                 }
             }
-            chosen.insert(flag.get_id().as_str(), Choice { key, entry, argument });
+            chosen.insert(
+                flag.get_id().as_str(),
+                Choice { key, entry, argument, respelled: value.respelled() },
+            );
         }
+        let origins = chosen
+            .iter()
+            .map(|(id, choice)| (id.replace('_', "-"), choice.entry.origin.to_string()))
+            .collect();
+        let has_table = |group| beneath(&self.entries, group).next().is_some();
+        let remarks = RecipeRemarks {
+            origins,
+            files: self.entries.values().filter_map(|entry| entry.origin.file()).collect(),
+            has_encoder_table: has_table("model.encoder"),
+            has_decoder_table: has_table("model.decoder"),
+        };
         // The data goes before the flags, one of which might take it for its value.
         let data = chosen
             .remove("data")
@@ -240,6 +298,6 @@ impl Reading<'_> {
             .into_values()
             .filter_map(|choice| choice.argument)
             .partition(|argument| !argument.contains('='));
-        Ok(data.into_iter().chain(bare).chain([save_folder]).chain(valued).collect())
+        Ok((data.into_iter().chain(bare).chain([save_folder]).chain(valued).collect(), remarks))
     }
 }

@@ -1,188 +1,178 @@
-//! Reading YAML into values under dotted keys, each with the line that it stands on.
+//! Reading a YAML file into values, each with the line that it stands on.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
-use ferroseq_data::{InputError, Lines};
+use ferroseq_data::Lines;
 use ferroseq_model::{Error, Result};
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::Value;
-use serde_saphyr::Spanned;
+use granit_parser::{Event, Parser, ScalarStyle, StrInput};
+
+use super::value::{Located, Origin, Value};
 
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_DEPTH: usize = 32;
-const MAX_NODES: usize = 50_000;
+/// For the values, with every alias copied.
+const MAX_SIZE: usize = 4 << 20;
 
-/// A value, and the file and line or the override that gave it.
-#[derive(Debug, Clone)]
-pub(super) struct Located {
-    pub(super) value: Value,
-    pub(super) origin: Origin,
+/// One file of a recipe.
+#[derive(Clone)]
+pub(super) struct Document {
+    pub(super) fields: Vec<(String, Located)>,
+    /// What its `# @package` line names.
+    pub(super) package: Option<String>,
 }
 
-#[derive(Debug, Clone)]
-pub(super) enum Origin {
-    Line {
-        file: PathBuf,
-        line: u64,
-    },
-    /// The text of an override.
-    Override(String),
+struct Reader<'a> {
+    path: &'a Path,
+    text: &'a str,
+    parser: Parser<'a, StrInput<'a>>,
+    /// That of the latest event.
+    line: usize,
+    anchors: BTreeMap<usize, Value>,
+    size: usize,
 }
 
-impl Origin {
-    pub(super) fn is_override(&self) -> bool {
-        matches!(self, Self::Override(_))
+impl<'a> Reader<'a> {
+    fn origin(&self) -> Origin {
+        Origin::Line { file: self.path.to_owned(), line: self.line }
     }
-}
 
-impl fmt::Display for Origin {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Line { file, line } => write!(formatter, "{}, line {line}", file.display()),
-            Self::Override(text) => write!(formatter, "the override {text}"),
+    fn fault(&self, cause: impl std::fmt::Display) -> Error {
+        Error::settings(
+            format!("{}: {cause}", self.origin()),
+            "mend the YAML: indent with spaces, and give each key once",
+        )
+    }
+
+    fn next(&mut self) -> Result<Event<'a>> {
+        match self.parser.next() {
+            Some(Ok((event, span))) => {
+                self.line = span.start.line();
+                Ok(event)
+            }
+            Some(Err(cause)) => {
+                let is_tabbed = |line: &str| line.trim_start_matches(' ').starts_with('\t');
+                let tabbed = self.text.lines().position(is_tabbed);
+                self.line = tabbed.map_or(cause.marker().line(), |index| index + 1);
+                Err(self.fault(tabbed.map_or(cause.info(), |_| "it is indented with a tab".into())))
+            }
+            None => Err(self.fault("it ends too soon")),
         }
     }
-}
 
-/// By keys such as `model.encoder.layers`.
-pub(super) type Entries = BTreeMap<String, Located>;
+    /// The value that starts with `event`.
+    fn value(&mut self, event: Event<'a>, depth: usize) -> Result<Value> {
+        if depth > MAX_DEPTH {
+            return Err(self.fault(format!("it is nested more than {MAX_DEPTH} deep")));
+        }
+        let anchor = event.anchor_id();
+        let is_container =
+            matches!(event, Event::SequenceStart { .. } | Event::MappingStart { .. });
+        let value = match event {
+            Event::Scalar { value, style: ScalarStyle::Plain { .. }, tag, .. }
+                if tag.as_ref().is_none_or(|tag| tag.core_suffix() != Some("str")) =>
+            {
+                if value.is_empty() || value == "~" { Value::Null } else { Value::plain(&value) }
+            }
+            Event::Scalar { value, .. } => Value::Text(value.into_owned()),
+            Event::Alias { anchor_id, .. } => {
+                let value = self.anchors.get(&anchor_id).cloned();
+                value.ok_or_else(|| self.fault("an alias stands inside its own anchor"))?
+            }
+            Event::SequenceStart { .. } => Value::List(self.items(depth)?),
+            Event::MappingStart { .. } => Value::Table(self.fields(depth)?),
+            _ => return Err(self.fault("a value is missing")),
+        };
+        self.size +=
+            if is_container && anchor.is_none() { Value::Null.size() } else { value.size() };
+        if self.size > MAX_SIZE {
+            return Err(self.fault(format!("its values take more than {MAX_SIZE} bytes")));
+        }
+        self.anchors.extend(anchor.map(|anchor| (anchor, value.clone())));
+        Ok(value)
+    }
 
-enum Node {
-    Leaf(Value),
-    Table(Vec<(Spanned<String>, Node)>),
-}
-
-impl Node {
-    fn into_value(self) -> Value {
-        match self {
-            Self::Leaf(value) => value,
-            Self::Table(fields) => {
-                fields.into_iter().map(|(key, node)| (key.value, node.into_value())).collect()
+    fn items(&mut self, depth: usize) -> Result<Vec<Value>> {
+        let mut items = Vec::new();
+        loop {
+            match self.next()? {
+                Event::SequenceEnd { .. } => return Ok(items),
+                event => items.push(self.value(event, depth + 1)?),
             }
         }
     }
 
-    fn flatten(self, key: String, origin: Origin, file: &Path, entries: &mut Entries) {
-        match self {
-            // These flags take a whole dictionary.
-            Self::Table(fields) if !key.ends_with("_args") && !key.ends_with("_overrides") => {
-                for (name, node) in fields {
-                    let inner =
-                        if key.is_empty() { name.value } else { format!("{key}.{}", name.value) };
-                    node.flatten(
-                        inner,
-                        Origin::Line { file: file.to_owned(), line: name.referenced.line() },
-                        file,
-                        entries,
-                    );
-                }
+    fn fields(&mut self, depth: usize) -> Result<Vec<(String, Located)>> {
+        let mut fields = Vec::new();
+        let mut merged = Vec::new();
+        let mut keys = BTreeSet::new();
+        loop {
+            let key = match self.next()? {
+                Event::MappingEnd { .. } => break,
+                event => self.value(event, depth + 1)?.spelled(),
+            };
+            if !keys.insert(key.clone()) && key != "<<" {
+                return Err(self.fault(format!("the key {key} is a duplicate")));
             }
-            node => drop(entries.insert(key, Located { value: node.into_value(), origin })),
+            let origin = self.origin();
+            let event = self.next()?;
+            match self.value(event, depth + 1)? {
+                Value::List(tables) if key == "<<" => merged.extend(tables),
+                table if key == "<<" => merged.push(table),
+                value => fields.push((key, Located { value, origin })),
+            }
+        }
+        for table in merged {
+            let Value::Table(inherited) = table else { return Err(self.fault("<< takes a table")) };
+            fields.extend(inherited.into_iter().filter(|(key, _)| keys.insert(key.clone())));
+        }
+        Ok(fields)
+    }
+
+    fn document(&mut self) -> Result<Value> {
+        let mut document = Value::Null;
+        loop {
+            match self.next()? {
+                Event::StreamEnd { .. } => return Ok(document),
+                event if event.is_node() => match self.value(event, 0)? {
+                    Value::Null => {}
+                    _ if !document.is_null() => {
+                        return Err(self.fault("a second document ends here"));
+                    }
+                    value => document = value,
+                },
+                _ => {}
+            }
         }
     }
 }
 
-struct NodeVisitor;
-
-macro_rules! leaves {
-    ($($method:ident($kind:ty))*) => {
-        $(fn $method<E>(self, value: $kind) -> std::result::Result<Node, E> { Ok(Node::Leaf(value.into())) })*
-    };
+pub(super) fn holds_no_keys(path: &Path) -> Error {
+    Error::settings(
+        format!("{}: it holds no keys", path.display()),
+        "a recipe has groups such as `task:` and `optimization:`; configs/ has examples",
+    )
 }
 
-impl<'de> Visitor<'de> for NodeVisitor {
-    type Value = Node;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a value, a list or a table")
-    }
-
-    leaves!(visit_bool(bool) visit_i64(i64) visit_u64(u64) visit_f64(f64) visit_str(&str));
-
-    fn visit_unit<E>(self) -> std::result::Result<Node, E> {
-        Ok(Node::Leaf(Value::Null))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> std::result::Result<Node, A::Error> {
-        let items = std::iter::from_fn(|| items.next_element().transpose());
-        items
-            .map(|item| item.map(Node::into_value))
-            .collect::<std::result::Result<_, _>>()
-            .map(Node::Leaf)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> std::result::Result<Node, A::Error> {
-        std::iter::from_fn(|| fields.next_entry().transpose())
-            .collect::<std::result::Result<_, _>>()
-            .map(Node::Table)
-    }
-}
-
-impl<'de> Deserialize<'de> for Node {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
-        deserializer.deserialize_any(NodeVisitor)
-    }
-}
-
-fn parse(text: &str) -> std::result::Result<Node, serde_saphyr::Error> {
-    // `no` is Norwegian before it is false.
-    let options = serde_saphyr::options! {
-        strict_booleans: true,
-        with_snippet: false,
-        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES, },
-    };
-    serde_saphyr::from_str_with_options(text, options)
-}
-
-/// The value of an override. What is not YAML, such as `???` or `@@ `, is text.
-pub(super) fn value_of(text: &str) -> Value {
-    let is_structured = text.starts_with(['[', '{', '"', '\''])
-        || ["null", "true", "false"].contains(&&*text.to_lowercase());
-    if is_structured && let Ok(node) = parse(text) { node.into_value() } else { text.into() }
-}
-
-/// The values in the file at `path`, with `package` before their keys.
-pub(super) fn read(path: &Path, package: &str) -> Result<Entries> {
-    let refuse =
-        |cause: String, help: &str| Error::settings(format!("{}: {cause}", path.display()), help);
-    let mut start = Vec::new();
-    Lines::open(path)?
-        .into_bytes()
-        .take(MAX_BYTES + 1)
-        .read_to_end(&mut start)
-        .map_err(|cause| InputError::io("read", path, &cause))?;
-    if start.len() as u64 > MAX_BYTES {
-        return Err(refuse(
-            format!("it is larger than the limit of {MAX_BYTES} bytes"),
+/// Reads the file once, so that it may be a pipe.
+pub(super) fn read(path: &Path) -> Result<Document> {
+    let text = Lines::open(path)?.read_all_within(MAX_BYTES)?.ok_or_else(|| {
+        Error::settings(
+            format!("{}: it is larger than the limit of {MAX_BYTES} bytes", path.display()),
             "name a recipe in YAML",
-        ));
-    }
-    let text = Lines::open(path)?.read_all()?;
-    let node = parse(&text).map_err(|cause| {
-        let tabbed = text.lines().position(|line| line.trim_start_matches(' ').starts_with('\t'));
-        let cause = tabbed.map_or_else(
-            || cause.to_string(),
-            |index| format!("line {} is indented with a tab", index + 1),
-        );
-        refuse(cause, "mend the YAML: indent with spaces, and give each key once")
-    })?;
-    if !matches!(node, Node::Table(_)) {
-        return Err(refuse(
-            "it holds no keys".to_owned(),
-            "a recipe has groups such as `task:` and `optimization:`; configs/ has examples",
-        ));
-    }
-    let is_global =
-        text.lines().any(|line| line.starts_with('#') && line.contains("@package _global_"));
-    let mut entries = Entries::new();
-    node.flatten(
-        if is_global { String::new() } else { package.to_owned() },
-        Origin::Line { file: path.to_owned(), line: 1 },
-        path,
-        &mut entries,
-    );
-    Ok(entries)
+        )
+    })? + "\n";
+    let parser = Parser::new_from_str(&text);
+    let mut reader =
+        Reader { path, text: &text, parser, line: 1, anchors: BTreeMap::new(), size: 0 };
+    let fields = match reader.document()? {
+        Value::Table(fields) => fields,
+        Value::Null => Vec::new(),
+        _ => return Err(holds_no_keys(path)),
+    };
+    let package = text.lines().find_map(|line| {
+        let directive = line.strip_prefix('#')?.trim_start().strip_prefix("@package")?;
+        directive.split_whitespace().next().map(str::to_owned)
+    });
+    Ok(Document { fields, package })
 }

@@ -1,11 +1,15 @@
 //! `--eval-bleu`: translating the validation data, and scoring it as sacreBLEU does.
 
+use std::collections::HashMap;
+
 use clap::ValueEnum;
 use ferroseq_data::{
     BleuTokens, Dictionary, SacreBleu, SubwordMarks, Tokenizer, TokenizerOptions, WordKind,
+    warn_of_unsplit_script,
 };
 use ferroseq_model::{Ensemble, Request, Resolver, SearchOptions, Settings, Transformer};
 
+use super::SentencePairs;
 use crate::logging::entry;
 use crate::{Error, Job, Result};
 
@@ -15,6 +19,8 @@ pub(super) struct ValidationBleu {
     tokenizer: Option<Tokenizer>,
     tokens: BleuTokens,
     prints_samples: bool,
+    /// Those of each split whose text has been kept.
+    references: HashMap<String, Vec<String>>,
 }
 
 impl ValidationBleu {
@@ -29,6 +35,17 @@ impl ValidationBleu {
         let detokenizer = reader.optional::<String>("eval_bleu_detok")?;
         let marks = reader.optional::<String>("eval_bleu_remove_bpe")?;
         let is_tokenized = reader.optional("eval_tokenized_bleu")? == Some(true);
+        let tokens = match reader.optional::<String>("eval_bleu_tokenizer")? {
+            Some(name) => BleuTokens::from_str(&name, false).map_err(|_| {
+                Resolver::invalid(
+                    "eval_bleu_tokenizer",
+                    name,
+                    "it can be 13a, intl, zh, char or none",
+                )
+            })?,
+            None if is_tokenized => BleuTokens::None,
+            None => BleuTokens::Mteval,
+        };
         let prints_samples = reader.optional("eval_bleu_print_samples")? == Some(true);
         if reader.optional("eval_bleu")? != Some(true) {
             return Ok(None);
@@ -66,9 +83,25 @@ impl ValidationBleu {
                 .map_err(|error: Error| error.within("--eval-bleu-args"))?,
             marks: marks.transpose()?.unwrap_or(SubwordMarks::None),
             tokenizer,
-            tokens: if is_tokenized { BleuTokens::None } else { BleuTokens::Mteval },
+            tokens,
             prints_samples,
+            references: HashMap::new(),
         }))
+    }
+
+    /// Reads the references of a split that has been loaded.
+    pub(super) fn load(&mut self, data: &SentencePairs, split: &str) -> Result<()> {
+        let corpus = data.corpus(split);
+        let Some(text) = data.folder.references(corpus)? else { return Ok(()) };
+        let plain = |sentence| text.plain_text(sentence, self.marks, self.tokenizer.as_ref());
+        let references: Vec<_> = (0..corpus.count() as u32).map(plain).collect();
+        warn_of_unsplit_script(
+            references.iter().map(String::as_str),
+            self.tokens,
+            "--eval-bleu-tokenizer",
+        );
+        self.references.insert(split.to_owned(), references);
+        Ok(())
     }
 
     /// Translates a batch, and returns the counts behind its score.
@@ -98,7 +131,10 @@ impl ValidationBleu {
         for (index, (hypotheses, target)) in found.iter().zip(targets).enumerate() {
             // These stay one token each, and never match each other.
             let hypothesis = text(&hypotheses[0].tokens, "UNKNOWNTOKENINHYP");
-            let reference = text(target, "UNKNOWNTOKENINREF");
+            let reference = match self.references.get(job.split) {
+                Some(references) => references[job.examples[index] as usize].clone(),
+                None => text(target, "UNKNOWNTOKENINREF"),
+            };
             if self.prints_samples && index == 0 {
                 log::info!("example hypothesis: {hypothesis}\nexample reference: {reference}");
             }

@@ -89,6 +89,10 @@ impl SentencePairs {
         }
     }
 
+    pub(super) fn corpus(&self, split: &str) -> &ParallelCorpus {
+        &self.splits[split]
+    }
+
     pub(super) fn lengths(&self, split: &str, pair: u32) -> Sides<usize> {
         self.splits[split].lengths(pair).into()
     }

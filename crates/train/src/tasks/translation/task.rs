@@ -184,7 +184,13 @@ impl Task for Translation {
     }
 
     fn load(&mut self, plan: &SplitPlan<'_>) -> Result<Batches> {
-        self.data.load(plan)
+        let batches = self.data.load(plan)?;
+        if let Some(bleu) = &mut self.bleu
+            && !plan.is_training
+        {
+            bleu.load(&self.data, plan.name)?;
+        }
+        Ok(batches)
     }
 
     fn size(&self, split: &str, example: u32) -> Size {

@@ -252,6 +252,7 @@ fn serialize(pieces: &Pieces) -> Vec<u8> {
         pieces: specials.chain(learned).collect(),
         trainer_spec: Some(trainer.encode_to_vec()),
         normalizer_spec: Some(tidying_spec().encode_to_vec()),
+        denormalizer_spec: None,
     };
     model.encode_to_vec()
 }

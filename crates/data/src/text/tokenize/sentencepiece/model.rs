@@ -2,18 +2,19 @@
 
 use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use prost::Message;
 
 use super::bpe;
 use super::lattice::Unigrams;
 use super::normalizer::{Normalizer, SPACE};
 use super::proto::{
-    BPE, ModelProto, NORMAL, NormalizerSpec, PieceProto, TrainerSpec, UNIGRAM, UNKNOWN,
-    USER_DEFINED,
+    BPE, BYTE, CHAR, CONTROL, ModelProto, NORMAL, NormalizerSpec, PieceProto, TrainerSpec, UNIGRAM,
+    UNKNOWN, USER_DEFINED, WORD,
 };
 use super::trie::Trie;
 use crate::{InputError, Result};
+
 /// No real piece is this long. The limit bounds the depth of the trie.
 const MAX_PIECE_BYTES: usize = 2048;
 
@@ -21,11 +22,21 @@ enum Algorithm {
     Unigram(Unigrams),
     /// Each piece's score; the highest is merged first.
     Bpe(HashMap<String, f32>),
+    /// The known characters.
+    Characters(HashSet<String>),
+    /// The known words.
+    Words(HashSet<String>),
 }
 
 pub(in crate::text::tokenize) struct SentencePiece {
     normalizer: Normalizer,
+    /// What is done to the text once the pieces are joined.
+    denormalizer: Option<Normalizer>,
     algorithm: Algorithm,
+    /// Those that text can become.
+    pieces: Vec<String>,
+    /// Those that stand for no text.
+    controls: HashSet<String>,
     /// Symbols that are neither normalised nor split.
     user_symbols: Trie,
     has_byte_fallback: bool,
@@ -85,6 +96,10 @@ impl SentencePiece {
                 .filter(move |piece| piece.kind() == kind)
                 .map(|piece| (piece.piece(), piece.score()))
         };
+        let texts = |kinds: &[i32]| -> Vec<String> {
+            let chosen = pieces.iter().filter(|piece| kinds.contains(&piece.kind()));
+            chosen.map(|piece| piece.piece().to_owned()).collect()
+        };
         let algorithm = match trainer.model_type() {
             UNIGRAM => {
                 // Likelier than any other way to spell it.
@@ -99,12 +114,24 @@ impl SentencePiece {
                     .map(|(text, score)| (text.to_owned(), score))
                     .collect(),
             ),
-            _ => return Err("only unigram and BPE models are supported".to_owned()),
+            CHAR => Algorithm::Characters(texts(&[NORMAL, USER_DEFINED]).into_iter().collect()),
+            WORD => Algorithm::Words(texts(&[NORMAL, USER_DEFINED]).into_iter().collect()),
+            other => return Err(format!("its type is {other}, and only 1 to 4 exist")),
         };
+        let denormalizer = NormalizerSpec::decode(&*model.denormalizer_spec.unwrap_or_default())
+            .ok()
+            .and_then(|spec| match spec.precompiled_charsmap() {
+                [] => Some(None),
+                _ => Normalizer::new(&spec, false).map(Some),
+            })
+            .ok_or("its denormaliser is damaged")?;
         Ok(Self {
             normalizer: Normalizer::new(&normalizer, trainer.treat_whitespace_as_suffix())
                 .ok_or("its normaliser is damaged")?,
+            denormalizer,
             algorithm,
+            pieces: texts(&[NORMAL, USER_DEFINED, BYTE]),
+            controls: texts(&[CONTROL]).into_iter().collect(),
             user_symbols: Trie::new(of_kind(USER_DEFINED).map(|(text, _)| (text, 0))),
             has_byte_fallback: trainer.byte_fallback(),
             size: pieces.len(),
@@ -115,24 +142,47 @@ impl SentencePiece {
         self.size
     }
 
-    pub(in crate::text::tokenize) fn encode(&self, line: &str) -> String {
-        let text = self.normalizer.apply(line, &self.user_symbols);
-        let spans = match &self.algorithm {
+    pub(in crate::text::tokenize) fn pieces(&self) -> &[String] {
+        &self.pieces
+    }
+
+    fn split(&self, text: &str) -> Vec<Span> {
+        let spans = |parts: Vec<Range<usize>>, is_known: &dyn Fn(&str) -> bool| {
+            let span =
+                |bytes: Range<usize>| Span { is_known: is_known(&text[bytes.clone()]), bytes };
+            parts.into_iter().map(span).collect()
+        };
+        match &self.algorithm {
             Algorithm::Unigram(unigrams) => unigrams
-                .best(&text, None)
+                .best(text, None)
                 .into_iter()
                 .map(|(bytes, piece)| Span { bytes, is_known: piece.is_some() })
                 .collect(),
             Algorithm::Bpe(scores) => {
-                let symbols = bpe::split(&text, scores, &self.user_symbols).into_iter();
-                symbols
-                    .map(|bytes| Span {
-                        is_known: scores.contains_key(&text[bytes.clone()]),
-                        bytes,
-                    })
-                    .collect::<Vec<_>>()
+                spans(bpe::split(text, scores, &self.user_symbols), &|part| {
+                    scores.contains_key(part)
+                })
             }
-        };
+            // Characters are what BPE starts from.
+            Algorithm::Characters(known) => {
+                spans(bpe::split(text, &HashMap::default(), &self.user_symbols), &|part| {
+                    known.contains(part)
+                })
+            }
+            Algorithm::Words(known) => {
+                let mut bounds = vec![0];
+                bounds.extend(text.match_indices(SPACE).map(|(at, _)| at).chain([text.len()]));
+                bounds.dedup();
+                spans(bounds.windows(2).map(|pair| pair[0]..pair[1]).collect(), &|part| {
+                    known.contains(part)
+                })
+            }
+        }
+    }
+
+    pub(in crate::text::tokenize) fn encode(&self, line: &str) -> String {
+        let text = self.normalizer.apply(line, &self.user_symbols);
+        let spans = self.split(&text);
         let mut pieces = Vec::new();
         // A run of unknown characters is one piece.
         for run in spans.chunk_by(|a, b| !a.is_known && !b.is_known) {
@@ -148,14 +198,18 @@ impl SentencePiece {
 
     pub(in crate::text::tokenize) fn decode(&self, pieces: &str) -> String {
         let mut bytes = Vec::new();
-        for piece in pieces.split(' ') {
+        for piece in pieces.split(' ').filter(|&piece| !self.controls.contains(piece)) {
             match fallback_byte(piece) {
                 Some(byte) if self.has_byte_fallback => bytes.push(byte),
                 _ => bytes.extend(piece.as_bytes()),
             }
         }
+        let mut text = String::from_utf8_lossy(&bytes).replace(SPACE, " ").trim().to_owned();
+        if let Some(denormalizer) = &self.denormalizer {
+            text = denormalizer.apply(&text, &Trie::from_bytes(&[]));
+        }
         // A line break spelled as a byte must not split the line.
-        String::from_utf8_lossy(&bytes).replace([SPACE, '\n', '\r'], " ").trim().to_owned()
+        text.replace(['\n', '\r'], " ")
     }
 }
 

@@ -14,10 +14,13 @@ pub(super) const NORMAL: i32 = 1;
 pub(super) const UNKNOWN: i32 = 2;
 pub(super) const CONTROL: i32 = 3;
 pub(super) const USER_DEFINED: i32 = 4;
+pub(super) const BYTE: i32 = 6;
 
 // The values of `TrainerSpec::model_type`.
 pub(super) const UNIGRAM: i32 = 1;
 pub(super) const BPE: i32 = 2;
+pub(super) const WORD: i32 = 3;
+pub(super) const CHAR: i32 = 4;
 
 /// A whole `.model`. Its inner messages stay encoded, so that an error can name the damaged one.
 #[derive(Message)]
@@ -29,6 +32,8 @@ pub(super) struct ModelProto {
     pub(super) trainer_spec: Option<Vec<u8>>,
     #[prost(bytes = "vec", optional, tag = "3")]
     pub(super) normalizer_spec: Option<Vec<u8>>,
+    #[prost(bytes = "vec", optional, tag = "5")]
+    pub(super) denormalizer_spec: Option<Vec<u8>>,
 }
 
 impl ModelProto {

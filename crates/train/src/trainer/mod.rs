@@ -1,25 +1,22 @@
 //! The training loop: for each epoch, update, then validate and save when that is due.
 
+mod setup;
+
 use std::path::PathBuf;
 use std::time::Instant;
 
-use candle_core::DType;
 use ferroseq_data::{InputError, check_mapped_files};
-use ferroseq_model::{
-    Budget, Compute, DropoutSeed, Layout, MicroBatchLimit, Parameters, Patience, Purpose, Settings,
-    TrainingState, Weight,
-};
+use ferroseq_model::{Compute, DropoutSeed, Parameters, Patience, Settings, TrainingState};
 
-use crate::checkpoint::{Checkpointer, SaveReason, Start, fresh_state, limit};
+use crate::checkpoint::{Checkpointer, SaveReason, limit};
 use crate::config::Choices;
-use crate::distributed::{GradientAllReduce, ProcessGroup};
+use crate::distributed::ProcessGroup;
 use crate::logging::{Reporter, Status};
 use crate::optim::{LossScaler, Schedule, Updater};
 use crate::steps::{
-    self, Accumulation, Epochs, Gradients, MicroBatcher, Update, Validated, ValidationSplit,
-    Validator,
+    self, Accumulation, Epochs, Gradients, Update, Validated, ValidationSplit, Validator,
 };
-use crate::{Error, Observer, Placement, Record, Registry, Result, Task, TrainOptions};
+use crate::{Error, Observer, Record, Registry, Result, RunSpec, Task, TrainOptions};
 
 /// Where a run has ended.
 #[derive(Debug, Clone)]
@@ -37,6 +34,8 @@ pub struct RunSummary {
 
 /// All that a run is made from.
 pub(crate) struct Run<'a> {
+    /// `None` for a task that the caller has made, which no recipe could repeat.
+    pub(crate) spec: Option<&'a RunSpec>,
     pub(crate) task: &'a mut dyn Task,
     pub(crate) options: &'a TrainOptions,
     pub(crate) choices: Choices,
@@ -49,8 +48,9 @@ pub(crate) struct Run<'a> {
 impl Run<'_> {
     pub(crate) fn train(self) -> Result<RunSummary> {
         let placement = self.options.placement()?;
+        let spec = self.spec;
         let mut trainer = Trainer::new(self, &placement)?;
-        let result = trainer.begin(&placement).and_then(|()| trainer.train());
+        let result = trainer.begin(&placement, spec).and_then(|()| trainer.train());
         trainer.group.leave(result)?;
         Ok(RunSummary {
             updates: trainer.state.updates,
@@ -418,160 +418,4 @@ impl<'a> Trainer<'a> {
     fn loss_scale(&self) -> Option<f64> {
         self.scaler.as_ref().map(|scaler| scaler.state.scale)
     }
-
-    /// Loads the data, the model and the checkpoint. What is cheap to check is checked first.
-    fn new(run: Run<'a>, placement: &Placement) -> Result<Self> {
-        let Run { task, options, mut choices, compute, registry, added_flags, observer } = run;
-        let (optimizer, optimizer_settings) =
-            registry.build_optimizer(&options.optimizer, added_flags)?;
-        ProcessGroup::check(&options.distributed, placement, compute)?;
-        steps::check_metric(task, &options.validation.best)?;
-        let slots = optimizer.slots().len();
-        Budget::for_training(task.layout(), compute, slots)?;
-
-        let epochs = Epochs::load(task, options, placement.ranks)?;
-        let mut schedule = options.schedule.clone();
-        choices.fit_warm_up(&mut schedule, epochs.expected_updates());
-        let schedule = Schedule::new(schedule, options.max_update)?;
-        let validation_splits = ValidationSplit::load_for_training(task, options)?;
-        let mut description = task.description();
-        description.settings.extend(options.settings());
-        description.settings.extend(schedule.options.settings());
-        description.settings.extend(optimizer_settings);
-        description.settings.set("distributed_world_size", placement.ranks);
-
-        let layout = with_frozen(task.layout(), &options.freeze)?;
-        let batcher =
-            MicroBatcher::within(Budget::for_training(&layout, compute, slots)?, &layout, compute);
-        let parameters = Parameters::new(layout, compute, Purpose::Training)?;
-        let mut updater = Updater::new(&options.optimizer, optimizer, &parameters)?;
-
-        let mut checkpointer = Checkpointer::new(options, description, placement.rank == 0)?;
-        let mut start = Start::find(&options.checkpoints, &checkpointer.description)?;
-        let mut state = match &mut start {
-            Some(start) => {
-                checkpointer.last_good = Some(start.path().to_owned());
-                start.restore(
-                    &checkpointer.description,
-                    registry.families(),
-                    options,
-                    &parameters,
-                    &mut updater,
-                )?
-            }
-            None => {
-                parameters.initialize(options.seed)?;
-                fresh_state(&options.checkpoints)
-            }
-        };
-        checkpointer.protect_earlier(start.as_ref(), &state)?;
-        epochs.find_position(&mut state);
-        choices.log();
-
-        Ok(Self {
-            task,
-            options,
-            parameters,
-            epochs,
-            accumulation: Accumulation::new(task, batcher),
-            schedule,
-            updater,
-            scaler: (compute.dtype == DType::F16)
-                .then(|| LossScaler::new(options, placement.ranks, state.loss_scale)),
-            validation_splits,
-            checkpointer,
-            reporter: Reporter::new(task, options, observer, placement.rank == 0, &state),
-            group: ProcessGroup::alone(),
-            state,
-        })
-    }
-
-    /// Joins the other ranks, tries the memory, and makes what is left of the save folder.
-    fn begin(&mut self, placement: &Placement) -> Result<()> {
-        let compute = self.parameters.compute();
-        if placement.ranks > 1 {
-            self.group.join(&self.options.distributed, placement, compute, self.fingerprint()?)?;
-            GradientAllReduce::warm_up(&self.group, &self.parameters)?;
-        }
-        let stored_limit = self
-            .state
-            .micro_batch_limit
-            .take()
-            .filter(|limit| limit.is_for_cpu == compute.device.is_cpu());
-        if let Some(stored) = stored_limit {
-            self.accumulation.batcher.limit =
-                self.accumulation.batcher.limit.min(stored.activations);
-        }
-        let mut try_split = |name, batches, is_training| {
-            steps::try_the_costliest(
-                self.task,
-                &self.parameters,
-                &mut self.accumulation.batcher,
-                name,
-                batches,
-                is_training,
-            )
-        };
-        let is_short = try_split(&self.options.train_subset, &self.epochs.batches, true)?;
-        for split in &self.validation_splits {
-            try_split(&split.name, &split.batches, false)?;
-        }
-        if is_short {
-            self.accumulation.note_short_memory();
-            let limit = MicroBatchLimit {
-                activations: self.accumulation.batcher.limit,
-                is_for_cpu: compute.device.is_cpu(),
-            };
-            if self.state.updates > 0 && stored_limit != Some(limit) {
-                log::warn!(
-                    "the micro-batches are smaller than they were, so the last bits will differ from an unbroken run's"
-                );
-            }
-            self.state.micro_batch_limit = Some(limit);
-        }
-        self.accumulation.seconds = self.group.all_gather(self.state.seconds)?[0];
-        self.checkpointer.open_folder()?;
-        self.reporter.begin(&self.checkpointer.description.settings)?;
-
-        let layout = self.parameters.layout();
-        let trained = layout.weights().iter().filter(|weight| weight.is_trainable());
-        let trained: usize = trained.map(|weight| weight.range().len()).sum();
-        let of_all = if trained < layout.count() {
-            format!(" of {}", layout.count())
-        } else {
-            String::new()
-        };
-        let on_ranks = if placement.ranks > 1 {
-            format!(", on each of {} ranks", placement.ranks)
-        } else {
-            String::new()
-        };
-        log::info!(
-            "training {trained}{of_all} parameters on {compute}{on_ranks}; {} batches an epoch",
-            self.epochs.batches.count()
-        );
-        Ok(())
-    }
-
-    /// What must be the same on every rank at the start.
-    fn fingerprint(&self) -> Result<String> {
-        let settings = serde_json::json!(self.checkpointer.description.settings).to_string();
-        let checksum = ferroseq_data::checksum(settings.bytes().map(u32::from));
-        let norm = steps::squared_weights(self.parameters.weights())?.sqrt();
-        Ok(format!(
-            "update {}, weights of norm {norm}, settings and data of checksum {checksum:08x}",
-            self.state.updates
-        ))
-    }
-}
-
-fn with_frozen(layout: &Layout, names: &[String]) -> Result<Layout> {
-    let mut layout = layout.clone();
-    for name in names {
-        layout.freeze(name.trim())?;
-    }
-    if !layout.weights().iter().any(Weight::is_trainable) {
-        return Err(Error::settings("the model has no weight that can be trained", "freeze fewer"));
-    }
-    Ok(layout)
 }

@@ -1,0 +1,249 @@
+//! Which columns of a table hold the sentence pairs.
+
+use std::path::Path;
+
+use crate::io::table::Row;
+use crate::{InputError, Result, Sides};
+
+/// The names that a header may give the source's and the target's column, besides their languages.
+const ROLES: Sides<&[&str]> = Sides {
+    source: &["source", "src", "input", "original"],
+    target: &["target", "tgt", "trg", "output", "translation", "reference"],
+};
+/// Words that a heading may have beside its language or its role.
+const FILLERS: [&str; 7] = ["text", "sentence", "sentences", "sent", "segment", "line", "raw"];
+/// Each common language's code, and its other names.
+const LANGUAGES: &str = "ar ara arabic, cs ces czech, de deu ger german deutsch, en eng english englisch, es spa spanish español, \
+    fi fin finnish, fr fra fre french français, hi hin hindi, it ita italian, ja jpn japanese, ko kor korean, nl nld dutch, \
+    pl pol polish, pt por portuguese, ro ron romanian, ru rus russian, sv swe swedish, th tha thai, tr tur turkish, \
+    uk ukr ukrainian, vi vie vietnamese, zh zho chi chinese";
+/// Anything may stand above the header in these first rows. Further down, only single cells may.
+const ANYWHERE_WITHIN: usize = 5;
+/// The rows among which a header is looked for.
+pub(super) const HEADER_WITHIN: usize = 50;
+
+const FLAGS_HELP: &str = "name them with --source-column and --target-column";
+
+/// Where a table's sentences are.
+pub(super) struct Columns {
+    /// The index of the header among the rows.
+    pub(super) header: Option<usize>,
+    pub(super) indices: Sides<usize>,
+}
+
+/// How surely a heading names a side.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Match {
+    /// `de_old`.
+    LanguageInCode,
+    /// `source` or `src_text`.
+    Role,
+    /// `de_AT`, `text_de` or `German sentence`.
+    LanguageInPhrase,
+    /// `deu` or `German`.
+    OtherName,
+    Exact,
+}
+
+fn code_of(name: &str) -> Option<&'static str> {
+    let mut languages = LANGUAGES.split(", ");
+    languages.find(|names| names.split(' ').any(|known| known == name))?.split(' ').next()
+}
+
+/// The words of a heading, in lower case.
+fn parts(heading: &str) -> Vec<String> {
+    let parts = heading.split(['_', '-', '.', ' ', '(', ')', '[', ']', ':', '/']);
+    parts.filter(|part| !part.is_empty()).map(str::to_lowercase).collect()
+}
+
+fn is_general(part: &str) -> bool {
+    FILLERS.contains(&part) || ROLES.into_iter().any(|names| names.contains(&part))
+}
+
+/// The language of a heading that names one and says no more.
+fn language_in(heading: &str) -> Option<&'static str> {
+    let mut own = parts(heading).into_iter().filter(|part| !is_general(part));
+    let code = code_of(&own.next()?)?;
+    (!heading.contains(' ') || own.next().is_none()).then_some(code)
+}
+
+fn matching(heading: &str, language: &str, roles: &[&str]) -> Option<Match> {
+    let base = parts(language).into_iter().next()?;
+    let is_language = |part: &String| {
+        *part == base || code_of(part).is_some_and(|code| code_of(&base) == Some(code))
+    };
+    let all = parts(heading);
+    let own: Vec<_> = all.iter().filter(|part| !is_general(part)).cloned().collect();
+    // A heading that ends like a sentence is one.
+    if heading.ends_with('.') {
+        return None;
+    }
+    match &own[..] {
+        _ if heading.eq_ignore_ascii_case(language) => Some(Match::Exact),
+        [name] if all.len() == 1 && is_language(name) => Some(Match::OtherName),
+        [name] if is_language(name) => Some(Match::LanguageInPhrase),
+        _ if own == parts(language) => Some(Match::LanguageInPhrase),
+        [] if all.iter().any(|part| roles.contains(&&**part)) => Some(Match::Role),
+        _ if heading.contains(' ') => None,
+        [name, region] if is_language(name) && region.len() == 2 && region != "id" => {
+            Some(Match::LanguageInPhrase)
+        }
+        [first, .., last] if is_language(first) || is_language(last) => Some(Match::LanguageInCode),
+        _ => None,
+    }
+}
+
+/// What is wanted of a table.
+pub(super) struct Wanted<'a> {
+    pub(super) path: &'a Path,
+    pub(super) languages: Sides<&'a str>,
+    /// The headings that flags give, or the columns' numbers from 1.
+    pub(super) named: Sides<Option<&'a str>>,
+}
+
+impl Wanted<'_> {
+    pub(super) fn both_languages(&self) -> String {
+        format!("{} and {}", self.languages.source, self.languages.target)
+    }
+
+    fn fault(&self, row: &Row, cause: String, help: &str) -> InputError {
+        InputError::new(format!("{}, line {}: {cause}", self.path.display(), row.line), help)
+    }
+
+    fn numbers(&self) -> Sides<Option<usize>> {
+        self.named.map(|name| name?.parse::<usize>().ok()?.checked_sub(1))
+    }
+
+    /// For each side, the columns of `row` whose headings name it best.
+    fn candidates(&self, row: &Row) -> Sides<Vec<usize>> {
+        self.languages.zip(ROLES).zip(self.named).map(|((language, roles), named)| {
+            let of_cell = |cell: &String| match named {
+                Some(name) if name.parse::<usize>().is_err() => {
+                    (cell.to_lowercase() == name.to_lowercase()).then_some(Match::Exact)
+                }
+                _ => matching(cell, language, roles),
+            };
+            let matches: Vec<_> = row.cells.iter().map(of_cell).collect();
+            let best = matches.iter().max().copied().flatten();
+            (0..matches.len()).filter(|&column| best.is_some() && matches[column] == best).collect()
+        })
+    }
+
+    /// The columns that `row` gives, if it is the header.
+    fn as_header(&self, row: &Row) -> Result<Option<Sides<usize>>> {
+        let Sides { mut source, mut target } = self.candidates(row);
+        // The target's column may be called `translation.de` and the source's `translation.en`.
+        if source.len() == 1 {
+            target.retain(|column| !source.contains(column));
+        } else if target.len() == 1 {
+            source.retain(|column| !target.contains(column));
+        }
+        // Beside one heading that is known, `text` can only be the other side.
+        let general: Vec<_> = (0..row.width())
+            .filter(|column| !source.contains(column) && !target.contains(column))
+            .filter(|&column| FILLERS.contains(&&*row.cells[column].to_lowercase()))
+            .collect();
+        match (source.is_empty(), target.is_empty()) {
+            (true, false) if self.named.source.is_none() => source = general,
+            (false, true) if self.named.target.is_none() => target = general,
+            _ => {}
+        }
+        let numbers = self.numbers();
+        let is_header = if numbers.source.or(numbers.target).is_some() {
+            let is_known =
+                |found: &[usize], number: Option<usize>| !found.is_empty() || number.is_some();
+            !(source.is_empty() && target.is_empty())
+                && is_known(&source, numbers.source)
+                && is_known(&target, numbers.target)
+        } else {
+            !source.is_empty() && !target.is_empty()
+        };
+        if !is_header {
+            return Ok(None);
+        }
+        let choose = |found: &[usize], number: Option<usize>, language: &str| match (number, found)
+        {
+            (Some(column), _) | (None, &[column]) => Ok(column),
+            (None, several) => {
+                let headings: Vec<_> = several.iter().map(|&column| &*row.cells[column]).collect();
+                let cause =
+                    format!("any of {} may be the column for {language}", headings.join(" and "));
+                Err(self.fault(row, cause, FLAGS_HELP))
+            }
+        };
+        Ok(Some(Sides {
+            source: choose(&source, numbers.source, self.languages.source)?,
+            target: choose(&target, numbers.target, self.languages.target)?,
+        }))
+    }
+
+    /// Looks among a table's `first_rows`. Without a header, the source is the first of two columns.
+    pub(super) fn find(&self, first_rows: &[Row]) -> Result<Columns> {
+        let columns = self.look(first_rows)?;
+        if columns.indices.source == columns.indices.target {
+            return Err(InputError::settings(
+                format!(
+                    "{}: column {} is named for both sides",
+                    self.path.display(),
+                    columns.indices.source + 1
+                ),
+                FLAGS_HELP,
+            ));
+        }
+        Ok(columns)
+    }
+
+    fn look(&self, first_rows: &[Row]) -> Result<Columns> {
+        let titles = first_rows.iter().take_while(|row| row.width() == 1).count();
+        for (index, row) in first_rows.iter().enumerate().take(ANYWHERE_WITHIN.max(titles + 1)) {
+            if let Some(indices) = self.as_header(row)? {
+                if index > 0 {
+                    log::warn!(
+                        "{}: line {} is taken for the header, and what is above it is left out",
+                        self.path.display(),
+                        row.line
+                    );
+                }
+                return Ok(Columns { header: Some(index), indices });
+            }
+        }
+        let mut indices = Sides { source: 0, target: 1 };
+        let Some(row) = first_rows.get(titles).or(first_rows.first()) else {
+            return Ok(Columns { header: None, indices });
+        };
+        let cells = &row.cells[..row.width()];
+        match self.numbers() {
+            Sides { source: Some(source), target: Some(target) } => {
+                indices = Sides { source, target }
+            }
+            _ if self.named != Sides::default() => {
+                let named: Vec<_> = self.named.into_iter().flatten().collect();
+                let cause = format!(
+                    "no header has {}; this row has {}",
+                    named.join(" and "),
+                    cells.join(", ")
+                );
+                return Err(self.fault(
+                    row,
+                    cause,
+                    "give both columns' headings, or both their numbers from 1",
+                ));
+            }
+            _ if cells.len() > 1 && cells.iter().all(|cell| language_in(cell).is_some()) => {
+                let cause = format!(
+                    "the header names {}, not {}",
+                    cells.join(" and "),
+                    self.both_languages()
+                );
+                return Err(self.fault(row, cause, "check --source-lang and --target-lang"));
+            }
+            _ => {}
+        }
+        log::info!(
+            "{} has no header that names {}, so its first pair is {cells:?}",
+            self.path.display(),
+            self.both_languages()
+        );
+        Ok(Columns { header: None, indices })
+    }
+}
