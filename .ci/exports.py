@@ -109,6 +109,19 @@ def transformers_gives_our_probabilities_and_translations() -> None:
             assert ours == theirs and len(set(ours)) > 10, (ours, theirs)
 
 
+def the_manuals_fsmt_loss_is_ours() -> None:
+    ferroseq(f"export {checkpoint('post')} --format hf --out post/hf")
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained("post/hf")
+    tokenizer = transformers.AutoTokenizer.from_pretrained("post/hf")
+    inputs = tokenizer(sources(), return_tensors="pt", padding=True)
+    targets = filtered(f"translate {checkpoint('post')} --beam 1 --max-len-b 40", sources())
+    labels = tokenizer(text_target=targets, padding=True, return_tensors="pt").input_ids
+    previous = model.prepare_decoder_input_ids_from_labels(labels)
+    loss = model(**inputs, decoder_input_ids=previous, labels=labels.masked_fill(labels == 1, -100))
+    scores = [score for _, _, line in greedy("post") for score in line]
+    assert abs(loss.loss.item() + sum(scores) / len(scores)) < 1e-4, (loss.loss, scores)
+
+
 def fairseq_and_ctranslate2_run_the_pt() -> None:
     for name in ["post", "pre"]:
         corpus = MODELS[name][1]
@@ -161,6 +174,7 @@ if __name__ == "__main__":
     torch.set_grad_enabled(False)
     run_checks(
         transformers_gives_our_probabilities_and_translations,
+        the_manuals_fsmt_loss_is_ours,
         fairseq_and_ctranslate2_run_the_pt,
         tensorboard_reads_the_events,
         thai_goes_from_raw_files_to_a_score_in_four_commands,

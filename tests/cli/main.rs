@@ -11,6 +11,8 @@ mod gpu;
 mod large;
 mod midi;
 mod midi_corpus;
+mod midi_editing;
+mod midi_sources;
 mod model_files;
 mod musicbert;
 mod mutations;

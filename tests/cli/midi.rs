@@ -3,7 +3,7 @@
 use crate::support::{Run, Sandbox};
 
 /// A file of 96 ticks a beat, from each track's events: a delta time and the bytes that follow it.
-fn midi(tracks: &[&[(u32, &[u8])]]) -> Vec<u8> {
+pub(crate) fn midi(tracks: &[&[(u32, &[u8])]]) -> Vec<u8> {
     let mut file = [&b"MThd\0\0\0\x06\0\x01\0"[..], &[tracks.len() as u8, 0, 96]].concat();
     for events in tracks {
         let mut track = Vec::new();

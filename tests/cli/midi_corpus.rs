@@ -57,7 +57,10 @@ fn a_song_has_the_labels_of_all_its_copies() {
     };
     assert!(log("--labels labels.csv").contains("2 labels: four 1, three 1"));
     assert!(log("--task sentence_prediction_multilabel").contains("backup 1, march 12, waltz 12"));
-    assert!(log("--task sentence_prediction").contains("labelled backup and waltz"));
+    assert!(log("--task sentence_prediction").contains("backup 1, march 12, waltz 12"));
+    assert!(
+        log("--task sentence_prediction --split-by order").contains("labelled backup and waltz")
+    );
 }
 
 #[test]

@@ -148,7 +148,16 @@ fn assert_same_tensors(written: &Path, stored: &Path) {
     }
 }
 
-/// A later release may add keys, and fields to `training`; the checksum then changes too.
+/// The JSON object `now` has all the fields of the `recorded` one, and may have more.
+fn assert_keeps_fields(now: &str, recorded: &str) {
+    let [now, recorded]: [BTreeMap<String, Value>; 2] =
+        [now, recorded].map(|text| serde_json::from_str(text).unwrap());
+    for (field, recorded) in &recorded {
+        assert_eq!(now.get(field), Some(recorded), "{field}");
+    }
+}
+
+/// A later release may add keys, and fields to `training` and `config`; the checksum then changes too.
 fn assert_keeps_metadata(written: &[u8], stored: &[u8]) {
     let [written, stored] = [written, stored]
         .map(|bytes| SafeTensors::read_metadata(bytes).unwrap().1.metadata().clone().unwrap());
@@ -156,13 +165,7 @@ fn assert_keeps_metadata(written: &[u8], stored: &[u8]) {
         let written = written.get(key).unwrap_or_else(|| panic!("the metadata has no {key}"));
         match key.as_str() {
             "checksum" => {}
-            "training" => {
-                let [written, stored]: [BTreeMap<String, Value>; 2] =
-                    [written, stored].map(|text| serde_json::from_str(text).unwrap());
-                for (field, stored) in &stored {
-                    assert_eq!(written.get(field), Some(stored), "{field} in training");
-                }
-            }
+            "training" | "config" => assert_keeps_fields(written, stored),
             _ => assert_eq!(written, stored, "{key}"),
         }
     }
@@ -217,10 +220,15 @@ fn replay(sandbox: &Sandbox, recording: &Recording) {
     let is_later = |line: &&str| {
         !recording.stderr.contains(line) && LATER_WARNINGS.iter().any(|part| line.contains(part))
     };
-    assert_eq!(
-        stable_messages(run.stderr.lines().filter(|line| !is_later(line))),
-        stable_messages(recording.stderr.iter().copied())
-    );
+    let messages = stable_messages(run.stderr.lines().filter(|line| !is_later(line)));
+    let recorded = stable_messages(recording.stderr.iter().copied());
+    assert_eq!(messages.len(), recorded.len(), "{messages:?} and {recorded:?}");
+    for (message, recorded) in messages.into_iter().zip(recorded) {
+        match message.strip_prefix("settings: ").zip(recorded.strip_prefix("settings: ")) {
+            Some((settings, recorded)) => assert_keeps_fields(settings, recorded),
+            None => assert_eq!(message, recorded),
+        }
+    }
     for path in &recording.written {
         println!("  comparing {path}");
         assert_same_file(sandbox, path);

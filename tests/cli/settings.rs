@@ -12,7 +12,7 @@ fn nan_and_inf_are_refused() {
         ("train joined", "--lr"),
         ("train songs --arch musicbert_tiny", "--mask-prob"),
         ("generate joined --path models/post.pt --sampling --beam 1", "--sampling-topp"),
-        ("midi encode songs --destdir out", "--held-out"),
+        ("midi encode songs --out out", "--held-out"),
     ] {
         for value in ["nan", "inf", "-inf", "1e999"] {
             sandbox.refuse(&format!("{command} {flag}={value}"), &[flag]);

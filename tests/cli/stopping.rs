@@ -153,7 +153,7 @@ fn a_full_disk_leaves_the_last_checkpoint_whole() {
         "free some space",
     ]);
     assert!(sandbox.read(LAST) == before);
-    assert_eq!(std::fs::read_dir(sandbox.path("checkpoints")).unwrap().count(), 4);
+    assert_eq!(std::fs::read_dir(sandbox.path("checkpoints")).unwrap().count(), 5);
 }
 
 /// Starts an endless run through `sh`, after `before`, and waits for its first record.

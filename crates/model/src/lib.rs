@@ -49,7 +49,7 @@ pub use weights::{Autograd, Bridged, Layout, Parameters, Purpose, Role, Weight, 
 #[doc(hidden)]
 pub use {
     device::{Timing, format_bytes},
-    families::musicbert::{MusicBertFamily, save_vectors},
+    families::musicbert::{MusicBertFamily, VectorFile, save_vectors},
     families::transformer::TransformerFamily,
     formats::{
         AdamState, Checkpoint, LossScale, MicroBatchLimit, OptimizerState, Patience, RunningMean,

@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use ferroseq_data::music::{
-    Collection, Duplicates, Field, Reach, Song, dictionary, read_song, read_token_lines, to_midi,
+    Collection, Duplicates, EditableSong, FIELDS, Field, Reach, Song, dictionary, read_token_lines,
 };
-use ferroseq_data::{AtomicFile, Dictionary};
+use ferroseq_data::{AtomicFile, Dictionary, table_cell};
 use ferroseq_model::{
-    ComputeOptions, Error, Infill, ModelOptions, MusicBertInference, Result, Writes, save_vectors,
+    ComputeOptions, Error, Infill, ModelOptions, MusicBertInference, Result, VectorFile, Writes,
 };
 use ferroseq_train::Classes;
 use serde_json::json;
@@ -19,7 +19,7 @@ use crate::Output;
 /// The flags that all three commands have.
 #[derive(Debug, clap::Args)]
 struct MusicInputs {
-    /// MIDI files, folders and zips
+    /// MIDI files, folders and archives
     #[arg(required_unless_present = "tokens", conflicts_with = "tokens")]
     inputs: Vec<PathBuf>,
     /// Lines of tokens instead, used as they are
@@ -73,21 +73,30 @@ impl Embed {
     /// Carries the command out.
     pub fn run(self) -> Result<()> {
         let model = self.music.load(Some(&self.out), Writes::Vectors)?;
-        let mut vectors = BTreeMap::new();
+        let lines = self.music.lines(&model)?;
+        let songs = self.music.songs()?;
+        let width = model.width();
+        let mut shapes = Vec::new();
         let mut files = BTreeMap::new();
-        for (index, line) in self.music.lines(&model)? {
-            vectors.insert(format!("notes.{index}"), model.embed_line(&line)?);
+        for (index, line) in &lines {
+            shapes.push((format!("notes.{index}"), vec![line.len() / FIELDS, width]));
         }
-        for (index, song) in self.music.songs()?.into_iter().enumerate() {
+        for (index, song) in songs.iter().enumerate() {
+            shapes.push((format!("notes.{index}"), vec![song.notes.len(), width]));
+            shapes.push((format!("song.{index}"), vec![width]));
+            files.insert(format!("file.{index}"), song.path.clone());
+        }
+        let mut file = VectorFile::create(&self.out, &shapes, &files)?;
+        for (_, line) in &lines {
+            file.write(&model.embed_line(line)?)?;
+        }
+        for song in &songs {
             let notes = model.embed_song(&song.notes)?;
-            vectors.extend([
-                (format!("song.{index}"), notes.mean(0)?),
-                (format!("notes.{index}"), notes),
-            ]);
-            files.insert(format!("file.{index}"), song.path);
+            file.write(&notes)?;
+            file.write(&notes.mean(0)?)?;
         }
-        save_vectors(&self.out, &vectors, files)?;
-        log::info!("wrote {} tensors to {}", vectors.len(), self.out.display());
+        file.commit()?;
+        log::info!("wrote {} tensors to {}", shapes.len(), self.out.display());
         Ok(())
     }
 }
@@ -173,7 +182,8 @@ impl Fill {
     }
 
     fn infill(&self, model: &MusicBertInference, input: &Path, out: &Path) -> Result<()> {
-        let notes = read_song(input, Reach::Whole)?;
+        let mut song = EditableSong::read(input)?;
+        let notes = song.notes();
         let infill = Infill::new(self.bars.clone(), self.fields.clone());
         let chosen = notes.iter().filter(|&&note| infill.covers(note)).count();
         if chosen == 0 {
@@ -185,8 +195,8 @@ impl Fill {
                 "bars count from 0, as `midi tokens` prints them",
             ));
         }
-        let rewritten = model.infill(&notes, &infill)?;
-        AtomicFile::save(out, &to_midi(&rewritten))?;
+        let rewritten = model.infill_song(&mut song, &infill)?;
+        AtomicFile::save(out, &song.with_notes(&rewritten))?;
         let changed = notes.iter().zip(&rewritten).filter(|(old, new)| old != new).count();
         log::info!(
             "wrote {}: of the {chosen} notes in those bars, {changed} have changed",
@@ -256,8 +266,8 @@ impl Classify {
             chosen.iter().map(|&class| format!("{:.4}", probabilities[class])).collect();
         output(&format!(
             "{}\t{}\t{}\n",
-            input.as_str().map_or_else(|| input.to_string(), str::to_owned),
-            labels.join(","),
+            table_cell(&input.as_str().map_or_else(|| input.to_string(), str::to_owned)),
+            table_cell(&labels.join(",")),
             chances.join(",")
         ))
     }

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use ferroseq_data::AtomicFile;
-use ferroseq_data::music::{Reach, encode, read_notes, read_song, to_midi};
+use ferroseq_data::music::{
+    Duplicates, Reach, SplitBy, SplitRule, encode_by, read_notes, read_song, to_midi,
+};
 use ferroseq_model::{Result, Writes};
 
 use crate::Output;
@@ -21,7 +23,7 @@ pub enum Midi {
     },
     /// Write the original's midi_{train,valid,test}.txt and dict.txt, and a report on every file
     Encode {
-        /// MIDI files, folders and zips
+        /// MIDI files, folders and archives
         #[arg(required = true)]
         inputs: Vec<PathBuf>,
         /// The folder to write to
@@ -33,6 +35,12 @@ pub enum Midi {
         /// Decides the splits, the windows and their bar offsets
         #[arg(long, value_name = "N", default_value_t = 1)]
         seed: u32,
+        /// What decides a song's split
+        #[arg(long, value_name = "WAY", default_value = "content")]
+        split_by: SplitBy,
+        /// Also use songs that repeat another's pitches
+        #[arg(long)]
+        keep_duplicates: bool,
     },
     /// Turn octuples back into a MIDI file
     Decode {
@@ -62,8 +70,11 @@ impl Midi {
                 }
                 output(&notes.iter().map(|note| format!("{note}\n")).collect::<String>())
             }
-            Self::Encode { inputs, out, held_out, seed } => {
-                output(&(encode(&inputs, &out, held_out, seed)? + "\n"))
+            Self::Encode { inputs, out, held_out, seed, split_by, keep_duplicates } => {
+                let rule = SplitRule { percent: held_out, seed, by: split_by };
+                let duplicates =
+                    if keep_duplicates { Duplicates::Keep } else { Duplicates::SamePitches };
+                output(&(encode_by(&inputs, &out, rule, duplicates)? + "\n"))
             }
             Self::Decode { file, out } => {
                 Writes::Other.check(&out, [&*file])?;

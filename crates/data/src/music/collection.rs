@@ -1,40 +1,53 @@
 //! Many songs, read on all cores, with an account of every file that could not be used.
 
-use std::hash::{DefaultHasher, Hasher};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
 use super::octuple::{Field, Note};
 use super::quantize::{Reach, notes_of};
-use super::sources;
-use crate::{ErrorKind, InputError, Result, shuffle};
+use super::sources::{Content, Entry, Search};
+use super::splits::SplitBy;
+use crate::{ErrorKind, InputError, Result};
+
+/// Files are read this many at a time for each thread, since those of a tar wait in memory.
+const FILES_PER_THREAD: usize = 32;
 
 /// A song that has notes.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Song {
-    /// Its file's path, through its zip if it is in one.
+    /// Its file's path, through its archive if it is in one.
     pub path: String,
-    /// That path from the folder or zip that was named.
+    /// That path from the folder or archive that was named.
     pub name: String,
     /// Sorted.
     pub notes: Vec<Note>,
     /// The files that were left out for repeating it.
-    copies: Vec<CopiedFile>,
-}
-
-#[derive(Debug, Clone)]
-struct CopiedFile {
-    path: String,
-    name: String,
+    copies: Vec<Song>,
 }
 
 impl Song {
     /// The path and name of its own file, and then of its copies.
     pub fn files(&self) -> impl Iterator<Item = (&str, &str)> {
-        let copies = self.copies.iter().map(|copy| (&*copy.path, &*copy.name));
-        std::iter::once((&*self.path, &*self.name)).chain(copies)
+        std::iter::once(self).chain(&self.copies).map(|file| (&*file.path, &*file.name))
+    }
+
+    /// The same in any key, and however it is played.
+    pub(super) fn melody_hash(&self) -> u64 {
+        let first = self.notes.iter().find(|note| !note.is_drum());
+        self.hash_from(first.map_or(0, |note| note.get(Field::Pitch)))
+    }
+
+    /// FNV-1a of the instruments, and of the pitches as counted from `key`. Splits depend on it for ever.
+    fn hash_from(&self, key: u32) -> u64 {
+        let bytes = self.notes.iter().flat_map(|note| {
+            let pitch = note.get(Field::Pitch).wrapping_sub(if note.is_drum() { 0 } else { key });
+            [note.get(Field::Instrument) as u8, pitch as u8]
+        });
+        bytes.fold(0xCBF2_9CE4_8422_2325, |hash, byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3)
+        })
     }
 }
 
@@ -48,54 +61,6 @@ pub enum Duplicates {
     SamePitches,
     /// Those too that differ only in key.
     SameIntervals,
-}
-
-/// One of the parts that songs are split into.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Split {
-    /// To train on.
-    Train,
-    /// To choose a checkpoint by.
-    Valid,
-    /// To report on.
-    Test,
-}
-
-impl Split {
-    /// All three.
-    pub const ALL: [Self; 3] = [Self::Train, Self::Valid, Self::Test];
-
-    /// `train`, `valid` or `test`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Train => "train",
-            Self::Valid => "valid",
-            Self::Test => "test",
-        }
-    }
-
-    /// A split for each of `count` songs. Valid and test each get `percent` of them, and unless
-    /// that is 0, at least one while one is left to train on.
-    pub fn assign(count: usize, percent: f64, seed: u32) -> Vec<Self> {
-        let share =
-            ((count as f64 * percent / 100.0).round() as usize).max(usize::from(percent > 0.0));
-        let valid = share.min(count.saturating_sub(1));
-        let test = share.min(count.saturating_sub(valid + 1));
-        let mut splits = [
-            vec![Self::Train; count - valid - test],
-            vec![Self::Valid; valid],
-            vec![Self::Test; test],
-        ]
-        .concat();
-        shuffle(&mut splits, seed);
-        splits
-    }
-
-    /// The earlier name of [`assign`](Self::assign).
-    #[deprecated(note = "renamed to `Split::assign`")]
-    pub fn deal(count: usize, percent: f64, seed: u32) -> Vec<Self> {
-        Self::assign(count, percent, seed)
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -115,7 +80,7 @@ impl Fault {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct SkippedFile {
     pub(super) path: String,
     pub(super) fault: Fault,
@@ -124,19 +89,28 @@ pub(super) struct SkippedFile {
 }
 
 /// A file that has been read, but not yet compared with the others.
-struct ReadFile {
-    path: String,
-    name: String,
-    notes: std::result::Result<Vec<Note>, String>,
-    fingerprint: Option<Fingerprint>,
-}
+type ReadFile = (Entry, std::result::Result<Vec<Note>, String>);
 
-/// What a song has in common with its duplicates.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Fingerprint {
-    notes: usize,
-    /// Of the notes' instruments and pitches.
-    hash: u64,
+/// The MIDI files of `inputs`, in an order that depends only on their names, and the count of other files.
+fn read_files(inputs: &[PathBuf], reach: Reach, by: SplitBy) -> Result<(Vec<ReadFile>, usize)> {
+    let read = |(entry, content): (Entry, Content)| {
+        let notes = content.read().and_then(|bytes| notes_of(&bytes, reach, &entry.path));
+        (entry, notes)
+    };
+    let mut files = Vec::new();
+    let mut waiting = Vec::new();
+    let receive = &mut |entry, content| {
+        waiting.push((entry, content));
+        if waiting.len() >= FILES_PER_THREAD * rayon::current_num_threads() {
+            files.par_extend(waiting.par_drain(..).map(read));
+        }
+    };
+    let mut search = Search { receive, merges_bytes: by == SplitBy::Order, others: 0 };
+    search.through(inputs)?;
+    let others = search.others;
+    files.par_extend(waiting.into_par_iter().map(read));
+    files.sort_by(|a: &ReadFile, b| a.0.order.cmp(&b.0.order));
+    Ok((files, others))
 }
 
 /// The usable songs among some files, and what was wrong with the rest.
@@ -144,126 +118,180 @@ struct Fingerprint {
 pub struct Collection {
     /// In the order of their paths.
     pub songs: Vec<Song>,
-    pub(super) skipped: Vec<SkippedFile>,
+    /// Less the songs' copies.
+    unusable: Vec<SkippedFile>,
+    /// The files that are neither MIDI nor archives.
+    others: usize,
 }
 
 impl Collection {
-    /// Reads MIDI files, folders and zips. It fails if no song is usable.
+    /// Reads MIDI files, folders and archives. It fails if no song is usable.
     pub fn read(inputs: &[PathBuf], reach: Reach, duplicates: Duplicates) -> Result<Self> {
-        let read = sources::find(inputs)?.into_par_iter().map(|source| {
-            let notes = source
-                .read()
-                .map_err(|cause| cause.to_string())
-                .and_then(|bytes| notes_of(&bytes, reach, &source.path));
-            let fingerprint = notes.as_ref().ok().and_then(|notes| fingerprint(notes, duplicates));
-            ReadFile { path: source.path, name: source.name, notes, fingerprint }
-        });
-        let mut collection = Self { songs: Vec::new(), skipped: Vec::new() };
-        let mut originals: foldhash::HashMap<Fingerprint, usize> = Default::default();
-        for ReadFile { path, name, notes, fingerprint } in read.collect::<Vec<_>>() {
-            let original = fingerprint.and_then(|fingerprint| originals.get(&fingerprint).copied());
-            match (notes, original) {
-                (Err(cause), _) => collection.skip(path, Fault::Unreadable, cause),
-                (Ok(notes), _) if notes.is_empty() => {
-                    collection.skip(path, Fault::Blank, "it has no notes".to_owned())
+        Self::read_for(inputs, reach, duplicates, SplitBy::Content)
+    }
+
+    /// The same for songs that will be split `by` that. A split by order must have release 0.1's songs.
+    #[doc(hidden)]
+    pub fn read_for(
+        inputs: &[PathBuf],
+        reach: Reach,
+        duplicates: Duplicates,
+        by: SplitBy,
+    ) -> Result<Self> {
+        let (files, others) = read_files(inputs, reach, by)?;
+        let is_plain_only = by == SplitBy::Order && files.iter().any(|(entry, _)| entry.is_plain);
+        let mut collection = Self { songs: Vec::new(), unusable: Vec::new(), others };
+        for (Entry { path, name, is_plain, .. }, notes) in files {
+            match notes {
+                _ if is_plain_only && !is_plain => {
+                    let cause =
+                        "a split by order has only .mid and .midi files, on disk or in a zip";
+                    collection.skip(path, Fault::Unreadable, cause.to_owned());
                 }
-                (Ok(_), Some(original)) => {
-                    let original = &mut collection.songs[original];
-                    original.copies.push(CopiedFile { path: path.clone(), name });
-                    let cause = format!("it repeats {}", original.path);
-                    collection.skip(path, Fault::Duplicate, cause);
+                Err(cause) => collection.skip(path, Fault::Unreadable, cause),
+                Ok(notes) if notes.is_empty() => {
+                    collection.skip(path, Fault::Blank, "it has no notes".to_owned());
                 }
-                (Ok(notes), None) => {
-                    if let Some(fingerprint) = fingerprint {
-                        originals.insert(fingerprint, collection.songs.len());
-                    }
-                    collection.songs.push(Song { path, name, notes, copies: Vec::new() });
-                }
+                Ok(notes) => collection.songs.push(Song { path, name, notes, copies: Vec::new() }),
             }
         }
         if collection.songs.is_empty() {
             let places: Vec<_> = inputs.iter().map(|input| input.to_string_lossy()).collect();
-            let example = collection
-                .skipped
-                .first()
-                .map_or(String::new(), |file| format!("; {}: {}", file.path, file.cause));
-            let kind = if collection.skipped.is_empty() {
-                ErrorKind::NotFound
-            } else {
-                ErrorKind::BadInput
-            };
+            let first = collection.unusable.first();
+            let example =
+                first.map_or(String::new(), |file| format!("; {}: {}", file.path, file.cause));
             return Err(InputError::new(
                 format!(
                     "there is no usable MIDI file in {} ({}{example})",
                     places.join(", "),
                     collection.summary()
                 ),
-                "name MIDI files, or folders or zips with files that end in .mid or .midi",
+                "name MIDI files, or folders, zips or tars with files that end in .mid, .midi, .kar or .rmi",
             )
-            .with_kind(kind));
+            .with_kind(if first.is_none() { ErrorKind::NotFound } else { ErrorKind::BadInput }));
         }
+        collection.gather_copies(duplicates);
         Ok(collection)
     }
 
+    fn gather_copies(&mut self, duplicates: Duplicates) {
+        let hash: fn(&Song) -> u64 = match duplicates {
+            Duplicates::Keep => return,
+            Duplicates::SamePitches => |song| song.hash_from(0),
+            Duplicates::SameIntervals => Song::melody_hash,
+        };
+        let hashes: Vec<_> =
+            self.songs.par_iter().map(|song| (song.notes.len(), hash(song))).collect();
+        let mut originals: foldhash::HashMap<_, usize> = Default::default();
+        for (song, hash) in std::mem::take(&mut self.songs).into_iter().zip(hashes) {
+            let original = *originals.entry(hash).or_insert(self.songs.len());
+            match self.songs.get_mut(original) {
+                Some(original) => original.copies.push(song),
+                None => self.songs.push(song),
+            }
+        }
+    }
+
+    /// Makes a song of its own of each copy that has another `label`, unless it has the very same notes and
+    /// `songs_take_several` labels.
+    #[doc(hidden)]
+    pub fn separate_by<K: PartialEq>(
+        &mut self,
+        label: impl Fn(&Song) -> Option<K>,
+        songs_take_several: bool,
+    ) {
+        let count = self.songs.len();
+        for mut song in std::mem::take(&mut self.songs) {
+            let copies = std::mem::take(&mut song.copies);
+            let mut files: Vec<_> =
+                [song].into_iter().chain(copies).map(|file| (label(&file), file)).collect();
+            files.sort_by_key(|(label, _)| label.is_none());
+            let mut kept: Vec<(Option<K>, Song)> = Vec::new();
+            for (label, file) in files {
+                let original = kept.iter_mut().find(|(other, song)| {
+                    label.is_none()
+                        || *other == label
+                        || songs_take_several && song.notes == file.notes
+                });
+                match original {
+                    Some((_, song)) => song.copies.push(file),
+                    None => kept.push((label, file)),
+                }
+            }
+            self.songs.extend(kept.into_iter().map(|(_, song)| song));
+        }
+        if self.songs.len() > count {
+            log::warn!(
+                "{} songs repeat another's pitches under another label, and are kept",
+                self.songs.len() - count
+            );
+        }
+    }
+
+    /// The songs, whose copies are no more than names from here on.
+    #[doc(hidden)]
+    pub fn into_songs(mut self) -> Vec<Song> {
+        for copy in self.songs.iter_mut().flat_map(|song| &mut song.copies) {
+            copy.notes = Vec::new();
+        }
+        self.songs
+    }
+
+    /// The files that are not used, by their paths.
+    pub(super) fn skipped(&self) -> Vec<SkippedFile> {
+        let mut skipped = self.unusable.clone();
+        for song in &self.songs {
+            skipped.extend(song.copies.iter().map(|copy| SkippedFile {
+                path: copy.path.clone(),
+                fault: Fault::Duplicate,
+                cause: format!("it repeats {}", song.path),
+            }));
+        }
+        skipped.sort_by(|a, b| Path::new(&a.path).cmp(Path::new(&b.path)));
+        skipped
+    }
+
     fn skip(&mut self, path: String, fault: Fault, cause: String) {
-        self.skipped.push(SkippedFile { path, fault, cause });
+        self.unusable.push(SkippedFile { path, fault, cause });
     }
 
     /// How many files were used, and how many had each fault.
     pub(super) fn summary(&self) -> String {
+        let skipped = self.skipped();
         let count = |wanted: Fault| {
             format!(
                 "{} {}",
-                self.skipped.iter().filter(|file| file.fault == wanted).count(),
+                skipped.iter().filter(|file| file.fault == wanted).count(),
                 wanted.name()
             )
         };
         let faults = [Fault::Unreadable, Fault::Blank, Fault::Duplicate].map(count).join(", ");
-        format!(
-            "{} files: {} used, {faults}",
-            self.songs.len() + self.skipped.len(),
-            self.songs.len()
-        )
+        let used = self.songs.len();
+        format!("{} files: {used} used, {faults}", used + skipped.len())
+    }
+
+    pub(super) fn log_others(&self) {
+        if self.others > 0 {
+            log::info!(
+                "skipping {} other files, whose names are not those of MIDI files",
+                self.others
+            );
+        }
     }
 
     /// Logs the count of every kind of file, and the causes of the first `shown` that were skipped.
     pub fn log_account(&self, shown: usize) {
-        for SkippedFile { path, cause, .. } in self.skipped.iter().take(shown) {
+        let skipped = self.skipped();
+        for SkippedFile { path, cause, .. } in skipped.iter().take(shown) {
             log::warn!("skipping {path}: {cause}");
         }
-        if self.skipped.len() > shown {
+        if skipped.len() > shown {
             log::warn!(
                 "skipping {} more; `midi encode` reports on them all",
-                self.skipped.len() - shown
+                skipped.len() - shown
             );
         }
+        self.log_others();
         log::info!("{}", self.summary());
     }
-}
-
-fn fingerprint(notes: &[Note], duplicates: Duplicates) -> Option<Fingerprint> {
-    let key = match duplicates {
-        Duplicates::Keep => return None,
-        Duplicates::SamePitches => 0,
-        Duplicates::SameIntervals => {
-            notes.iter().find(|note| !note.is_drum()).map_or(0, |note| note.get(Field::Pitch))
-        }
-    };
-    let mut hasher = DefaultHasher::new();
-    for note in notes {
-        let pitch = note.get(Field::Pitch).wrapping_sub(if note.is_drum() { 0 } else { key });
-        hasher.write(&[note.get(Field::Instrument) as u8, pitch as u8]);
-    }
-    Some(Fingerprint { notes: notes.len(), hash: hasher.finish() })
-}
-
-#[test]
-fn small_collections_still_get_a_validation_split() {
-    let sizes = |count| {
-        Split::ALL.map(|split| {
-            Split::assign(count, 1.0, 1).into_iter().filter(|&assigned| assigned == split).count()
-        })
-    };
-    assert_eq!([1, 2, 3, 800].map(sizes), [[1, 0, 0], [1, 1, 0], [1, 1, 1], [784, 8, 8]]);
-    assert_eq!(Split::assign(3, 0.0, 1), [Split::Train; 3]);
 }

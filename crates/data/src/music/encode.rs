@@ -5,18 +5,40 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::collection::{Collection, Duplicates, SkippedFile, Song, Split};
-use super::octuple::{dictionary, dictionary_text};
+use super::collection::{Collection, Duplicates, SkippedFile, Song};
+use super::octuple::{check_dictionary, dictionary, dictionary_text};
 use super::quantize::Reach;
-use super::windows::{moved_window_ids, overlapping_windows};
+use super::splits::{Split, SplitBy, SplitRule};
+use super::windows::{WINDOW_NOTES, moved_window_ids, overlapping_windows, warn_of_sparse_songs};
 use crate::random::Draws;
-use crate::{AtomicFile, Result};
+use crate::{AtomicFile, InputError, Result, table_cell};
 
 /// Writes `midi_{train,valid,test}.txt`, `dict.txt` and `report.tsv` into `folder`, all or none.
-/// Valid and test each get `held_out` percent of the songs. Returns a line that counts every file.
+/// Valid and test each get about `held_out` percent of the songs. Returns a line that counts every file.
 pub fn encode(inputs: &[PathBuf], folder: &Path, held_out: f64, seed: u32) -> Result<String> {
-    let collection = Collection::read(inputs, Reach::Original, Duplicates::SamePitches)?;
-    let splits = Split::assign(collection.songs.len(), held_out, seed);
+    let rule = SplitRule { percent: held_out, seed, by: SplitBy::Content };
+    encode_by(inputs, folder, rule, Duplicates::SamePitches)
+}
+
+/// The same with more choices. The rule's seed also decides the windows.
+pub fn encode_by(
+    inputs: &[PathBuf],
+    folder: &Path,
+    rule: SplitRule,
+    duplicates: Duplicates,
+) -> Result<String> {
+    let existing = folder.join("dict.txt");
+    if existing.exists() && check_dictionary(&existing).is_err() {
+        return Err(InputError::settings(
+            format!("{} is another dictionary, and would be lost", existing.display()),
+            "choose another --out",
+        ));
+    }
+    let collection = Collection::read_for(inputs, Reach::Original, duplicates, rule.by)?;
+    collection.log_others();
+    warn_of_sparse_songs(&collection.songs, WINDOW_NOTES);
+    let splits = rule.assign(&collection.songs, |_| ());
+    let seed = rule.seed;
     let mut report = "file\tstatus\tdetail\n".to_owned();
     let mut files = Vec::new();
     let mut counts = Vec::new();
@@ -39,7 +61,7 @@ pub fn encode(inputs: &[PathBuf], folder: &Path, held_out: f64, seed: u32) -> Re
                 let _ = writeln!(
                     report,
                     "{}\t{}\tlines {} to {}",
-                    song.path,
+                    table_cell(&song.path),
                     split.name(),
                     lines + 1,
                     lines + count
@@ -50,8 +72,8 @@ pub fn encode(inputs: &[PathBuf], folder: &Path, held_out: f64, seed: u32) -> Re
         files.push(file);
         counts.push(format!("{} {}", songs.len(), split.name()));
     }
-    for SkippedFile { path, fault, cause } in &collection.skipped {
-        let _ = writeln!(report, "{path}\t{}\t{cause}", fault.name());
+    for SkippedFile { path, fault, cause } in collection.skipped() {
+        let _ = writeln!(report, "{}\t{}\t{}", table_cell(&path), fault.name(), table_cell(&cause));
     }
     for (name, text) in [("dict.txt", dictionary_text()), ("report.tsv", report)] {
         files.push(AtomicFile::with_contents(&folder.join(name), text.as_bytes())?);

@@ -7,7 +7,8 @@ use foldhash::HashMap;
 use unicode_normalization::UnicodeNormalization;
 
 use super::Song;
-use crate::io::table::{self, Row};
+use super::sources::Kind;
+use crate::io::table::{self, QuoteWatch, Row, has_regular_quotes, unquoted};
 use crate::{Dictionary, InputError, Lines, Result};
 
 const FILE_COLUMNS: [&str; 5] = ["file", "filename", "path", "midi", "name"];
@@ -19,6 +20,34 @@ pub struct LabelTable {
     header: Vec<String>,
     file_column: usize,
     rows: Vec<Row>,
+    /// The row of each file's name.
+    by_name: HashMap<String, usize>,
+}
+
+fn names_midi(cell: &str) -> bool {
+    Kind::of(Path::new(cell)) == Kind::Midi
+}
+
+/// The header and the rows below it. Titles and comments may stand above.
+fn rows_from_header(text: &str, delimiter: u8) -> Vec<Row> {
+    // In a TSV that no spreadsheet wrote, a quote is part of its cell.
+    let quoting = delimiter != b'\t' || has_regular_quotes(text);
+    let mut rows: Vec<_> = table::rows(text.as_bytes(), delimiter, quoting).flatten().collect();
+    for cell in rows.iter_mut().flat_map(|row| &mut row.cells).filter(|_| !quoting) {
+        *cell = unquoted(cell).unwrap_or_else(|| std::mem::take(cell));
+    }
+    let is_wide = |Row { cells, .. }: &Row| {
+        cells.iter().filter(|cell| !cell.is_empty()).count() > 1 && !cells[0].starts_with('#')
+    };
+    let first_song =
+        rows.iter().position(|row| is_wide(row) && row.cells.iter().any(|cell| names_midi(cell)));
+    let above = &rows[..first_song.unwrap_or(0)];
+    let names_files =
+        |row: &Row| row.cells.iter().any(|cell| FILE_COLUMNS.contains(&&*cell.to_lowercase()));
+    let header = (above.iter().position(|row| is_wide(row) && names_files(row)))
+        .or_else(|| above.iter().rposition(is_wide))
+        .or_else(|| rows.iter().position(is_wide));
+    rows.split_off(header.unwrap_or(rows.len()))
 }
 
 /// macOS spells accents in file names as separate characters.
@@ -35,39 +64,79 @@ impl LabelTable {
     /// Reads a table whose cells are separated by tabs, semicolons or commas.
     pub fn read(path: &Path) -> Result<Self> {
         let text = Lines::open(path)?.read_all()?.nfc().collect::<String>();
-        let parse = |delimiter: u8| {
-            let rows = table::rows(text.as_bytes(), delimiter, true).flatten();
-            // The header is the first row with two cells; a title or a comment may stand above it.
-            rows.skip_while(|Row { cells, .. }| {
-                cells.iter().filter(|cell| !cell.is_empty()).count() < 2
-                    || cells[0].starts_with('#')
-            })
-            .collect::<Vec<_>>()
+        let songs = |rows: &[Row]| {
+            let is_song =
+                |row: &&Row| row.width() > 1 && row.cells.iter().any(|cell| names_midi(cell));
+            rows.iter().filter(is_song).count()
         };
         let best = [b',', b';', b'\t']
-            .map(parse)
+            .map(|delimiter| (delimiter, rows_from_header(&text, delimiter)))
             .into_iter()
-            .filter(|rows| rows.len() > 1)
-            .max_by_key(|rows| (std::cmp::Reverse(rows[0].line), rows[0].cells.len()));
-        let Some(mut rows) = best else {
+            .filter(|(_, rows)| rows.len() > 1)
+            .max_by_key(|(_, rows)| {
+                (songs(rows), std::cmp::Reverse(rows[0].line), rows[0].cells.len())
+            });
+        let Some((delimiter, mut rows)) = best else {
             return Err(InputError::new(
                 format!("{} is not a table of two or more columns with a header", path.display()),
                 "its first line should name the columns, as in `file,label`",
             ));
         };
+        let mut quotes = QuoteWatch::new(path, delimiter);
+        rows.iter().try_for_each(|row| quotes.check(row))?;
+        quotes.finish();
         let Row { line, cells: header } = rows.remove(0);
-        if let Some(file) = header.iter().find(|cell| {
-            [".mid", ".midi"].iter().any(|ending| cell.to_lowercase().ends_with(ending))
-        }) {
+        // Files that have been joined repeat their header.
+        rows.retain(|row| row.cells != header);
+        if let Some(file) = header.iter().find(|cell| names_midi(cell)) {
             return Err(InputError::new(
                 format!("{}, line {line}: {file} stands where a header belongs", path.display()),
                 "add a first line that names the columns, as in `file,label`",
             ));
         }
-        let is_file_column =
-            |name: &str| header.iter().position(|column| column.eq_ignore_ascii_case(name));
-        let file_column = FILE_COLUMNS.into_iter().find_map(is_file_column).unwrap_or(0);
-        Ok(Self { path: path.to_owned(), header, file_column, rows })
+        let named: Vec<_> = FILE_COLUMNS
+            .into_iter()
+            .filter_map(|name| header.iter().position(|column| column.eq_ignore_ascii_case(name)))
+            .collect();
+        let has_files = |&column: &usize| {
+            rows.iter().any(|row| row.cells.get(column).is_some_and(|cell| names_midi(cell)))
+        };
+        let file_column = named.iter().copied().chain(0..header.len()).find(has_files);
+        let file_column = file_column.or(named.first().copied()).unwrap_or(0);
+        let mut table =
+            Self { path: path.to_owned(), header, file_column, rows, by_name: HashMap::default() };
+        if table.rows.is_empty() {
+            return Err(InputError::new(
+                format!("{} has only a header", path.display()),
+                "add a row for each file",
+            ));
+        }
+        table.index_names()?;
+        Ok(table)
+    }
+
+    fn index_names(&mut self) -> Result<()> {
+        for row in 0..self.rows.len() {
+            let name = normalized(self.cell(row, self.file_column)?);
+            if let Some(earlier) = self.by_name.insert(name, row)
+                && self.rows[earlier].cells != self.rows[row].cells
+            {
+                return Err(self.fault(
+                    row,
+                    format!(
+                        "line {} has the same file, but says otherwise",
+                        self.rows[earlier].line
+                    ),
+                    "keep one of the two",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The row that names the file at `path`: by the whole path, or by its last folders and name.
+    pub fn row_of(&self, path: &str) -> Option<usize> {
+        tails(&normalized(path)).find_map(|tail| self.by_name.get(tail).copied())
     }
 
     /// The column called `name`. Without a name, it is `label`, or the only one beside the files'.
@@ -101,31 +170,13 @@ impl LabelTable {
         &self.header[column]
     }
 
-    /// For each song, the rows that name its files: by the whole path or by its last folders and name.
+    /// For each song, the rows that name its files.
     pub fn find_rows(&self, songs: &[Song]) -> Result<Vec<Vec<usize>>> {
-        let mut by_name: HashMap<String, usize> = HashMap::default();
-        for (row, Row { cells, .. }) in self.rows.iter().enumerate() {
-            let name = normalized(self.cell(row, self.file_column)?);
-            if let Some(earlier) = by_name.insert(name, row)
-                && self.rows[earlier].cells != *cells
-            {
-                return Err(self.fault(
-                    row,
-                    format!(
-                        "line {} has the same file, but says otherwise",
-                        self.rows[earlier].line
-                    ),
-                    "keep one of the two",
-                ));
-            }
-        }
         let mut owners: HashMap<usize, (usize, &str)> = HashMap::default();
         let mut rows = vec![Vec::new(); songs.len()];
         for (index, song) in songs.iter().enumerate() {
             for (path, _) in song.files() {
-                let Some(&row) = tails(&normalized(path)).find_map(|tail| by_name.get(tail)) else {
-                    continue;
-                };
+                let Some(row) = self.row_of(path) else { continue };
                 match owners.insert(row, (index, path)) {
                     Some((owner, other)) if owner != index => {
                         return Err(self.fault(
@@ -143,13 +194,13 @@ impl LabelTable {
             return Err(self.fault(
                 0,
                 format!("{example:?} is none of the MIDI files, and nor is any other row's"),
-                "name each by its path within the folder or zip",
+                "name each by its path within the folder or archive",
             ));
         }
-        if owners.len() < by_name.len() {
+        if owners.len() < self.by_name.len() {
             log::warn!(
                 "{} rows of {} name no usable MIDI file",
-                by_name.len() - owners.len(),
+                self.by_name.len() - owners.len(),
                 self.path.display()
             );
         }

@@ -1,8 +1,10 @@
 //! A MIDI file's notes, tempos and time signatures, in ticks, by the rules of miditoolkit 0.1.
 
+use std::ops::Range;
+
 use midly::{EventIter, MetaMessage, MidiMessage, Timing, TrackEventKind};
 
-use super::octuple::DRUMS;
+use super::octuple::{DRUMS, POSITIONS_PER_BEAT};
 
 pub(super) const DRUM_CHANNEL: usize = 9;
 
@@ -12,6 +14,17 @@ pub(super) struct PlayedNote {
     pub(super) instrument: u32,
     pub(super) pitch: u32,
     pub(super) velocity: u8,
+    pub(super) key: Key,
+    /// The indices of its note-on and its note-off among its track's events.
+    pub(super) events: [u32; 2],
+}
+
+/// A key of one channel of one track. One note-off ends all of its notes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Key {
+    pub(super) track: u16,
+    pub(super) channel: u8,
+    pub(super) number: u8,
 }
 
 pub(super) struct TempoChange {
@@ -30,6 +43,7 @@ pub(super) struct SignatureChange {
 struct OpenNote {
     start: u64,
     velocity: u8,
+    event: u32,
 }
 
 pub(super) struct Performance {
@@ -39,6 +53,8 @@ pub(super) struct Performance {
     pub(super) tempos: Vec<TempoChange>,
     /// Sorted.
     pub(super) signatures: Vec<SignatureChange>,
+    /// The ticks of each note-off that ends nothing, and from each note-on that is never ended.
+    pub(super) strays: Vec<(Key, Range<u64>)>,
 }
 
 type Parsed<T> = Result<T, String>;
@@ -47,7 +63,31 @@ fn cause(error: midly::Error) -> &'static str {
     error.kind().message()
 }
 
+/// A track's events, each with its tick.
+pub(super) fn timed_events(
+    mut events: EventIter<'_>,
+) -> impl Iterator<Item = Parsed<(u64, TrackEventKind<'_>)>> {
+    let mut tick = 0;
+    std::iter::from_fn(move || {
+        let status = events.running_status();
+        let Ok(event) = events.next()? else {
+            return Some(Err(format!("a malformed event follows tick {tick}")));
+        };
+        // The standard ends a running status at a meta event or a sysex, but real files do not.
+        let kept = events.running_status().or(status);
+        *events.running_status_mut() = kept;
+        tick += u64::from(event.delta.as_int());
+        Some(Ok((tick, event.kind)))
+    })
+}
+
 impl Performance {
+    /// The sixty-fourth note that is nearest to `tick`.
+    pub(super) fn position(&self, tick: u64) -> u64 {
+        (tick as f64 * POSITIONS_PER_BEAT as f64 / self.ticks_per_beat as f64).round_ties_even()
+            as u64
+    }
+
     pub(super) fn read(bytes: &[u8]) -> Parsed<Self> {
         // midly negates a header's frame rate, which overflows for this one.
         if memchr::memmem::find_iter(bytes, b"MThd").any(|at| bytes.get(at + 12) == Some(&0x80)) {
@@ -68,11 +108,12 @@ impl Performance {
             notes: Vec::new(),
             tempos: vec![TempoChange { tick: 0, beats_per_minute: 120.0 }],
             signatures: Vec::new(),
+            strays: Vec::new(),
         };
         // Whatever follows the announced tracks is not read.
         for number in 1..=tracks.size_hint().0 {
             let added = match tracks.next() {
-                Some(Ok(events)) => performance.add_track(events),
+                Some(Ok(events)) => performance.add_track((number - 1) as u16, events),
                 Some(Err(_)) => Err("it is cut short".to_owned()),
                 None => Err("it is missing".to_owned()),
             };
@@ -82,39 +123,27 @@ impl Performance {
         Ok(performance)
     }
 
-    fn add_track(&mut self, mut events: EventIter<'_>) -> Parsed<()> {
+    fn add_track(&mut self, track: u16, events: EventIter<'_>) -> Parsed<()> {
         let mut programs = [0; 16];
         // By channel and key.
-        let mut sounding: foldhash::HashMap<(usize, u8), Vec<OpenNote>> = Default::default();
-        let mut tick = 0;
-        loop {
-            let status = events.running_status();
-            let Some(event) = events.next() else { return Ok(()) };
-            let event = event.map_err(|_| format!("a malformed event follows tick {tick}"))?;
-            // The standard ends a running status at a meta event or a sysex, but real files do not.
-            let kept = events.running_status().or(status);
-            *events.running_status_mut() = kept;
-            tick += u64::from(event.delta.as_int());
-
-            match event.kind {
+        let mut sounding: foldhash::HashMap<(u8, u8), Vec<OpenNote>> = Default::default();
+        for (event, timed) in (0..).zip(timed_events(events)) {
+            let (tick, kind) = timed?;
+            match kind {
                 TrackEventKind::Midi { channel, message } => {
-                    let channel = usize::from(channel.as_int());
+                    let channel = channel.as_int();
                     match message {
                         MidiMessage::ProgramChange { program } => {
-                            programs[channel] = program.as_int().into()
+                            programs[usize::from(channel)] = program.as_int().into()
                         }
                         MidiMessage::NoteOn { key, vel } if vel > 0 => {
-                            sounding
-                                .entry((channel, key.as_int()))
-                                .or_default()
-                                .push(OpenNote { start: tick, velocity: vel.as_int() });
+                            let note = OpenNote { start: tick, velocity: vel.as_int(), event };
+                            sounding.entry((channel, key.as_int())).or_default().push(note);
                         }
                         MidiMessage::NoteOn { key, .. } | MidiMessage::NoteOff { key, .. } => {
-                            let is_drum = channel == DRUM_CHANNEL;
-                            let instrument = if is_drum { DRUMS } else { programs[channel] };
-                            let pitch = u32::from(key.as_int()) + if is_drum { DRUMS } else { 0 };
                             let open = sounding.entry((channel, key.as_int())).or_default();
-                            self.end_notes(open, tick, instrument, pitch);
+                            let key = Key { track, channel, number: key.as_int() };
+                            self.end_notes(open, key, programs[usize::from(channel)], tick, event);
                         }
                         _ => {}
                     }
@@ -131,21 +160,32 @@ impl Performance {
                 _ => {}
             }
         }
+        for ((channel, number), open) in sounding {
+            let key = Key { track, channel, number };
+            self.strays.extend(open.first().map(|note| (key, note.start..u64::MAX)));
+        }
+        Ok(())
     }
 
     /// Ends the `open` notes that began before `end`. Those that began at `end` stay open if any
     /// note ended, and are dropped otherwise.
-    fn end_notes(&mut self, open: &mut Vec<OpenNote>, end: u64, instrument: u32, pitch: u32) {
+    fn end_notes(&mut self, open: &mut Vec<OpenNote>, key: Key, program: u32, end: u64, off: u32) {
+        let is_drum = usize::from(key.channel) == DRUM_CHANNEL;
         let earlier = open.partition_point(|note| note.start < end);
-        self.notes.extend(open.drain(..earlier).map(|OpenNote { start, velocity }| PlayedNote {
-            start,
-            end,
-            instrument,
-            pitch,
-            velocity,
+        self.notes.extend(open.drain(..earlier).map(|OpenNote { start, velocity, event }| {
+            PlayedNote {
+                start,
+                end,
+                instrument: if is_drum { DRUMS } else { program },
+                pitch: u32::from(key.number) + if is_drum { DRUMS } else { 0 },
+                velocity,
+                key,
+                events: [event, off],
+            }
         }));
         if earlier == 0 {
             open.clear();
+            self.strays.push((key, end..end));
         }
     }
 

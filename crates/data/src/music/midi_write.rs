@@ -39,7 +39,7 @@ pub fn to_midi(notes: &[Note]) -> Vec<u8> {
 }
 
 /// The changes of metre, and each note's tick. A bar takes its notes' commonest signature, and an
-/// empty one that of the bar before.
+/// empty one that of the bar before, or at the start that of the first with notes.
 fn place_bars(notes: &[Note]) -> (Timed, Vec<u64>) {
     let change = |tick, code| {
         let (numerator, denominator) = signature_of(code);
@@ -53,27 +53,18 @@ fn place_bars(notes: &[Note]) -> (Timed, Vec<u64>) {
             )),
         )
     };
-    let mut changes = vec![change(0, COMMON_TIME)];
+    let bars = || notes.chunk_by(|a, b| a.get(Field::Bar) == b.get(Field::Bar));
+    let mut signature = bars().next().map_or(COMMON_TIME, commonest_signature);
+    let mut changes = vec![change(0, signature)];
     let mut onsets = Vec::new();
     let mut bar = 0;
     let mut start = 0;
-    let mut signature = COMMON_TIME;
-    for notes in notes.chunk_by(|a, b| a.get(Field::Bar) == b.get(Field::Bar)) {
+    for notes in bars() {
         start +=
             u64::from(notes[0].get(Field::Bar) - bar) * bar_length(signature) * TICKS_PER_POSITION;
         bar = notes[0].get(Field::Bar);
-        let mut votes: BTreeMap<u32, usize> = BTreeMap::new();
-        for note in notes {
-            *votes.entry(note.get(Field::Signature)).or_default() += 1;
-        }
-        let commonest = votes
-            .into_iter()
-            .rev()
-            .max_by_key(|&(_, votes)| votes)
-            .map_or(signature, |(code, _)| code);
-        if commonest != signature {
-            signature = commonest;
-            changes.pop_if(|last| last.0 == start);
+        if commonest_signature(notes) != signature {
+            signature = commonest_signature(notes);
             changes.push(change(start, signature));
         }
         onsets.extend(
@@ -85,6 +76,19 @@ fn place_bars(notes: &[Note]) -> (Timed, Vec<u64>) {
     (changes, onsets)
 }
 
+fn commonest_signature(notes: &[Note]) -> u32 {
+    let mut votes: BTreeMap<u32, usize> = BTreeMap::new();
+    for note in notes {
+        *votes.entry(note.get(Field::Signature)).or_default() += 1;
+    }
+    votes.into_iter().rev().max_by_key(|&(_, votes)| votes).map_or(COMMON_TIME, |(code, _)| code)
+}
+
+pub(super) fn tempo_event(code: f64) -> TrackEventKind<'static> {
+    let microseconds = (6e7 / (16.0 * (code / 12.0).exp2())).round() as u32;
+    TrackEventKind::Meta(MetaMessage::Tempo(microseconds.into()))
+}
+
 /// A position takes the mean tempo of its notes.
 fn tempo_changes(notes: &[Note], onsets: &[u64]) -> Timed {
     let mut sums: BTreeMap<u64, (f64, f64)> = BTreeMap::new();
@@ -93,16 +97,14 @@ fn tempo_changes(notes: &[Note], onsets: &[u64]) -> Timed {
         *sum += f64::from(note.get(Field::Tempo));
         *count += 1.0;
     }
-    sums.entry(0).or_insert((tempo_code(120.0).into(), 1.0));
+    let first = sums.values().next().copied().unwrap_or((tempo_code(120.0).into(), 1.0));
+    sums.insert(0, first);
     let mut codes: Vec<_> = sums
         .into_iter()
         .map(|(tick, (sum, count))| (tick, (sum / count).round_ties_even()))
         .collect();
     codes.dedup_by_key(|&mut (_, code)| code);
-    let event = |code: f64| {
-        MetaMessage::Tempo(((6e7 / (16.0 * (code / 12.0).exp2())).round() as u32).into())
-    };
-    codes.into_iter().map(|(tick, code)| (tick, TrackEventKind::Meta(event(code)))).collect()
+    codes.into_iter().map(|(tick, code)| (tick, tempo_event(code))).collect()
 }
 
 fn ticks_of(note: Note) -> u64 {
@@ -154,12 +156,13 @@ fn part(index: usize, instrument: u32, notes: &[(u64, Note)]) -> Timed {
     events
 }
 
-fn track(mut events: Timed) -> Vec<TrackEvent<'static>> {
+/// Events at one tick keep their order. The track lasts until the last of them, which may be its end.
+pub(super) fn track<'a>(mut events: Vec<(u64, TrackEventKind<'a>)>) -> Vec<TrackEvent<'a>> {
+    const END: TrackEventKind<'_> = TrackEventKind::Meta(MetaMessage::EndOfTrack);
     events.sort_by_key(|event| event.0);
-    events.push((
-        events.last().map_or(0, |last| last.0),
-        TrackEventKind::Meta(MetaMessage::EndOfTrack),
-    ));
+    let end = events.last().map_or(0, |last| last.0);
+    events.retain(|event| event.1 != END);
+    events.push((end, END));
     let mut track = Vec::new();
     let mut now = 0;
     let longest = u64::from(u28::max_value().as_int());

@@ -19,15 +19,21 @@ pub enum Reach {
 
 /// The sorted notes of the MIDI file at `path`. It may have none.
 pub fn read_song(path: &Path, reach: Reach) -> Result<Vec<Note>> {
-    let bytes = std::fs::File::open(path)
+    notes_of(&read_file(path)?, reach, &path.to_string_lossy())
+        .map_err(|cause| unusable(path, &cause))
+}
+
+pub(super) fn read_file(path: &Path) -> Result<Vec<u8>> {
+    std::fs::File::open(path)
         .and_then(read_limited)
-        .map_err(|cause| InputError::io("read", path, &cause))?;
-    notes_of(&bytes, reach, &path.to_string_lossy()).map_err(|cause| {
-        InputError::new(
-            format!("{}: {cause}", path.display()),
-            "save it again as a standard MIDI file from a sequencer",
-        )
-    })
+        .map_err(|cause| InputError::io("read", path, &cause))
+}
+
+pub(super) fn unusable(path: &Path, cause: &str) -> InputError {
+    InputError::new(
+        format!("{}: {cause}", path.display()),
+        "save it again as a standard MIDI file from a sequencer",
+    )
 }
 
 pub(super) fn notes_of(
@@ -35,12 +41,19 @@ pub(super) fn notes_of(
     reach: Reach,
     name: &str,
 ) -> std::result::Result<Vec<Note>, String> {
-    let mut performance = Performance::read(bytes)?;
-    let ticks_per_beat = performance.ticks_per_beat as f64;
-    let position = |tick: u64| {
-        (tick as f64 * POSITIONS_PER_BEAT as f64 / ticks_per_beat).round_ties_even() as u64
-    };
+    let mut notes = quantize(&mut Performance::read(bytes)?, reach, name)?;
+    notes.sort_unstable();
+    Ok(notes)
+}
+
+/// Sorts the notes of a `performance` by their starts, and returns the octuples of those within `reach`.
+pub(super) fn quantize(
+    performance: &mut Performance,
+    reach: Reach,
+    name: &str,
+) -> std::result::Result<Vec<Note>, String> {
     performance.notes.sort_by_key(|note| note.start);
+    let position = |tick: u64| performance.position(tick);
     let mut onsets: Vec<u64> = performance.notes.iter().map(|note| position(note.start)).collect();
     let limit =
         if reach == Reach::Original { 4096 * POSITIONS_PER_BEAT } else { u64::from(u32::MAX) };
@@ -80,9 +93,7 @@ pub(super) fn notes_of(
             tempo,
         ])
     });
-    let mut notes = notes.collect::<std::result::Result<Vec<_>, _>>()?;
-    notes.sort_unstable();
-    Ok(notes)
+    notes.collect()
 }
 
 pub(super) fn tempo_code(beats_per_minute: f64) -> u32 {

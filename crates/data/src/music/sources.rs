@@ -1,53 +1,80 @@
-//! Finding MIDI files among files, folders and zips.
+//! Finding MIDI files among files, folders and archives.
 
 use std::collections::HashSet;
+use std::fmt::Write;
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use memmap2::Mmap;
-use zip::ZipArchive;
-
-use crate::{InputError, Result, map_file};
+use super::archives::{self, Zip};
+use crate::{InputError, Result};
 
 /// Many times the size of a long symphony.
 const MAX_MIDI_BYTES: u64 = 16 << 20;
-/// Several times the largest public collection.
-const MAX_ZIP_MEMBERS: usize = 10_000_000;
 
-#[derive(Clone)]
-struct SharedMap(Arc<Mmap>);
+/// What a file is, by its name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Midi,
+    Zip,
+    Tar,
+    OtherArchive,
+    /// macOS leaves a `._NAME` beside each file that it packs or copies.
+    Litter,
+    Other,
+}
 
-impl AsRef<[u8]> for SharedMap {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
+impl Kind {
+    pub(super) fn of(path: &Path) -> Self {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let has = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
+        match () {
+            () if name.starts_with("._") || name == ".ds_store" => Self::Litter,
+            () if has(&[".mid", ".midi", ".kar", ".rmi"]) => Self::Midi,
+            () if has(&[".zip"]) => Self::Zip,
+            () if has(&[".tar", ".tar.gz", ".tgz"]) => Self::Tar,
+            () if has(&[".7z", ".rar", ".tar.bz2", ".tar.xz", ".tar.zst"]) => Self::OtherArchive,
+            () => Self::Other,
+        }
+    }
+
+    fn may_hold_songs(self) -> bool {
+        matches!(self, Self::Midi | Self::Zip | Self::Tar)
     }
 }
 
-enum Location {
-    File(PathBuf),
-    Member(ZipArchive<Cursor<SharedMap>>, usize),
-    /// A zip that cannot be opened, and why.
-    Damaged(String),
-}
-
-/// A MIDI file that has not been read yet.
-pub(super) struct MidiSource {
-    /// Its path, through its zip if it is in one.
+/// A file's names.
+#[derive(Debug, Clone)]
+pub(super) struct Entry {
+    /// Its path, through its archives.
     pub(super) path: String,
-    /// That path from the folder or zip that was named.
+    /// That path from the folder or archive that was named.
     pub(super) name: String,
-    location: Location,
+    /// The start of the names of its members, if it has any.
+    folder: String,
+    /// Its file's number, and its name within that. Songs are sorted by it.
+    pub(super) order: (usize, PathBuf),
+    /// Whether release 0.1 found it: a `.mid` or `.midi` on disk, or in a zip there.
+    pub(super) is_plain: bool,
 }
 
-impl MidiSource {
-    pub(super) fn read(&self) -> io::Result<Vec<u8>> {
-        match &self.location {
-            Location::File(path) => read_limited(File::open(path)?),
-            Location::Member(archive, index) => read_limited(archive.clone().by_index(*index)?),
-            Location::Damaged(cause) => Err(io::Error::other(cause.clone())),
-        }
+pub(super) enum Content {
+    File(PathBuf),
+    Member(Zip, usize),
+    /// Its bytes, or why they cannot be had.
+    Read(std::result::Result<Vec<u8>, String>),
+}
+
+impl Content {
+    pub(super) fn read(self) -> std::result::Result<Vec<u8>, String> {
+        let bytes = match self {
+            Self::File(path) => File::open(path).and_then(read_limited),
+            Self::Member(mut zip, index) => {
+                zip.by_index(index).map_err(io::Error::from).and_then(read_limited)
+            }
+            Self::Read(bytes) => return bytes,
+        };
+        bytes.map_err(|cause| cause.to_string())
     }
 }
 
@@ -62,31 +89,17 @@ pub(super) fn read_limited(source: impl Read) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn has_extension(path: &Path, wanted: &[&str]) -> bool {
-    path.extension()
-        .is_some_and(|extension| wanted.iter().any(|wanted| extension.eq_ignore_ascii_case(wanted)))
-}
-
-/// macOS leaves a `._NAME` beside each file that it zips or copies.
-fn is_midi(path: &Path) -> bool {
-    has_extension(path, &["mid", "midi"])
-        && !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"._"))
-}
-
-fn is_zip(path: &Path) -> bool {
-    has_extension(path, &["zip"])
-}
-
-/// Whether `path` is a MIDI file, a zip, or a folder with such files that `preprocess` did not write.
+/// Whether `path` is a MIDI file, an archive, or a folder with such files that `preprocess` did not write.
 pub fn holds_midi(path: &Path) -> bool {
     if !path.is_dir() {
-        return is_midi(path) || is_zip(path);
+        return Kind::of(path).may_hold_songs() || Kind::of(path) == Kind::OtherArchive;
     }
     let is_binarized = path.join("input0").is_dir() || crate::DataFolder::has_any_dictionary(path);
-    !is_binarized && files_under(path).is_ok_and(|files| !files.is_empty())
+    let has_songs = |files: Vec<PathBuf>| files.iter().any(|file| Kind::of(file).may_hold_songs());
+    !is_binarized && files_under(path).is_ok_and(has_songs)
 }
 
-/// The MIDI files and zips below `folder`, sorted.
+/// The files below `folder`, sorted.
 fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     let mut folders = vec![folder.to_owned()];
@@ -103,77 +116,112 @@ fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
         paths.sort();
         let (inner, plain): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| path.is_dir());
         folders.extend(inner);
-        files.extend(plain.into_iter().filter(|path| is_midi(path) || is_zip(path)));
+        files.extend(plain);
     }
     files.sort();
     Ok(files)
 }
 
-/// The MIDI files of `inputs`, in an order that depends only on their names.
-pub(super) fn find(inputs: &[PathBuf]) -> Result<Vec<MidiSource>> {
-    let mut sources = Vec::new();
-    for input in inputs {
-        let is_folder =
-            input.metadata().map_err(|cause| InputError::io("read", input, &cause))?.is_dir();
-        for file in if is_folder { files_under(input)? } else { vec![input.clone()] } {
-            let name = if is_folder { file.strip_prefix(input).unwrap_or(&file) } else { &file };
-            let name = name.to_string_lossy().replace('\\', "/");
-            let path = file.to_string_lossy().into_owned();
-            if !is_zip(&file) {
-                sources.push(MidiSource { path, name, location: Location::File(file) });
-                continue;
-            }
-            let folder = match name.rfind('/') {
-                Some(slash) if is_folder => &name[..=slash],
-                _ => "",
-            };
-            match members(&file, folder) {
-                Ok(members) => sources.extend(members),
-                Err(error) if is_folder => sources.push(MidiSource {
-                    path,
-                    name,
-                    location: Location::Damaged(error.to_string()),
-                }),
-                Err(error) => return Err(error),
-            }
-        }
-    }
-    Ok(sources)
+fn has_plain_ending(name: &str) -> bool {
+    [".mid", ".midi", ".zip"].iter().any(|ending| name.to_lowercase().ends_with(ending))
 }
 
-/// The MIDI files of a zip, named as if it were unpacked in `folder`.
-fn members(path: &Path, folder: &str) -> Result<Vec<MidiSource>> {
-    let unreadable = |cause: zip::result::ZipError| {
-        InputError::new(
-            format!("{} is not a whole zip archive: {cause}", path.display()),
-            "copy it again, or unpack it and name the folder",
-        )
-    };
-    let mut archive =
-        ZipArchive::new(Cursor::new(SharedMap(Arc::new(map_file(path)?)))).map_err(unreadable)?;
-    if archive.len() > MAX_ZIP_MEMBERS {
-        return Err(InputError::new(
-            format!(
-                "{} has {} members, beyond the limit of {MAX_ZIP_MEMBERS}",
-                path.display(),
-                archive.len()
-            ),
-            "split it into several",
-        ));
+/// A search, which hands each MIDI file on as it is found.
+pub(super) struct Search<'a> {
+    pub(super) receive: &'a mut dyn FnMut(Entry, Content),
+    /// Whether all bytes that are not UTF-8 become U+FFFD in names, as they did in release 0.1.
+    pub(super) merges_bytes: bool,
+    /// The count of the files that are neither MIDI nor archives.
+    pub(super) others: usize,
+}
+
+impl Search<'_> {
+    /// A name as text. A byte that is not UTF-8 becomes `%XX`, so that names that differ stay different.
+    fn text(&self, name: &[u8]) -> String {
+        if self.merges_bytes {
+            return String::from_utf8_lossy(name).into_owned();
+        }
+        let mut text = String::new();
+        for chunk in name.utf8_chunks() {
+            text += chunk.valid();
+            for byte in chunk.invalid() {
+                let _ = write!(text, "%{byte:02X}");
+            }
+        }
+        text
     }
-    let mut members = Vec::new();
-    for index in 0..archive.len() {
-        let name =
-            String::from_utf8_lossy(archive.by_index_raw(index).map_err(unreadable)?.name_raw())
-                .replace('\\', "/");
-        if is_midi(Path::new(&name)) && !name.ends_with('/') {
-            members.push(MidiSource {
-                path: format!("{}/{name}", path.display()),
-                name: format!("{folder}{name}"),
-                location: Location::Member(archive.clone(), index),
-            });
+
+    pub(super) fn member(&self, archive: &Entry, name: &[u8], is_in_plain_zip: bool) -> Entry {
+        // Where a zip has real slashes, a backslash is the second byte of a character in Shift JIS or GBK.
+        let is_separator =
+            self.merges_bytes || !name.contains(&b'/') || str::from_utf8(name).is_ok();
+        let name = self.text(name).replace('\\', if is_separator { "/" } else { "%5C" });
+        let full_name = format!("{}{name}", archive.folder);
+        Entry {
+            path: format!("{}/{name}", archive.path),
+            folder: folder_of(&full_name),
+            order: (archive.order.0, archive.order.1.join(name.trim_start_matches('/'))),
+            is_plain: is_in_plain_zip && has_plain_ending(&name),
+            name: full_name,
         }
     }
-    members.sort_by(|a, b| Path::new(&a.name).cmp(Path::new(&b.name)));
-    Ok(members)
+
+    pub(super) fn found(&mut self, entry: Entry, content: Content) {
+        (self.receive)(entry, content);
+    }
+
+    pub(super) fn pass_over(&mut self, entry: Entry, kind: Kind) {
+        if kind == Kind::OtherArchive {
+            let cause = "only zip, tar and tar.gz are read, so unpack it first".to_owned();
+            self.found(entry, Content::Read(Err(cause)));
+        }
+        self.others += usize::from(kind == Kind::Other);
+    }
+
+    /// A file that is named itself is taken for MIDI, whatever its ending.
+    pub(super) fn through(&mut self, inputs: &[PathBuf]) -> Result<()> {
+        let mut number = 0;
+        for input in inputs {
+            let is_folder =
+                input.metadata().map_err(|cause| InputError::io("read", input, &cause))?.is_dir();
+            for file in if is_folder { files_under(input)? } else { vec![input.clone()] } {
+                let name =
+                    if is_folder { file.strip_prefix(input).unwrap_or(&file) } else { &file };
+                let name = self.text(name.as_os_str().as_encoded_bytes()).replace('\\', "/");
+                number += 1;
+                let entry = Entry {
+                    path: self.text(file.as_os_str().as_encoded_bytes()),
+                    folder: if is_folder { folder_of(&name) } else { String::new() },
+                    order: (number, PathBuf::new()),
+                    is_plain: !is_folder || has_plain_ending(&name),
+                    name,
+                };
+                match Kind::of(&file) {
+                    kind @ (Kind::Zip | Kind::Tar) => {
+                        match archives::unpack(&file, kind, &entry, self) {
+                            Ok(()) => {}
+                            Err(cause) if is_folder => {
+                                self.found(entry, Content::Read(Err(cause.to_string())))
+                            }
+                            Err(cause) => {
+                                return Err(InputError::new(
+                                    format!("{}: {cause}", entry.path),
+                                    "copy it again, or unpack it and name the folder",
+                                ));
+                            }
+                        }
+                    }
+                    Kind::Midi => self.found(entry, Content::File(file)),
+                    kind if is_folder || kind == Kind::OtherArchive => self.pass_over(entry, kind),
+                    _ => self.found(entry, Content::File(file)),
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// All of `name` up to its last slash.
+fn folder_of(name: &str) -> String {
+    name[..name.rfind('/').map_or(0, |slash| slash + 1)].to_owned()
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Song;
 use super::octuple::{CLOSING, DRUMS, Field, Note, OPENING};
 use crate::random::Draws;
 
@@ -17,6 +18,22 @@ fn bar(note: &Note) -> u32 {
 /// The notes of a window that come within 256 bars of its first.
 fn within_reach(notes: &[Note]) -> &[Note] {
     &notes[..notes.partition_point(|note| bar(note) - bar(&notes[0]) < BARS)]
+}
+
+/// Warns of the songs in which a window of `size` notes can be cut short by the limit on bars.
+pub fn warn_of_sparse_songs(songs: &[Song], size: usize) {
+    let is_sparse = |song: &&Song| {
+        let size = size.clamp(1, song.notes.len());
+        song.notes.windows(size).any(|window| bar(&window[size - 1]) - bar(&window[0]) >= BARS)
+    };
+    let mut sparse = songs.iter().filter(is_sparse);
+    if let Some(first) = sparse.next() {
+        log::warn!(
+            "in {} songs, such as {}, a window of {size} notes spans more than {BARS} bars; the notes beyond those are left unread in training",
+            1 + sparse.count(),
+            first.path
+        );
+    }
 }
 
 /// `<s>`, the notes moved to start at `first_bar` and raised by `semitones`, and `</s>`.

@@ -67,7 +67,8 @@ impl ModelFile {
     }
 
     /// Whether it is a checkpoint or an export of ours, and not a `.pt`.
-    pub(crate) fn is_native(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_native(&self) -> bool {
         self.is_native
     }
 

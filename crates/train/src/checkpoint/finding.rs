@@ -88,6 +88,11 @@ fn last_checkpoint(options: &CheckpointOptions) -> Result<Option<ModelFile>> {
     Ok(found)
 }
 
+/// Whether `path` is the file from which a run with these `options` resumes by itself.
+pub(crate) fn is_last_checkpoint(path: &Path, options: &CheckpointOptions) -> bool {
+    path == checkpoint_path(options, "_last")
+}
+
 /// Whether the flags name a trained model to start from.
 pub(crate) fn names_a_model(options: &CheckpointOptions) -> bool {
     named_file(options).is_some()

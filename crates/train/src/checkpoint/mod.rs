@@ -8,7 +8,7 @@ mod restore;
 mod save_folder;
 
 pub(crate) use checkpointer::Checkpointer;
-pub(crate) use finding::{Start, names_a_model};
+pub(crate) use finding::{Start, is_last_checkpoint, names_a_model};
 pub use names::{Series, select_checkpoints};
 pub(crate) use restore::fresh_state;
 pub(crate) use save_folder::{SaveReason, limit};

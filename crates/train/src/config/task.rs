@@ -132,6 +132,13 @@ pub struct MusicOptions {
     /// MIDI files: decides which songs are held out [default: 1]
     #[arg(long, value_name = "N")]
     pub split_seed: Option<u32>,
+    /// MIDI files: what decides a song's split: its folder or its notes, or as in release 0.1 its place
+    /// among the songs [default: content]
+    #[arg(long, value_name = "WAY", value_parser = ["content", "order"])]
+    pub split_by: Option<String>,
+    /// MIDI files: also use songs that repeat another's pitches
+    #[arg(long)]
+    pub keep_duplicates: bool,
     /// MIDI files: a CSV or TSV with a header, a column of files and one of labels. Without it, a
     /// file's label is its folder's name
     #[arg(long, value_name = "FILE")]

@@ -1,11 +1,7 @@
 //! Putting a trained MusicBERT to use, on lines of tokens and on songs of any length.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
 use candle_core::{DType, Device, Tensor};
 use ferroseq_data::music::{FIELDS, MASK, Note, WINDOW_NOTES, cover, window_ids};
-use ferroseq_data::{AtomicFile, InputError};
 
 use super::{MusicBert, OctupleBatch, Targets};
 use crate::{Compute, Layout, ModelFile, Parameters, Pass, Result};
@@ -68,6 +64,12 @@ impl MusicBertInference {
         &self.model
     }
 
+    /// The length of a vector.
+    #[doc(hidden)]
+    pub fn width(&self) -> usize {
+        self.model.config.architecture.shape.width
+    }
+
     fn pass(&self) -> Pass<'_> {
         Pass::inference(&self.parameters)
     }
@@ -123,20 +125,4 @@ impl MusicBertInference {
     pub fn classify_song(&self, notes: &[Note]) -> Result<Vec<f32>> {
         self.model.classify_song(&self.parameters, notes, self.window_size)
     }
-}
-
-/// Writes `vectors` as a plain safetensors file.
-pub fn save_vectors(
-    path: &Path,
-    vectors: &BTreeMap<String, Tensor>,
-    metadata: BTreeMap<String, String>,
-) -> Result<()> {
-    let metadata = (!metadata.is_empty()).then(|| metadata.into_iter().collect());
-    let bytes = safetensors::serialize(vectors, metadata).map_err(|cause| {
-        InputError::new(
-            format!("cannot write {}: {cause}", path.display()),
-            "embed fewer files at a time",
-        )
-    })?;
-    Ok(AtomicFile::save(path, &bytes)?)
 }

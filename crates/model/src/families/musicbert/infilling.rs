@@ -1,14 +1,17 @@
 //! Infilling: masking some fields of some bars of a song, and letting the model predict them.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use ferroseq_data::music::{FIELDS, Field, MASK, Note, cover, window_ids};
+use ferroseq_data::music::{Cover, EditableSong, FIELDS, Field, MASK, Note, cover, window_ids};
 
 use super::MusicBertInference;
-use crate::{Error, Result};
+use crate::Result;
 
 /// A window is filled in this many rounds, surest tokens first, so that later ones see earlier ones.
 const ROUNDS: usize = 8;
+/// Bar, position, instrument and pitch tell one note from another.
+const IDENTITY: usize = Field::Pitch as usize + 1;
 
 /// What to mask and predict anew.
 #[derive(Debug, Clone)]
@@ -41,92 +44,151 @@ impl MusicBertInference {
 
     /// The same number of notes, in the same order, with the model's choices in the chosen places.
     pub fn infill(&self, notes: &[Note], infill: &Infill) -> Result<Vec<Note>> {
-        let mut notes = notes.to_vec();
-        let fields =
-            || Field::ALL[1..].iter().copied().filter(|field| infill.fields.contains(field));
-        for part in cover(&notes, self.window_size) {
-            // Note `n` is octuple `n - window.start + 1`, after that of `<s>`.
-            let index_of = |note: usize, field: Field| {
-                FIELDS * (note - part.window.start + 1) + field as usize
-            };
-            let note_at = |index: usize| index / FIELDS + part.window.start - 1;
-            let mut line = window_ids(&notes[part.window.clone()]);
-            let chosen: Vec<usize> = (part.owned.start..part.window.end)
-                .filter(|&note| infill.covers(notes[note]))
-                .collect();
-            for &note in &chosen {
-                for field in fields() {
-                    line[index_of(note, field)] = MASK;
-                }
-            }
-            let mut left =
-                chosen.iter().filter(|note| part.owned.contains(note)).count() * fields().count();
-            let each_round = left.div_ceil(ROUNDS);
-            // A window may begin or end within a bar.
-            let bars = notes[part.window.start].get(Field::Bar)
-                ..=notes[part.window.end - 1].get(Field::Bar);
-            let unseen: Vec<Note> = notes[..part.window.start]
-                .iter()
-                .chain(&notes[part.window.end..])
-                .copied()
-                .filter(|note| bars.contains(&note.get(Field::Bar)))
-                .collect();
+        Filling::new(self, notes.to_vec(), infill, None).run()
+    }
 
-            while left > 0 {
-                let mut masks = self.score_masks(&line)?;
-                masks.retain(|(index, _)| part.owned.contains(&note_at(*index)));
-                let sureness = |(index, scores): &(usize, Vec<f32>)| {
-                    choose(&line, &unseen, *index, notes[note_at(*index)], scores).0
-                };
-                let mut masks: Vec<_> =
-                    masks.into_iter().map(|mask| (sureness(&mask), mask)).collect();
-                masks.sort_by(|a, b| b.0.total_cmp(&a.0));
-                for (_, (index, scores)) in masks.into_iter().take(each_round) {
-                    let note = &mut notes[note_at(index)];
-                    let field = Field::ALL[index % FIELDS];
-                    let mut values = note.values();
-                    values[field as usize] = choose(&line, &unseen, index, *note, &scores).1;
-                    line[index] = field.ids().start + values[field as usize];
-                    *note = Note::new(values)
-                        .map_err(|cause| Error::input(cause, "please report this"))?;
-                    left -= 1;
-                }
-            }
+    /// The same for a file, in which no note may be struck while its key is still held.
+    #[doc(hidden)]
+    pub fn infill_song(&self, song: &mut EditableSong, infill: &Infill) -> Result<Vec<Note>> {
+        let notes = song.notes();
+        if infill.fields.contains(&Field::Pitch) {
+            (0..notes.len())
+                .filter(|&index| infill.covers(notes[index]))
+                .for_each(|index| song.lift(index));
         }
-        Ok(notes)
+        Filling::new(self, notes, infill, Some(song)).run()
     }
 }
 
-/// The score and the value of the likeliest choice for token `index` that `note` can take, and that
-/// does not strike a key twice at once, in the `line` or among the `unseen` notes around it.
-fn choose(line: &[u32], unseen: &[Note], index: usize, note: Note, scores: &[f32]) -> (f32, u32) {
-    // Bar, position, instrument and pitch tell one note from another.
-    const IDENTITY: usize = Field::Pitch as usize + 1;
-    let field = Field::ALL[index % FIELDS];
-    let octuples = line.as_chunks::<FIELDS>().0;
-    let own = &octuples[index / FIELDS];
-    let differs_only_here = |other: &&[u32; FIELDS]| {
-        (0..IDENTITY).all(|at| at == field as usize || other[at] == own[at] && own[at] != MASK)
-    };
-    let taken: Vec<u32> =
-        octuples.iter().filter(differs_only_here).map(|other| other[field as usize]).collect();
-    let first = field.ids().start;
-    let is_struck = |value: u32| {
-        let clashes = |other: &Note| {
-            Field::ALL[..IDENTITY].iter().all(|&at| {
-                if at == field {
-                    other.get(at) == value
-                } else {
-                    own[at as usize] != MASK && other.get(at) == note.get(at)
+fn identity(note: Note) -> [u32; IDENTITY] {
+    std::array::from_fn(|field| note.values()[field])
+}
+
+/// A song that is being filled in, a window at a time.
+struct Filling<'a> {
+    model: &'a MusicBertInference,
+    infill: &'a Infill,
+    notes: Vec<Note>,
+    /// How many notes outside the window have each identity. A window may begin or end within a chord.
+    unseen: HashMap<[u32; IDENTITY], usize>,
+    song: Option<&'a mut EditableSong>,
+}
+
+impl<'a> Filling<'a> {
+    fn new(
+        model: &'a MusicBertInference,
+        notes: Vec<Note>,
+        infill: &'a Infill,
+        song: Option<&'a mut EditableSong>,
+    ) -> Self {
+        let mut unseen = HashMap::new();
+        for &note in &notes {
+            *unseen.entry(identity(note)).or_default() += 1;
+        }
+        Self { model, infill, notes, unseen, song }
+    }
+
+    fn run(mut self) -> Result<Vec<Note>> {
+        for part in cover(&self.notes, self.model.window_size) {
+            for &note in &self.notes[part.window.clone()] {
+                self.unseen.entry(identity(note)).and_modify(|count| *count -= 1);
+            }
+            self.fill_window(&part)?;
+            for &note in &self.notes[part.window] {
+                *self.unseen.entry(identity(note)).or_default() += 1;
+            }
+        }
+        Ok(self.notes)
+    }
+
+    fn fill_window(&mut self, part: &Cover) -> Result<()> {
+        let infill = self.infill;
+        let fields =
+            || Field::ALL[1..].iter().copied().filter(|field| infill.fields.contains(field));
+        // Note `n` is octuple `n - window.start + 1`, after that of `<s>`.
+        let index_of =
+            |note: usize, field: Field| FIELDS * (note - part.window.start + 1) + field as usize;
+        let note_at = |index: usize| index / FIELDS + part.window.start - 1;
+        let mut line = window_ids(&self.notes[part.window.clone()]);
+        let chosen: Vec<usize> = (part.owned.start..part.window.end)
+            .filter(|&note| infill.covers(self.notes[note]))
+            .collect();
+        for &note in &chosen {
+            for field in fields() {
+                line[index_of(note, field)] = MASK;
+            }
+        }
+        let mut left =
+            chosen.iter().filter(|note| part.owned.contains(note)).count() * fields().count();
+        let each_round = left.div_ceil(ROUNDS);
+        while left > 0 {
+            let mut masks = Vec::new();
+            for (index, scores) in self.model.score_masks(&line)? {
+                if part.owned.contains(&note_at(index)) {
+                    masks.push((
+                        self.choose(&line, index, note_at(index), &scores).0,
+                        index,
+                        scores,
+                    ));
                 }
-            })
-        };
-        (field as usize) < IDENTITY
-            && (taken.contains(&(first + value)) || unseen.iter().any(clashes))
-    };
-    let free = note.alternatives(field).filter(|&value| !is_struck(value));
-    let best = free
-        .map(|value| (scores[(first + value) as usize], value))
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    best.unwrap_or((f32::NEG_INFINITY, note.get(field)))
+            }
+            masks.sort_by(|a, b| b.0.total_cmp(&a.0));
+            for (_, index, scores) in masks.into_iter().take(each_round) {
+                let number = note_at(index);
+                let field = Field::ALL[index % FIELDS];
+                let note = self.choose(&line, index, number, &scores).1;
+                line[index] = field.ids().start + note.get(field);
+                self.notes[number] = note;
+                if let Some(song) = &mut self.song
+                    && line[index_of(number, Field::Pitch)] != MASK
+                {
+                    song.place(number, note);
+                }
+                left -= 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// The likeliest choice for token `index` of the `line`, which is of note `number`, with its score. It
+    /// strikes no key twice at once, and if it can, none that is still held.
+    fn choose(&mut self, line: &[u32], index: usize, number: usize, scores: &[f32]) -> (f32, Note) {
+        let note = self.notes[number];
+        let field = Field::ALL[index % FIELDS];
+        let octuples = line.as_chunks::<FIELDS>().0;
+        let own = &octuples[index / FIELDS];
+        let others = || (0..IDENTITY).filter(|&at| at != field as usize);
+        let can_clash = (field as usize) < IDENTITY && others().all(|at| own[at] != MASK);
+        let taken: Vec<u32> = octuples
+            .iter()
+            .filter(|other| can_clash && others().all(|at| other[at] == own[at]))
+            .map(|other| other[field as usize])
+            .collect();
+        let mut choices = Vec::new();
+        for value in note.alternatives(field).rev() {
+            let mut values = note.values();
+            values[field as usize] = value;
+            let id = field.ids().start + value;
+            let is_unseen =
+                |choice: Note| self.unseen.get(&identity(choice)).is_some_and(|&count| count > 0);
+            let choice = Note::new(values)
+                .ok()
+                .filter(|&choice| !(can_clash && (taken.contains(&id) || is_unseen(choice))));
+            choices.extend(choice.map(|choice| (scores[id as usize], choice)));
+        }
+        choices.sort_by(|a, b| b.0.total_cmp(&a.0));
+
+        let has_pitch = own[Field::Pitch as usize] != MASK;
+        let is_timed = field == Field::Pitch
+            || has_pitch && [Field::Position, Field::Duration].contains(&field);
+        let mut best = None;
+        if let Some(song) = self.song.as_mut().filter(|_| is_timed) {
+            song.lift(number);
+            best = choices.iter().find(|(_, choice)| song.has_room(number, *choice));
+            if has_pitch {
+                song.place(number, note);
+            }
+        }
+        best.or(choices.first()).copied().unwrap_or((f32::NEG_INFINITY, note))
+    }
 }

@@ -9,10 +9,12 @@ mod inference;
 mod infilling;
 mod model;
 mod predicting;
+mod vectors;
 
 pub use batch::{OctupleBatch, Targets};
 pub use config::MusicBertConfig;
 pub use family::MusicBertFamily;
-pub use inference::{MusicBertInference, save_vectors};
+pub use inference::MusicBertInference;
 pub use infilling::Infill;
 pub use model::{EncoderTape, MusicBert};
+pub use vectors::{VectorFile, save_vectors};

@@ -26,6 +26,9 @@ const PATHS: [&str; 10] = [
     "old_tgtdict",
 ];
 
+/// The index of the task among the groups.
+const TASK: usize = 1;
+
 fn all(parts: impl IntoIterator<Item = Value>) -> Settings {
     let mut settings = Settings::default();
     for part in parts {
@@ -130,10 +133,14 @@ impl RunSpec {
         let mut model = self.model.settings();
         model.extend(stored.filtered(|key| flags.contains(key)));
 
+        // A resumed run takes its split from its checkpoint.
+        let music = Settings::with_nulls(&self.task.music);
+        let mut own = groups(self, &options, model);
+        own[TASK].1.extend(stored.filtered(|key| music.contains(key)));
+
         let defaults = groups(&Self::new(""), &TrainOptions::default(), flags);
         let mut text = HEADER.to_owned();
-        for ((group, settings), (_, defaults)) in groups(self, &options, model).iter().zip(defaults)
-        {
+        for ((group, settings), (_, defaults)) in own.iter().zip(defaults) {
             let mut heading = Some(group);
             for key in settings.keys() {
                 let default = defaults.get::<Value>(key)?;

@@ -5,7 +5,8 @@ use std::f64::consts::LN_2;
 use std::path::{Path, PathBuf};
 
 use ferroseq_data::music::{
-    FIELDS, OctupleLines, WindowDraw, check_dictionary, holds_midi, label_dictionary,
+    FIELDS, OctupleLines, Song, WindowDraw, check_dictionary, holds_midi, label_dictionary,
+    warn_of_sparse_songs,
 };
 use ferroseq_data::{AVERAGES, Batches, ClassScores, Dictionary, Prediction, shuffle};
 use ferroseq_model::{
@@ -113,6 +114,9 @@ impl Classification {
         settings.set("task", name);
         let classes = Classes { labels: Some(labels), is_multilabel };
         let window_size = model.window_size(Some(tokens));
+        if let LabelledData::Midi { labelled, .. } = &source {
+            warn_of_sparse_songs(&labelled.songs, window_size);
+        }
         Ok(Self {
             source,
             classes,
@@ -147,6 +151,19 @@ impl Classification {
             })
         };
         labelled.labels[song].iter().map(class).collect()
+    }
+
+    fn log_unread<'a>(&self, songs: impl Iterator<Item = &'a Song> + Clone) {
+        let size = self.window_size;
+        let lengths = songs.map(|song| song.notes.len());
+        let longer = lengths.clone().filter(|&notes| notes > size).count();
+        let unread: usize = lengths.clone().map(|notes| notes.saturating_sub(size)).sum();
+        if longer > 0 {
+            log::info!(
+                "{longer} songs are longer than a window of {size} notes; an epoch reads one window of each, and leaves {:.0}% of all notes unread",
+                100.0 * unread as f64 / lengths.sum::<usize>() as f64
+            );
+        }
     }
 
     /// The most tokens that are taken from a binarised line.
@@ -250,6 +267,15 @@ impl Task for Classification {
                     (self.labels(), self.class_count),
                     self.classes.is_multilabel,
                 )?;
+                let is_cut = |&line: &usize| lines.length(line..line + 1) > self.longest_line();
+                let cut = (0..lines.count()).filter(is_cut).count();
+                if cut > 0 {
+                    log::warn!(
+                        "{cut} lines of {} are cut to {} tokens, and the rest of them is left unread",
+                        plan.name,
+                        self.longest_line()
+                    );
+                }
                 let lengths = (0..lines.count())
                     .map(|line| lines.length(line..line + 1).min(self.longest_line()))
                     .collect();
@@ -257,6 +283,9 @@ impl Task for Classification {
             }
             LabelledData::Midi { labelled, .. } => {
                 let songs = members(&labelled.splits, plan.name)?;
+                if plan.is_training {
+                    self.log_unread(songs.iter().map(|&song| &labelled.songs[song]));
+                }
                 let classes = songs
                     .iter()
                     .map(|&song| self.song_classes(labelled, song))

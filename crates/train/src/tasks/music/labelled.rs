@@ -1,14 +1,16 @@
 //! Labelled music: the original's `input0/` and `label/`, or MIDI files with folders or a table.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use ferroseq_data::music::{LabelTable, OctupleLines, Song, Split};
+use ferroseq_data::music::{
+    Collection, LabelTable, OctupleLines, Song, Split, SplitBy, split_of_folder, splits_of_folders,
+};
 use ferroseq_data::{Dataset, Dictionary, EOS, Lines, words};
 use ferroseq_model::Resolver;
 
 use super::classes::FIRST_CLASS;
-use super::midi_corpus::{SplitRule, read_songs};
+use super::midi_corpus::{into_songs, read_songs, read_split_by, read_split_rule, record_songs};
 use crate::{Error, Result};
 
 /// Songs, each with its labels and its split.
@@ -17,6 +19,7 @@ pub(super) struct LabelledSongs {
     pub(super) songs: Vec<Song>,
     pub(super) labels: Vec<Vec<String>>,
     pub(super) splits: Vec<Split>,
+    unlabelled: usize,
 }
 
 impl LabelledSongs {
@@ -27,30 +30,47 @@ impl LabelledSongs {
         reader: &mut Resolver,
     ) -> Result<Self> {
         let table = table.map(LabelTable::read).transpose()?;
-        let songs = read_songs(path)?;
-        let count = songs.len();
+        let collection = read_songs(path, reader)?;
+        // A split by order must have the songs of release 0.1, which dropped copies whatever their labels.
+        let by = read_split_by(reader)?;
         let mut labelled = match table {
-            Some(table) => Self::from_table(songs, &table, is_multilabel, reader)?,
-            None => Self::from_folders(songs, path)?,
+            Some(table) => Self::from_table(collection, &table, by, is_multilabel, reader)?,
+            None => Self::from_folders(collection, path, by, is_multilabel)?,
         };
-        if labelled.songs.len() < count {
-            log::warn!("skipping {} songs that have no label", count - labelled.songs.len());
+        if labelled.unlabelled > 0 {
+            log::warn!("skipping {} songs that have no label", labelled.unlabelled);
         }
         if !is_multilabel {
             labelled.keep_first_labels();
         }
+        record_songs(&labelled.songs, reader);
         if labelled.splits.is_empty() {
-            SplitRule::record(&labelled.songs, reader);
-            labelled.split_by_label(&SplitRule::read(reader, 10.0)?);
+            let first_label = |song: usize| labelled.labels[song].first();
+            labelled.splits = read_split_rule(reader, 10.0)?.assign(&labelled.songs, first_label);
         }
         Ok(labelled)
     }
 
-    fn from_folders(songs: Vec<Song>, path: &Path) -> Result<Self> {
+    fn from_folders(
+        mut collection: Collection,
+        path: &Path,
+        by: SplitBy,
+        is_multilabel: bool,
+    ) -> Result<Self> {
+        let has_splits = by == SplitBy::Content && splits_of_folders(&collection.songs).is_some();
+        if by == SplitBy::Content {
+            collection.separate_by(
+                |file| folder_label(&file.name, has_splits).map(str::to_owned),
+                is_multilabel,
+            );
+        }
         let mut labelled = Self::default();
-        for song in songs {
-            let folders = distinct(song.files().filter_map(|(_, name)| name.rsplit('/').nth(1)));
-            if !folders.is_empty() {
+        for song in into_songs(collection) {
+            let folders =
+                distinct(song.files().filter_map(|(_, name)| folder_label(name, has_splits)));
+            if folders.is_empty() {
+                labelled.unlabelled += 1;
+            } else {
                 labelled.labels.push(folders);
                 labelled.songs.push(song);
             }
@@ -68,8 +88,9 @@ impl LabelledSongs {
     }
 
     fn from_table(
-        songs: Vec<Song>,
+        mut collection: Collection,
         table: &LabelTable,
+        by: SplitBy,
         is_multilabel: bool,
         reader: &mut Resolver,
     ) -> Result<Self> {
@@ -86,12 +107,20 @@ impl LabelledSongs {
                     "--fold-column",
                 )?),
             };
-        let rows = table.find_rows(&songs)?;
         let lists = table.label_lists(column)?;
+        if by == SplitBy::Content {
+            collection
+                .separate_by(|file| table.row_of(&file.path).map(|row| &lists[row]), is_multilabel);
+        }
+        let songs = into_songs(collection);
+        let rows = table.find_rows(&songs)?;
 
         let mut labelled = Self::default();
         for (song, rows) in songs.into_iter().zip(rows) {
-            let Some(&row) = rows.first() else { continue };
+            let Some(&row) = rows.first() else {
+                labelled.unlabelled += 1;
+                continue;
+            };
             let labels = rows.iter().map(|&row| {
                 Ok(if is_multilabel { lists[row].clone() } else { vec![table.cell(row, column)?] })
             });
@@ -143,25 +172,17 @@ impl LabelledSongs {
             labels.truncate(1);
         }
     }
-
-    /// Each first label gets its share of every split.
-    fn split_by_label(&mut self, rule: &SplitRule) {
-        let mut groups: BTreeMap<Option<&String>, Vec<usize>> = BTreeMap::new();
-        for (song, labels) in self.labels.iter().enumerate() {
-            groups.entry(labels.first()).or_default().push(song);
-        }
-        self.splits = vec![Split::Train; self.songs.len()];
-        for songs in groups.values() {
-            for (&song, split) in songs.iter().zip(rule.assign(songs.len())) {
-                self.splits[song] = split;
-            }
-        }
-    }
 }
 
+/// The innermost folder in a file's `name`, passing over those of the splits if it `has_splits`.
+fn folder_label(name: &str, has_splits: bool) -> Option<&str> {
+    name.rsplit('/').skip(1).find(|folder| !has_splits || split_of_folder(folder).is_none())
+}
+
+/// A dictionary has a line for each label, so a line break in one is spelt out.
 fn distinct<'a>(labels: impl Iterator<Item = &'a str>) -> Vec<String> {
     let mut seen = BTreeSet::new();
-    labels.filter(|&label| seen.insert(label)).map(str::to_owned).collect()
+    labels.filter(|&label| seen.insert(label)).map(|label| label.replace('\n', "\\n")).collect()
 }
 
 /// The classes of each sound line of a split in the original's layout.

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use ferroseq_data::Batches;
 use ferroseq_data::music::{
     FIELDS, Field, MaskStrategy, Masked, Masking, OctupleLines, Song, Split, VOCABULARY,
-    WindowDraw, check_dictionary, holds_midi, window_count,
+    WindowDraw, check_dictionary, holds_midi, warn_of_sparse_songs, window_count,
 };
 use ferroseq_kernels::LOSS_COLUMNS;
 use ferroseq_model::{
@@ -18,7 +18,9 @@ use ferroseq_model::{
 };
 use rayon::prelude::*;
 
-use super::midi_corpus::{SplitRule, batches, line_length, members, read_songs, scrambled};
+use super::midi_corpus::{
+    batches, into_songs, line_length, members, read_songs, read_split_rule, record_songs, scrambled,
+};
 use crate::logging::entry;
 use crate::{Counts, Error, Job, Meters, Outcome, Prepared, Result, Size, SplitPlan, Task, Totals};
 
@@ -94,16 +96,13 @@ impl MaskedLm {
         )?;
 
         let source = if is_midi {
-            let rule = SplitRule::read(&mut reader, 1.0)?;
+            let rule = read_split_rule(&mut reader, 1.0)?;
             let transpose = reader.size("transpose", 0, 0..=127)? as u32;
-            let songs = read_songs(data)?;
-            SplitRule::record(&songs, &mut reader);
-            MusicData::Midi {
-                splits: rule.assign(songs.len()),
-                songs,
-                window_size: model.window_size(Some(tokens)),
-                transpose,
-            }
+            let songs = into_songs(read_songs(data, &mut reader)?);
+            record_songs(&songs, &mut reader);
+            let window_size = model.window_size(Some(tokens));
+            warn_of_sparse_songs(&songs, window_size);
+            MusicData::Midi { splits: rule.assign(&songs, |_| ()), songs, window_size, transpose }
         } else if model.config().has_field_softmax() {
             return Err(Error::settings(
                 "the model was trained on MIDI files, and cannot predict the <s> and </s> that binarised data asks for",

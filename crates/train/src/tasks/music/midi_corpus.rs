@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use ferroseq_data::music::{Collection, Duplicates, FIELDS, Reach, Song, Split};
+use ferroseq_data::music::{
+    Collection, Duplicates, FIELDS, Reach, Song, Split, SplitBy, SplitRule,
+};
 use ferroseq_data::{Batches, Overlong, checksum, shuffle};
 use ferroseq_model::{Description, ModelFile, MusicBertConfig, Resolver, Settings};
 
@@ -11,55 +13,91 @@ use crate::{Error, ErrorKind, Result, SplitPlan};
 /// The setting that says which songs were split.
 const SPLIT_SONGS: &str = "dealt_songs";
 
+/// The settings that decide which songs are trained on.
+const SPLIT_SETTINGS: [&str; 8] = [
+    "held_out",
+    "split_seed",
+    "split_by",
+    "keep_duplicates",
+    "label_column",
+    "fold_column",
+    "valid_fold",
+    "test_fold",
+];
+
+pub(super) fn read_split_by(reader: &mut Resolver) -> Result<SplitBy> {
+    reader.choice(
+        "split_by",
+        "content",
+        &[("content", SplitBy::Content), ("order", SplitBy::Order)],
+    )
+}
+
 /// Each song is in memory once, at twelve bytes a note. Copies in another key are left out too, or
 /// one might be trained on and the other held out.
-pub(super) fn read_songs(path: &Path) -> Result<Vec<Song>> {
-    let collection = Collection::read(&[path.to_owned()], Reach::Whole, Duplicates::SameIntervals)?;
+pub(super) fn read_songs(path: &Path, reader: &mut Resolver) -> Result<Collection> {
+    let keeps = reader.optional("keep_duplicates")? == Some(true);
+    let duplicates = if keeps { Duplicates::Keep } else { Duplicates::SameIntervals };
+    Ok(Collection::read_for(&[path.to_owned()], Reach::Whole, duplicates, read_split_by(reader)?)?)
+}
+
+/// Logs the account of a `collection`, and returns its songs.
+pub(super) fn into_songs(collection: Collection) -> Vec<Song> {
     collection.log_account(5);
-    Ok(collection.songs)
+    collection.into_songs()
 }
 
-/// How songs are assigned to splits when no table says.
-pub(super) struct SplitRule {
-    percent: f64,
-    seed: u32,
+pub(super) fn read_split_rule(reader: &mut Resolver, default_percent: f64) -> Result<SplitRule> {
+    let percent = reader.value("held_out", default_percent)?;
+    if !(0.0..50.0).contains(&percent) {
+        return Err(Resolver::invalid("held_out", percent, "give a percentage below 50"));
+    }
+    Ok(SplitRule { percent, seed: reader.value("split_seed", 1)?, by: read_split_by(reader)? })
 }
 
-impl SplitRule {
-    pub(super) fn read(reader: &mut Resolver, default_percent: f64) -> Result<Self> {
-        let percent = reader.value("held_out", default_percent)?;
-        if !(0.0..50.0).contains(&percent) {
-            return Err(Resolver::invalid("held_out", percent, "give a percentage below 50"));
-        }
-        Ok(Self { percent, seed: reader.value("split_seed", 1)? })
-    }
+/// Notes which songs there are. A file may be renamed or moved; the songs' order and lengths decide.
+pub(super) fn record_songs(songs: &[Song], reader: &mut Resolver) {
+    let sum = checksum(songs.iter().map(|song| song.notes.len() as u32));
+    reader.record(SPLIT_SONGS, format!("{} songs, checksum {sum:08x}", songs.len()));
+}
 
-    /// Notes which songs there are, since other songs would be split differently.
-    pub(super) fn record(songs: &[Song], reader: &mut Resolver) {
-        // A file may be renamed or moved; the songs' order and lengths decide.
-        let sum = checksum(songs.iter().map(|song| song.notes.len() as u32));
-        reader.record(SPLIT_SONGS, format!("{} songs, checksum {sum:08x}", songs.len()));
+/// The settings by which the songs of `file` were split.
+pub(super) fn split_settings(file: &ModelFile) -> Settings {
+    let mut settings = file.description().settings.filtered(|key| SPLIT_SETTINGS.contains(&key));
+    // Release 0.1 had only this way, and did not name it.
+    if file.is_native() && !settings.contains("split_by") {
+        settings.set("split_by", "order");
     }
+    settings
+}
 
-    pub(super) fn assign(&self, count: usize) -> Vec<Split> {
-        Split::assign(count, self.percent, self.seed)
-    }
+/// Whether `file` was trained on the songs of `now`, if both say.
+pub(super) fn has_same_songs(file: &ModelFile, now: &Description) -> Result<Option<bool>> {
+    let then = file.description().settings.get::<String>(SPLIT_SONGS)?;
+    Ok(then.zip(now.settings.get::<String>(SPLIT_SONGS)?).map(|(then, now)| then == now))
 }
 
 /// Warns if the task of `now` is the one that `file` was trained on, but has other songs.
 pub(super) fn warn_of_other_songs(file: &ModelFile, now: &Description) -> Result<()> {
-    let trained = file.description();
-    let has_same_task = trained.task() == now.task();
-    if let Some(then) = trained.settings.get::<String>(SPLIT_SONGS)?
-        && let Some(now) = now.settings.get::<String>(SPLIT_SONGS)?
-        && has_same_task
-        && then != now
-    {
-        log::warn!(
-            "{} was trained on other songs ({then}; now {now}); any that it has seen may now be held out, and flatter its scores",
-            file.path().display()
-        );
+    if file.description().task() != now.task() || has_same_songs(file, now)? != Some(false) {
+        return Ok(());
     }
+    let stored = split_settings(file);
+    let is_stable = stored.get::<String>("split_by")?.is_some_and(|by| by == "content")
+        && stored.changes_to(&now.settings).is_empty();
+    let songs =
+        |of: &Description| of.settings.get::<String>(SPLIT_SONGS).map(Option::unwrap_or_default);
+    log::warn!(
+        "{} was trained on other songs ({}; now {}); {}",
+        file.path().display(),
+        songs(file.description())?,
+        songs(now)?,
+        if is_stable {
+            "its scores do not compare with earlier ones"
+        } else {
+            "any that it has seen may now be held out, and flatter its scores"
+        }
+    );
     Ok(())
 }
 

@@ -8,7 +8,8 @@ use ferroseq_model::{Family, ModelFile, MusicBert, MusicBertFamily, Settings};
 use super::classes::{MULTILABEL, SINGLE_LABEL};
 use super::classification::Classification;
 use super::masked_lm::{MASKED_LM, MaskedLm};
-use super::midi_corpus::{fit_windows, warn_of_other_songs};
+use super::midi_corpus::{fit_windows, has_same_songs, split_settings, warn_of_other_songs};
+use crate::checkpoint::is_last_checkpoint;
 use crate::config::{BatchSize, WorkingDefaults};
 use crate::registry::FamilyEntry;
 use crate::{Error, Registry, Result, Task, TaskRequest};
@@ -58,11 +59,51 @@ fn new_task(name: &str, request: TaskRequest<'_>) -> Result<Box<dyn Task>> {
     {
         fit_windows(&mut settings, limit)?;
     }
-    let task = build(name, request, settings)?;
-    if let Some(file) = request.start {
-        warn_of_other_songs(file, &task.description())?;
-    }
+    let Some(file) = request.start.filter(|file| file.description().task() == Some(name)) else {
+        return build(name, request, settings);
+    };
+    let stored = split_settings(file);
+    let with = |mut stored: Settings| {
+        stored.extend(settings.clone());
+        build(name, request, stored)
+    };
+    let is_own =
+        request.training.is_some_and(|run| is_last_checkpoint(file.path(), &run.checkpoints));
+    let was_by_order = stored.contains("held_out")
+        && stored.get::<String>("split_by")?.is_some_and(|by| by == "order");
+    let task = if is_own {
+        refuse_other_folds(file, &settings)?;
+        with(stored)?
+    } else if was_by_order {
+        // A new run keeps a split by order unless it has other songs.
+        let task = with(stored.filtered(|key| key == "split_by"))?;
+        match has_same_songs(file, &task.description())? {
+            Some(false) => with(Settings::default())?,
+            _ => task,
+        }
+    } else {
+        with(Settings::default())?
+    };
+    warn_of_other_songs(file, &task.description())?;
     Ok(task)
+}
+
+/// A loop over folds that has one save folder would validate each fold on songs that were trained on.
+fn refuse_other_folds(last: &ModelFile, given: &Settings) -> Result<()> {
+    for key in ["valid_fold", "test_fold"] {
+        let stored = last.description().settings.get::<String>(key)?;
+        if let Some(fold) = given.get::<String>(key)?.filter(|fold| Some(fold) != stored.as_ref()) {
+            return Err(Error::settings(
+                format!(
+                    "{} is of a run over other folds, and cannot go on with --{} {fold}",
+                    last.path().display(),
+                    key.replace('_', "-")
+                ),
+                "give each fold its own --save-dir or --checkpoint-suffix",
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Flags that are given replace the file's settings, the task included: a fine-tuned model still has
@@ -79,6 +120,7 @@ fn task_of_file(
     }
     let given = Settings::given(request.options);
     let mut settings = MusicBert::settings_of(file)?;
+    settings.extend(split_settings(file));
     settings.extend(given.clone());
     let name = request.options.task.as_deref().unwrap_or(stored_name);
     let task = build(name, request, settings.filtered(|key| key != "criterion"))?;

@@ -1,0 +1,82 @@
+//! The safetensors file of `embed`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use candle_core::Tensor;
+use ferroseq_data::{AtomicFile, InputError};
+use serde_json::json;
+
+use crate::Result;
+
+/// Readers of the format refuse a longer header.
+const MAX_HEADER_BYTES: usize = 100_000_000;
+
+fn unwritable(path: &Path, cause: impl std::fmt::Display) -> InputError {
+    InputError::new(
+        format!("cannot write {}: {cause}", path.display()),
+        "embed fewer files at a time",
+    )
+}
+
+/// A file of f32 tensors whose shapes are known beforehand, so that none need wait in memory.
+#[derive(Debug)]
+pub struct VectorFile {
+    file: AtomicFile,
+    values_left: usize,
+}
+
+impl VectorFile {
+    /// The tensors must then be written in the order of their `shapes`.
+    pub fn create(
+        path: &Path,
+        shapes: &[(String, Vec<usize>)],
+        metadata: &BTreeMap<String, String>,
+    ) -> Result<Self> {
+        let mut entries = Vec::new();
+        if !metadata.is_empty() {
+            entries.push(format!("\"__metadata__\":{}", json!(metadata)));
+        }
+        let mut end = 0;
+        for (name, shape) in shapes {
+            let start = end;
+            end += size_of::<f32>() * shape.iter().product::<usize>();
+            let entry = json!({"dtype": "F32", "shape": shape, "data_offsets": [start, end]});
+            entries.push(format!("{}:{entry}", json!(name)));
+        }
+        let mut header = format!("{{{}}}", entries.join(",")).into_bytes();
+        header.resize(header.len().next_multiple_of(8), b' ');
+        if header.len() > MAX_HEADER_BYTES {
+            return Err(unwritable(path, "it would have too many tensors").into());
+        }
+        let mut file = AtomicFile::create(path)?;
+        file.write(&(header.len() as u64).to_le_bytes())?;
+        file.write(&header)?;
+        Ok(Self { file, values_left: end / size_of::<f32>() })
+    }
+
+    /// Adds the next tensor.
+    pub fn write(&mut self, tensor: &Tensor) -> Result<()> {
+        let values = tensor.flatten_all()?.to_vec1::<f32>()?;
+        self.values_left -= values.len();
+        Ok(self.file.write(&values.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<_>>())?)
+    }
+
+    /// Gives the file its name.
+    pub fn commit(self) -> Result<()> {
+        assert_eq!(self.values_left, 0, "the tensors have the shapes that were announced");
+        Ok(self.file.commit()?)
+    }
+}
+
+/// Writes `vectors` as a plain safetensors file.
+pub fn save_vectors(
+    path: &Path,
+    vectors: &BTreeMap<String, Tensor>,
+    metadata: BTreeMap<String, String>,
+) -> Result<()> {
+    let metadata = (!metadata.is_empty()).then(|| metadata.into_iter().collect());
+    let bytes =
+        safetensors::serialize(vectors, metadata).map_err(|cause| unwritable(path, cause))?;
+    Ok(AtomicFile::save(path, &bytes)?)
+}
