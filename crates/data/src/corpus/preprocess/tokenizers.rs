@@ -6,7 +6,9 @@ use super::inputs::{SideOptions, SplitFiles};
 use super::options::PreprocessOptions;
 use super::scan::{ScannedFile, common_lines};
 use crate::corpus::file_names::tokenizer_path;
-use crate::{InputError, Result, SubwordKind, Tokenizer, TokenizerOptions, WordKind};
+use crate::{
+    InputError, Result, SubwordKind, SubwordLearningOptions, Tokenizer, TokenizerOptions, WordKind,
+};
 
 /// Where a side's subword model comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,7 +70,27 @@ pub(super) fn tokenizers(
         common_lines(&files.collect::<Result<Vec<_>>>()?)?;
     }
 
-    let joined_model = learn_joined(options, &plans, splits)?;
+    // The same command into the same folder keeps the tokenizers that an earlier release stored.
+    let stored: Vec<_> = sides
+        .iter()
+        .map(|side| Tokenizer::load(&tokenizer_path(&options.destdir, side.language)).ok())
+        .collect();
+    let tokenizers = carry_out(&plans, options, &options.learning, splits, &stored)?;
+    if stored.iter().zip(&tokenizers).all(|(stored, new)| stored.is_none() || stored == new) {
+        return Ok(tokenizers);
+    }
+    carry_out(&plans, options, &options.learning.with_unlimited_rounds(), splits, &stored)
+}
+
+fn carry_out(
+    plans: &[Option<Plan<'_>>],
+    options: &PreprocessOptions,
+    learning: &SubwordLearningOptions,
+    splits: &[SplitFiles],
+    stored: &[Option<Tokenizer>],
+) -> Result<Vec<Option<Tokenizer>>> {
+    let flags = &options.tokenizers;
+    let joined_model = learn_joined(options, learning, plans, splits)?;
     let mut tokenizers = Vec::new();
     for (side, plan) in plans.iter().enumerate() {
         let Some(Plan { words, subwords }) = plan else {
@@ -81,13 +103,15 @@ pub(super) fn tokenizers(
             (SubwordModel::Learned(kind), Some(model)) => flags.add_subwords(words, kind, model)?,
             (SubwordModel::Learned(kind), None) => {
                 let text = &*training_split(splits)?.paths[side];
-                flags.add_subwords(words, kind, &options.learning.learn(kind, &[(text, words)])?)?
+                flags.add_subwords(words, kind, &learning.learn(kind, &[(text, words)])?)?
             }
         };
-        // The same command into the same folder keeps the tokenizer that an earlier release stored.
-        let stored = Tokenizer::load(&tokenizer_path(&options.destdir, sides[side].language)).ok();
         let earlier = tokenizer.in_first_version()?;
-        tokenizers.push(Some(if stored.as_ref() == Some(&earlier) { earlier } else { tokenizer }));
+        tokenizers.push(Some(if stored[side].as_ref() == Some(&earlier) {
+            earlier
+        } else {
+            tokenizer
+        }));
     }
     Ok(tokenizers)
 }
@@ -95,6 +119,7 @@ pub(super) fn tokenizers(
 /// One model from the text of both sides, if they are to share it and learn the same kind.
 fn learn_joined(
     options: &PreprocessOptions,
+    learning: &SubwordLearningOptions,
     plans: &[Option<Plan<'_>>],
     splits: &[SplitFiles],
 ) -> Result<Option<Vec<u8>>> {
@@ -105,7 +130,7 @@ fn learn_joined(
     {
         let paths = &training_split(splits)?.paths;
         let texts = [(&*paths[0], &source.words), (&*paths[1], &target.words)];
-        return options.learning.learn(kind, &texts).map(Some);
+        return learning.learn(kind, &texts).map(Some);
     }
     Ok(None)
 }

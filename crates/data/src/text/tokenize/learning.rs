@@ -19,9 +19,17 @@ pub struct SubwordLearningOptions {
     /// SentencePiece: the share of the text's characters that get a piece
     #[arg(long, value_name = "X", default_value_t = 0.9995)]
     character_coverage: f64,
+    /// Each round reads all the text, so a limit keeps the time linear in it.
+    #[arg(skip = 7u32)]
+    pruning_rounds: u32,
 }
 
 impl SubwordLearningOptions {
+    /// The same, to learn the model that release 0.1 learned.
+    pub(crate) fn with_unlimited_rounds(&self) -> Self {
+        Self { pruning_rounds: u32::MAX, ..self.clone() }
+    }
+
     pub(crate) fn refuse_if_given(&self) -> Result<()> {
         if self.vocab_size.is_some() {
             return Err(InputError::settings(
@@ -51,7 +59,7 @@ impl SubwordLearningOptions {
         }
         match kind {
             SubwordKind::Sentencepiece => {
-                sentencepiece::learn(&words, size, self.character_coverage)
+                sentencepiece::learn(&words, size, self.character_coverage, self.pruning_rounds)
             }
             SubwordKind::SubwordNmt => {
                 let merges = learn_merges::learn(&words, size).into_iter();

@@ -1,7 +1,6 @@
 //! Applying subword-nmt's codes.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
@@ -117,21 +116,24 @@ impl Merges {
             }
             let merges = self.by_result.get(&text[start..ends[middle]])?;
             let merge = merges.iter().find(|merge| merge.first_length == middle - start)?;
-            Some(Reverse((merge.rank, start, middle, ends[middle])))
+            Some((merge.rank, [start, middle, ends[middle]]))
         };
-        let mut queue: BinaryHeap<_> =
-            starts.clone().filter_map(|start| candidate(&ends, start)).collect();
         // A merge is made throughout the word before any pair that it makes is looked at.
-        let mut made = Vec::new();
-        while let Some(Reverse((rank, start, middle, end))) = queue.pop() {
-            if ends[start] == middle && ends[middle] == end {
-                ends[start] = end;
-                ends[middle] = 0;
-                previous[end] = Some(start);
-                made.extend(previous[start].into_iter().chain([start]));
+        let mut by_rank: BTreeMap<usize, Vec<[usize; 3]>> = BTreeMap::new();
+        let mut changed: Vec<usize> = starts.clone().collect();
+        loop {
+            for (rank, pair) in changed.drain(..).filter_map(|start| candidate(&ends, start)) {
+                by_rank.entry(rank).or_default().push(pair);
             }
-            if queue.peek().is_none_or(|Reverse(next)| next.0 != rank) {
-                queue.extend(made.drain(..).filter_map(|start| candidate(&ends, start)));
+            let Some((_, mut pairs)) = by_rank.pop_first() else { break };
+            pairs.sort();
+            for [start, middle, end] in pairs {
+                if ends[start] == middle && ends[middle] == end {
+                    ends[start] = end;
+                    ends[middle] = 0;
+                    previous[end] = Some(start);
+                    changed.extend(previous[start].into_iter().chain([start]));
+                }
             }
         }
         let subwords = starts

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::trie::Trie;
+use super::piece_trie::PieceTrie;
 
 /// How much less likely an unknown character is than the rarest piece.
 const UNKNOWN_PENALTY: f32 = 10.0;
@@ -17,7 +17,7 @@ struct Step {
 }
 
 pub(super) struct Unigrams {
-    trie: Trie,
+    trie: PieceTrie,
     scores: Vec<f32>,
     unknown_score: f32,
 }
@@ -27,7 +27,7 @@ impl Unigrams {
         let scores: Vec<_> = pieces.iter().map(|piece| piece.1).collect();
         let unknown_score = scores.iter().copied().fold(0.0, f32::min) - UNKNOWN_PENALTY;
         Self {
-            trie: Trie::new(pieces.iter().map(|piece| piece.0.as_ref()).zip(0..)),
+            trie: PieceTrie::new(pieces.iter().map(|piece| piece.0.as_ref())),
             scores,
             unknown_score,
         }

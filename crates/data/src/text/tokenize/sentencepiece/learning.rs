@@ -21,11 +21,13 @@ type Counted = Vec<(String, u64)>;
 /// Pieces and their log-probabilities. The single characters come first, and are never dropped.
 type Pieces = Vec<(String, f32)>;
 
-/// The bytes of a `.model` with `size` pieces, from normalised words and their counts.
+/// The bytes of a `.model` with `size` pieces, from normalised words and their counts. If there are too
+/// many pieces to get there in `rounds`, each round drops a larger share.
 pub(in crate::text::tokenize) fn learn(
     words: &[(String, u64)],
     size: usize,
     coverage: f64,
+    rounds: u32,
 ) -> Result<Vec<u8>> {
     let alphabet = alphabet(words, coverage);
     let letters = alphabet.len();
@@ -44,14 +46,20 @@ pub(in crate::text::tokenize) fn learn(
         .collect();
     let mut pieces =
         with_scores(seeds.into_iter().map(|(piece, count)| (piece, count as f64)).collect());
-    loop {
+    for rounds_left in (0..=rounds).rev() {
         for _ in 0..2 {
             pieces = reestimate(pieces, &runs, letters, wanted);
         }
         if pieces.len() <= wanted {
             break;
         }
-        let kept = wanted.max((pieces.len() as f64 * KEPT_EACH_ROUND) as usize);
+        let needed = (wanted as f64 / pieces.len() as f64).powf(1.0 / f64::from(rounds_left));
+        let share = KEPT_EACH_ROUND.min(needed);
+        let kept = if rounds_left == 1 {
+            wanted
+        } else {
+            wanted.max((pieces.len() as f64 * share) as usize)
+        };
         pieces = prune(pieces, &runs, letters, kept);
     }
     if pieces.len() < wanted {

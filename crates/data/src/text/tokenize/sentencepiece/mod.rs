@@ -5,6 +5,7 @@ mod lattice;
 mod learning;
 mod model;
 mod normalizer;
+mod piece_trie;
 mod proto;
 mod trie;
 

@@ -1,4 +1,4 @@
-//! Darts-clone's double array: the trie inside a `.model`'s normaliser, and ours for its pieces.
+//! Darts-clone's double array: the trie inside a `.model`'s normaliser, and ours for its user's symbols.
 
 // The bits of a unit.
 const LABEL: u32 = 0x8000_00FF;
