@@ -22,7 +22,17 @@ pub(crate) fn run(words: Vec<OsString>, registry: &Registry) -> Result<()> {
         Command::HydraTrain { config_dir, config_name, overrides } => {
             train(&RunSpec::from_recipe(&config_dir, &config_name, &overrides, registry)?, registry)
         }
-        Command::Validate { command, log } => command.run(registry, &mut Log::new(&log)?),
+        Command::Validate { command, log } => {
+            let inputs = command
+                .task
+                .music
+                .labels
+                .as_deref()
+                .into_iter()
+                .chain(command.task.tokenizers.files());
+            let mut log = Log::new(&log, inputs)?;
+            command.run(registry, &mut log)
+        }
         Command::Translate(command) => command.run(registry, output),
         Command::Generate(command) => command.run(registry, output),
         Command::Interactive(command) => command.run(registry, output),
@@ -54,7 +64,8 @@ fn train(spec: &RunSpec, registry: &Registry) -> Result<()> {
         // It would only repeat rank 0.
         log::set_max_level(log::LevelFilter::Error);
     }
-    match spec.train(registry, &mut Log::new(&spec.log)?) {
+    let inputs = spec.task.music.labels.as_deref().into_iter().chain(spec.task.tokenizers.files());
+    match spec.train(registry, &mut Log::new(&spec.log, inputs)?) {
         // The log has said why, and the exit status names any signal.
         Err(error) if error.kind() == ErrorKind::Interrupted => Ok(()),
         result => result.map(drop),

@@ -17,9 +17,13 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    pub(crate) fn new(options: &LogOptions) -> Result<Self> {
+    /// The log file must be none of the command's `inputs`.
+    pub(crate) fn new<'a>(
+        options: &LogOptions,
+        inputs: impl IntoIterator<Item = &'a std::path::Path>,
+    ) -> Result<Self> {
         if let Some(path) = &options.log_file {
-            Writes::Other.check(path, [])?;
+            Writes::Log.check(path, inputs)?;
             copy_to(path)?;
         }
         let has_bar = io::stderr().is_terminal() && !options.no_progress_bar;

@@ -116,3 +116,20 @@ fn doctor_tries_the_cpu() {
             .contains("threads: dropout and a GEMM are right")
     );
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn any_command_that_runs_out_of_memory_says_so() {
+    let sandbox = Sandbox::new();
+    sandbox.write("long.en", "word ".repeat(6_000_000));
+    sandbox.write("long.mid", crate::midi::tune(0, 1000, false).repeat(1000));
+    for line in [
+        "score --sys long.en --ref long.en --sacrebleu",
+        "tokenizer train long.en --out model",
+        "preprocess --only-source -s en --trainpref long",
+        "translate models/post.pt --data joined --input long.en",
+        "midi tokens long.mid",
+    ] {
+        sandbox.limited("-d 15000", line).refused(&["memory"]);
+    }
+}

@@ -121,14 +121,18 @@ fn train_valid_and_test_folders_are_the_splits() {
         let split = ["train", "train", "train", "train", "val", "Test"][number as usize / 2];
         let label = ["a", "b"][number as usize % 2];
         put(&sandbox, &format!("outer/{split}/{label}/{number}.mid"), song(number));
+        put(&sandbox, &format!("wrapped/training/{split}/{label}/{number}.mid"), song(number));
         put(&sandbox, &format!("inner/{label}/{split}/{number}.mid"), song(number));
     }
-    for data in ["outer", "inner"] {
+    for data in ["outer", "inner", "wrapped"] {
         let log = log_of(&sandbox, &format!("{data} --task sentence_prediction"));
         for part in ["2 labels: a 6, b 6", "train has 8 of", "valid has 2 of"] {
             assert!(log.contains(part), "{log}");
         }
     }
+    put(&sandbox, "packed/train.zip", zip(&[("0.mid", song(0)), ("1.mid", song(1))]));
+    put(&sandbox, "packed/valid.zip", zip(&[("2.mid", song(2)), ("3.mid", song(3))]));
+    assert!(log_of(&sandbox, "packed").contains("valid has 2 of the 4"));
     // A song that is also held out is not trained on.
     put(&sandbox, "outer/train/a/copy.mid", song(8));
     assert!(log_of(&sandbox, "outer").contains("train has 8 of the 12"));
@@ -209,6 +213,10 @@ fn a_run_over_folds_resumes_with_its_own_fold_and_no_other() {
         sandbox.run(&format!("{train} {flags}"));
     }
     assert!(sandbox.tensors(LAST) == sandbox.tensors("whole/checkpoint_last.safetensors"));
+    let moved =
+        sandbox.run(&format!("{train} --restore-file {LAST} --save-dir moved --max-update 10"));
+    assert!(moved.stderr.contains("train has 18 of"), "{}", moved.stderr);
+    sandbox.refuse("train songs --task sentence_prediction --max-update 12", &["--labels"]);
     sandbox.refuse(
         &format!("{train} --valid-fold 2 --max-update 12"),
         &["--valid-fold 2", "--save-dir"],

@@ -84,9 +84,9 @@ fn no_output_takes_the_place_of_a_model() {
     sandbox.refuse(&format!("{} output1", writers[0]), &["an exported model"]);
     sandbox.refuse(
         "export models/post.pt --data joined --out joined/dict.en.txt",
-        &["a file of the data"],
+        &["a file of another kind"],
     );
-    sandbox.refuse(&format!("embed {music} songs --out {song}"), &["a file of the data"]);
+    sandbox.refuse(&format!("embed {music} songs --out {song}"), &["a file of another kind"]);
 
     fs::create_dir(sandbox.path("other")).unwrap();
     sandbox.write("other/config.json", "{}");
@@ -94,4 +94,35 @@ fn no_output_takes_the_place_of_a_model() {
         &format!("export {LAST} --format hf --out other"),
         &["config.json of another model"],
     );
+}
+
+#[test]
+fn no_output_takes_the_place_of_a_file_of_another_kind() {
+    let sandbox = with_songs();
+    sandbox.run(&format!("train songs {TINY_BERT} --max-update 1"));
+    let validate = "validate joined --path models/post.pt --log-file";
+    for (line, victim) in [
+        (&*format!("embed --path {LAST} songs/march --out"), "songs/waltz/0.mid"),
+        ("tokenizer train text/train.en --vocab-size 45 --out", "text/train.de"),
+        (&format!("export {LAST} --out"), "tokenizers/unigram.model"),
+        (&format!("average --inputs {LAST} --output"), "joined/dict.en.txt"),
+        (&format!("fill --path {LAST} songs/march/1.mid --bars 1 --out"), "text/train.de"),
+        (validate, "joined/dict.en.txt"),
+        (validate, "joined/valid.en-de.de.idx"),
+    ] {
+        let before = sandbox.read(victim);
+        sandbox.refuse(&format!("{line} {victim}"), &[victim, "would be lost"]);
+        assert!(sandbox.read(victim) == before);
+    }
+    // Each may be run again.
+    for line in [
+        "tokenizer train text/train.en --vocab-size 45 --out own.model",
+        "tokenizer train text/train.en --bpe subword_nmt --vocab-size 9 --out own.codes",
+        "tokenizer train text/train.en --bpe fastbpe --vocab-size 9 --out own.fast",
+        "export models/post.pt --format fairseq --out own.pt",
+        &format!("{validate} joined/own.log"),
+    ] {
+        sandbox.run(line);
+        sandbox.run(line);
+    }
 }

@@ -168,6 +168,9 @@ fn columns_are_found_by_their_headings_or_by_flags() {
         ("source,de,en\nwiki,Danke,Thanks\n", ""),
         ("text_en,text_de\nThanks,Danke\n", ""),
         ("My corpus, second draft\n\nid,English,German\n,,\n1,Thanks,Danke\n", ""),
+        ("source,de_clean,en_clean\nwiki,Danke,Thanks\n", ""),
+        ("English (US),German (Germany)\nThanks,Danke\n", ""),
+        ("EnglishText,GermanText\nThanks,Danke\n", ""),
         ("Danke,Thanks\n", ""),
         ("a,b,c\nThanks,x,Danke\n", "--source-column c --target-column a"),
         ("Thanks,x,Danke\n", "--source-column 3 --target-column 1"),
@@ -181,6 +184,10 @@ fn columns_are_found_by_their_headings_or_by_flags() {
         assert_eq!(sides, ["Danke\n", "Thanks\n"], "{table}");
     }
     for (table, parts) in [
+        ("key,en\n1,One\n", ["t.csv, line 1", "not both de and en"]),
+        ("source,text,translation\nwiki,Eins,One\n", ["either source or text", "--source-column"]),
+        ("English,Tysk\nOne,Eins\n", ["t.csv, line 1", "--source-column"]),
+        ("a,b,c,d\nde,en,Eins,One\nde,en,Zwei,Two\n", ["found 4", "--source-column"]),
         ("de_old,de_new,en\na,b,c\n", ["de_old and de_new", "--source-column"]),
         ("de,en\n\"Eins,One\nZwei\",Two\n", ["t.csv, line 2", "quote"]),
     ] {

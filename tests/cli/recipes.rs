@@ -172,6 +172,22 @@ fn a_nested_decoder_does_not_take_the_encoders_sizes() {
 }
 
 #[test]
+fn false_turns_off_what_the_architecture_turns_on() {
+    let sandbox = Sandbox::new();
+    let model = "_name: transformer_wmt_en_de_big_t2t\n  encoder_normalize_before: false\n  encoder_layers: 1\n  \
+        decoder_embed_dim: 16\n  decoder_ffn_embed_dim: 16";
+    sandbox.write("r.yaml", RECIPE.replace("_name: transformer_tiny", model));
+    for (recipe, update, folder) in [("r", 1, "a"), ("r", 2, "a"), ("a/recipe", 1, "b")] {
+        sandbox.run(&format!(
+            "train joined --config {recipe}.yaml --max-update {update} --save-dir {folder}"
+        ));
+        let settings = sandbox.settings(&format!("{folder}/checkpoint_last.safetensors"));
+        let norms = [&settings["encoder_normalize_before"], &settings["decoder_normalize_before"]];
+        assert_eq!(norms, [false, true]);
+    }
+}
+
+#[test]
 fn every_recipe_trains_and_says_its_tokens_and_its_score() {
     let sandbox = with_songs();
     let recipes: Vec<_> = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs"))

@@ -39,14 +39,22 @@ impl RunSpec {
         let added_flags = &self.added_flags;
         let mut architecture = self.model.settings();
         self.recipe.size_decoder(&mut architecture, start.as_ref().map(Start::file))?;
-        let mut task = registry.new_task(
-            &self.data,
-            architecture,
-            &self.task,
-            &options,
-            start.as_ref().map(Start::file),
-            added_flags,
-        )?;
+        let new_task = |architecture| {
+            let start = start.as_ref().map(Start::file);
+            registry.new_task(&self.data, architecture, &self.task, &options, start, added_flags)
+        };
+        let mut task = new_task(architecture.clone())?;
+        let resumed = start.as_ref().filter(|start| start.is_resumed()).map(Start::file);
+        let overruled = self.recipe.overruled(&task.description().settings, resumed);
+        if overruled != Settings::default() {
+            architecture.extend(overruled);
+            task = new_task(architecture)?;
+        }
+        if start.is_none() && options.checkpoints.restore_file.is_none() {
+            for flag in options.checkpoints.resets() {
+                log::warn!("{flag} has no effect, since there is no checkpoint to start from");
+            }
+        }
         drop(start);
         let model = task.description();
         let choices = registry

@@ -144,7 +144,7 @@ fn bar_range(text: &str) -> std::result::Result<RangeInclusive<u32>, &'static st
 impl Fill {
     /// Carries the command out.
     pub fn run(self, output: Output<'_>) -> Result<()> {
-        let model = self.music.load(self.out.as_deref(), Writes::Other)?;
+        let model = self.music.load(self.out.as_deref(), Writes::Midi)?;
         match (&self.out, &self.music.inputs[..]) {
             (None, _) => self.fill_masks(&model, output),
             (Some(out), [input]) => self.infill(&model, input, out),

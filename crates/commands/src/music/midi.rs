@@ -77,7 +77,7 @@ impl Midi {
                 output(&(encode_by(&inputs, &out, rule, duplicates)? + "\n"))
             }
             Self::Decode { file, out } => {
-                Writes::Other.check(&out, [&*file])?;
+                Writes::Midi.check(&out, [&*file])?;
                 Ok(AtomicFile::save(&out, &to_midi(&read_notes(&file)?))?)
             }
         }

@@ -71,7 +71,7 @@ impl Tokenizer {
 
 impl Train {
     fn run(self) -> Result<()> {
-        Writes::Other.check(
+        Writes::Subwords.check(
             &self.out,
             self.inputs.iter().map(PathBuf::as_path).chain(self.tokenizers.word_files()),
         )?;

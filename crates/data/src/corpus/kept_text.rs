@@ -99,7 +99,7 @@ impl DataFolder {
         };
         if text.is_none() && (has_tokenizer || datasets.iter().any(has_unknown)) {
             log::warn!(
-                "{} has no text beside it, so BLEU is against references that went through the dictionary, and is not the true score; run `preprocess` again, or use `score` with the real references",
+                "{} has no text beside it, so BLEU is against references that went through the dictionary, and is not the true score; run `preprocess` again, which keeps that of valid and test, or use `score` with the real references",
                 datasets[0].path().display()
             );
         }

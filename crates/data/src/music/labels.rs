@@ -28,6 +28,10 @@ fn names_midi(cell: &str) -> bool {
     Kind::of(Path::new(cell)) == Kind::Midi
 }
 
+fn is_file_heading(cell: &str) -> bool {
+    FILE_COLUMNS.contains(&cell.trim_start_matches('#').trim().to_lowercase().as_str())
+}
+
 /// The header and the rows below it. Titles and comments may stand above.
 fn rows_from_header(text: &str, delimiter: u8) -> Vec<Row> {
     // In a TSV that no spreadsheet wrote, a quote is part of its cell.
@@ -37,14 +41,15 @@ fn rows_from_header(text: &str, delimiter: u8) -> Vec<Row> {
         *cell = unquoted(cell).unwrap_or_else(|| std::mem::take(cell));
     }
     let is_wide = |Row { cells, .. }: &Row| {
-        cells.iter().filter(|cell| !cell.is_empty()).count() > 1 && !cells[0].starts_with('#')
+        let is_comment =
+            cells[0].starts_with('#') && !cells.iter().any(|cell| is_file_heading(cell));
+        cells.iter().filter(|cell| !cell.is_empty()).count() > 1 && !is_comment
     };
     let first_song =
         rows.iter().position(|row| is_wide(row) && row.cells.iter().any(|cell| names_midi(cell)));
     let above = &rows[..first_song.unwrap_or(0)];
-    let names_files =
-        |row: &Row| row.cells.iter().any(|cell| FILE_COLUMNS.contains(&&*cell.to_lowercase()));
-    let header = (above.iter().position(|row| is_wide(row) && names_files(row)))
+    let names_files = |row: &Row| row.cells.iter().any(|cell| is_file_heading(cell));
+    let header = (above.iter().rposition(|row| is_wide(row) && names_files(row)))
         .or_else(|| above.iter().rposition(is_wide))
         .or_else(|| rows.iter().position(is_wide));
     rows.split_off(header.unwrap_or(rows.len()))
@@ -152,6 +157,7 @@ impl LabelTable {
         }
         if name.is_none()
             && let [only] = others[..]
+            && !self.header[only].eq_ignore_ascii_case("fold")
         {
             return Ok(only);
         }
@@ -238,6 +244,39 @@ impl LabelTable {
             ));
         }
         Ok(cell)
+    }
+
+    /// For each row, whether it is in each of the `wanted` folds of `column`.
+    pub fn folds<const N: usize>(
+        &self,
+        column: usize,
+        wanted: &[Option<String>; N],
+    ) -> Vec<[bool; N]> {
+        // A spreadsheet may write the fold 0 as 0.0, and a Japanese keyboard as ０.
+        let number = |text: &str| {
+            text.nfkc().collect::<String>().parse().ok().filter(|number: &f64| number.is_finite())
+        };
+        let folds = || {
+            self.rows.iter().map(|row| (row.line, row.cells.get(column).map_or("", String::as_str)))
+        };
+        let mut words = folds().filter(|(_, fold)| number(fold).is_none());
+        if 2 * words.clone().count() < self.rows.len()
+            && let Some((line, fold)) = words.next()
+        {
+            log::warn!(
+                "{}, line {line}: its fold {fold:?} is not a number as the others are ({} such rows)",
+                self.path.display(),
+                1 + words.count()
+            );
+        }
+        let is_same = |a: &str, b: &str| a == b || number(a).is_some_and(|a| number(b) == Some(a));
+        folds()
+            .map(|(_, fold)| {
+                wanted
+                    .each_ref()
+                    .map(|wanted| wanted.as_ref().is_some_and(|wanted| is_same(wanted, fold)))
+            })
+            .collect()
     }
 
     /// For each row, the labels in `column`, of which it may have any number. They are separated by

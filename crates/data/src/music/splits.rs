@@ -64,18 +64,33 @@ pub fn split_of_folder(name: &str) -> Option<Split> {
     }
 }
 
-/// The split that each song's folders name, if there are folders to train on and to hold out. A song that
-/// has copies in several is held out.
+/// The split that each song's folders and archives name, if they name two or more. The folders that all songs
+/// are in do not count. A song that has copies in several splits is held out.
 pub fn splits_of_folders(songs: &[Song]) -> Option<Vec<Option<Split>>> {
-    let of_file =
-        |(_, name): (&str, &str)| name.rsplit('/').skip(1).filter_map(split_of_folder).last();
-    let has_training =
-        songs.iter().flat_map(Song::files).any(|file| of_file(file) == Some(Split::Train));
-    let splits: Vec<_> = songs
+    let paths = || songs.iter().flat_map(Song::files).map(|(path, _)| path);
+    let folders = |path| str::split(path, ['/', std::path::MAIN_SEPARATOR]);
+    let first = paths().next()?;
+    let shared = paths()
+        .map(|path| folders(path).zip(folders(first)).take_while(|(a, b)| a == b).count())
+        .min()?;
+    let of_path = |path| {
+        let depth = folders(path).count() - 1;
+        let unpacked = |name: &str| {
+            let stem = [".zip", ".tar", ".tar.gz", ".tgz"]
+                .iter()
+                .find_map(|ending| name.strip_suffix(ending));
+            split_of_folder(stem.unwrap_or(name))
+        };
+        folders(path).take(depth).skip(shared).find_map(unpacked)
+    };
+    let named = Split::ALL
         .iter()
-        .map(|song| song.files().filter_map(of_file).max_by_key(|&split| split as usize))
-        .collect();
-    (has_training && splits.iter().flatten().any(|&split| split != Split::Train)).then_some(splits)
+        .filter(|&&split| paths().any(|path| of_path(path) == Some(split)))
+        .count();
+    let of_song = |song| {
+        Song::files(song).filter_map(|(path, _)| of_path(path)).max_by_key(|&split| split as usize)
+    };
+    (named > 1).then(|| songs.iter().map(of_song).collect())
 }
 
 /// What decides a song's split.
@@ -138,7 +153,8 @@ impl SplitRule {
     }
 
     /// A song's notes draw it a lot. The lowest lots are in valid and the highest in test, and a split that
-    /// would be empty takes the nearest. So more songs never put one that was trained on into either.
+    /// would be empty takes the nearest. So among three or more, further songs never put one that was
+    /// trained on into either.
     fn by_content<'a>(
         &self,
         songs: impl Iterator<Item = &'a Song>,

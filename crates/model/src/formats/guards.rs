@@ -36,26 +36,61 @@ pub enum Writes {
     Average,
     /// The tensors of `embed`.
     Vectors,
-    /// Anything that has no tensors.
+    /// A song.
+    Midi,
+    /// A SentencePiece model, or BPE codes.
+    Subwords,
+    /// Lines that are appended.
+    Log,
+}
+
+/// A file that is about to be replaced.
+enum Existing {
+    /// No regular file, or an empty one.
+    Nothing,
+    Written(Writes),
+    Checkpoint,
+    /// Tensors of another program, or damaged ones.
+    Unknown,
+    /// A dataset, a table, a recipe or anything else that no such command writes.
     Other,
 }
 
-/// A file with tensors that is about to be replaced.
-enum Existing {
-    Written(Writes),
-    Checkpoint,
-    /// Of another program, or damaged.
-    Unknown,
+/// What a file without tensors is.
+fn plain_kind(path: &Path, bytes: &[u8]) -> Existing {
+    const OF_DATA: [&str; 7] = ["csv", "tsv", "yaml", "yml", "bin", "idx", "label"];
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let has_ending =
+        |endings: &[&str]| name.rsplit_once('.').is_some_and(|(_, end)| endings.contains(&end));
+    let start = String::from_utf8_lossy(&bytes[..bytes.len().min(1024)]);
+    let first_line = start.lines().next().unwrap_or_default();
+    let is_counted_pair = matches!(first_line.split(' ').collect::<Vec<_>>()[..], [_, _, count] if count.parse::<u64>().is_ok());
+    if start.starts_with("MThd") || start.starts_with("RIFF") && has_ending(&["rmi", "mid"]) {
+        Existing::Written(Writes::Midi)
+    } else if start.starts_with("#version:")
+        || is_counted_pair && start.contains("</w>")
+        || start.starts_with('\n') && start.contains("\n\x05<")
+    {
+        Existing::Written(Writes::Subwords)
+    } else if has_ending(&OF_DATA)
+        || name.starts_with("dict.")
+        || name.starts_with("tokenizer.")
+        || start.contains('\0')
+    {
+        Existing::Other
+    } else {
+        // Any text may have been begun as a log.
+        Existing::Written(Writes::Log)
+    }
 }
 
 impl Existing {
     fn at(path: &Path) -> Self {
         let bytes = path.is_file().then(|| map_file(path).ok()).flatten();
-        let Some(bytes) =
-            bytes.filter(|bytes| native::recognizes(bytes) || torch::recognizes(bytes))
-        else {
-            return Self::Written(Writes::Other);
-        };
+        let Some(bytes) = bytes.filter(|bytes| !bytes.is_empty()) else { return Self::Nothing };
+        if !native::recognizes(&bytes) && !torch::recognizes(&bytes) {
+            return plain_kind(path, &bytes);
+        }
         if let Ok(file) = ModelFile::open(path) {
             return match file.training() {
                 Some(state) if state.updates > 0 => {
@@ -63,7 +98,8 @@ impl Existing {
                         && !file.description().settings.contains(Description::OF_CHECKPOINTS_ONLY);
                     if is_average { Self::Written(Writes::Average) } else { Self::Checkpoint }
                 }
-                _ => Self::Written(Writes::Export),
+                _ if file.is_native() || torch::is_ours(&bytes) => Self::Written(Writes::Export),
+                _ => Self::Unknown,
             };
         }
         let is_vector = |name: &&str| name.starts_with("notes.") || name.starts_with("song.");
@@ -75,8 +111,7 @@ impl Existing {
 }
 
 impl Writes {
-    /// Fails if writing `output` would lose a trained model, one of the `inputs`, or a file in one of
-    /// them that is a folder.
+    /// Fails if `output` is one of the `inputs`, or a file of another kind.
     pub fn check<'a>(
         self,
         output: &Path,
@@ -84,19 +119,17 @@ impl Writes {
     ) -> Result<()> {
         let inputs: Vec<&Path> = inputs.into_iter().collect();
         refuse_to_overwrite(output, inputs.iter().copied())?;
-        let Ok(real) = output.canonicalize() else { return Ok(()) };
-        let is_within =
-            |folder: &&Path| folder.canonicalize().is_ok_and(|folder| real.starts_with(folder));
         let what = match Existing::at(output) {
+            Existing::Nothing => return Ok(()),
             Existing::Written(kind) if kind == self => return Ok(()),
             // The mean of exports has no training state either.
             Existing::Written(Self::Export) if self == Self::Average && are_exports(&inputs) => {
                 return Ok(());
             }
-            Existing::Written(Self::Other) if output.is_file() && inputs.iter().any(is_within) => {
-                "a file of the data"
-            }
-            Existing::Written(Self::Other | Self::Vectors) => return Ok(()),
+            Existing::Written(Self::Vectors) => "a file of vectors",
+            Existing::Written(Self::Midi) => "a MIDI file",
+            Existing::Written(Self::Subwords) => "a subword model",
+            Existing::Written(Self::Log) | Existing::Other => "a file of another kind",
             Existing::Written(Self::Export) => "an exported model",
             Existing::Written(Self::Average) | Existing::Checkpoint => "a checkpoint",
             Existing::Unknown => "another program's model, or a damaged one",

@@ -130,6 +130,10 @@ impl Start {
         &self.file
     }
 
+    pub(crate) fn is_resumed(&self) -> bool {
+        self.intent == Intent::Resume
+    }
+
     /// Whether the run goes on with the file's schedule, and does not begin one of its own.
     pub(crate) fn keeps_schedule(&self, options: &CheckpointOptions) -> bool {
         let is_reset = options.reset_optimizer || options.reset_lr_scheduler;

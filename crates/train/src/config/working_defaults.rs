@@ -106,7 +106,10 @@ impl Choices {
     /// Fits the warm-up, if it is still open, to a run of `length` updates.
     pub(crate) fn fit_warm_up(&mut self, schedule: &mut ScheduleOptions, length: u64) {
         if let Some(longest) = self.longest_warm_up {
-            let share = (length as f64 * WARM_UP_SHARE) as u64;
+            let end = schedule
+                .total_num_update
+                .filter(|_| schedule.scheduler() == Scheduler::PolynomialDecay);
+            let share = (end.unwrap_or(f64::MAX).min(length as f64) * WARM_UP_SHARE) as u64;
             self.set(&mut schedule.warmup_updates, "warmup-updates", share.clamp(1, longest));
         }
     }

@@ -126,7 +126,8 @@ impl<'a> Trainer<'a> {
         self.checkpointer.open_folder()?;
         let settings = &self.checkpointer.description.settings;
         if let Some(spec) = spec.filter(|_| self.checkpointer.saves) {
-            spec.write_recipe(self.options, &self.schedule.options, settings)?;
+            let has_start = self.checkpointer.last_good.is_some();
+            spec.write_recipe(self.options, &self.schedule.options, settings, has_start)?;
         }
         self.reporter.begin(settings)?;
 

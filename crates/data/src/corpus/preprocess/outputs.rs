@@ -60,7 +60,14 @@ pub(super) fn write_tokenizer(
     let mut files = vec![AtomicFile::with_contents(&path, tokenizer.to_json().as_bytes())?];
     if let Some((kind, model)) = tokenizer.subword_file() {
         let ending = if kind == SubwordKind::Sentencepiece { "model" } else { "codes" };
-        files.push(AtomicFile::with_contents(&path.with_extension(ending), &model)?);
+        let mut file = AtomicFile::with_contents(&path.with_extension(ending), &model)?;
+        if !path.exists() && file.path().exists() && file.would_change()? {
+            return Err(InputError::new(
+                format!("{} is another subword model, and would be lost", file.path().display()),
+                "choose another --destdir, or move it away",
+            ));
+        }
+        files.push(file);
     }
     Ok(files)
 }

@@ -16,7 +16,16 @@ const FILLERS: [&str; 7] = ["text", "sentence", "sentences", "sent", "segment", 
 const LANGUAGES: &str = "ar ara arabic, cs ces czech, de deu ger german deutsch, en eng english englisch, es spa spanish español, \
     fi fin finnish, fr fra fre french français, hi hin hindi, it ita italian, ja jpn japanese, ko kor korean, nl nld dutch, \
     pl pol polish, pt por portuguese, ro ron romanian, ru rus russian, sv swe swedish, th tha thai, tr tur turkish, \
-    uk ukr ukrainian, vi vie vietnamese, zh zho chi chinese";
+    uk ukr ukrainian, vi vie vietnamese, zh zho chi chinese, af afr afrikaans, am amh amharic, az aze azerbaijani, \
+    be bel belarusian, bg bul bulgarian, bn ben bengali, ca cat catalan, cy cym welsh, da dan danish, el ell greek, \
+    eo epo esperanto, et est estonian, eu eus basque, fa fas persian farsi, ga gle irish, gl glg galician, \
+    gu guj gujarati, ha hau hausa, he heb hebrew, hr hrv croatian, hu hun hungarian, hy hye armenian, \
+    id ind indonesian, ig ibo igbo, is isl icelandic, ka kat georgian, kk kaz kazakh, km khm khmer, kn kan kannada, \
+    la lat latin, lo lao, lt lit lithuanian, lv lav latvian, mk mkd macedonian, ml mal malayalam, mn mon mongolian, \
+    mr mar marathi, ms msa malay, mt mlt maltese, my mya burmese, ne nep nepali, no nor norwegian, pa pan punjabi, \
+    ps pus pashto, si sin sinhala, sk slk slovak, sl slv slovenian, so som somali, sq sqi albanian, sr srp serbian, \
+    sw swa swahili, ta tam tamil, te tel telugu, tl tgl tagalog, ur urd urdu, uz uzb uzbek, xh xho xhosa, \
+    yo yor yoruba, zu zul zulu";
 /// Anything may stand above the header in these first rows. Further down, only single cells may.
 const ANYWHERE_WITHIN: usize = 5;
 /// The rows among which a header is looked for.
@@ -34,7 +43,9 @@ pub(super) struct Columns {
 /// How surely a heading names a side.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Match {
-    /// `de_old`.
+    /// `id`, which seldom means Indonesian.
+    Identifier,
+    /// `de_old` or `German (Austria)`.
     LanguageInCode,
     /// `source` or `src_text`.
     Role,
@@ -52,7 +63,14 @@ fn code_of(name: &str) -> Option<&'static str> {
 
 /// The words of a heading, in lower case.
 fn parts(heading: &str) -> Vec<String> {
-    let parts = heading.split(['_', '-', '.', ' ', '(', ')', '[', ']', ':', '/']);
+    let mut spaced = String::new();
+    for character in heading.chars() {
+        if character.is_uppercase() && spaced.ends_with(char::is_lowercase) {
+            spaced.push(' ');
+        }
+        spaced.push(character);
+    }
+    let parts = spaced.split(['_', '-', '.', ' ', '(', ')', '[', ']', ':', '/']);
     parts.filter(|part| !part.is_empty()).map(str::to_lowercase).collect()
 }
 
@@ -79,11 +97,15 @@ fn matching(heading: &str, language: &str, roles: &[&str]) -> Option<Match> {
         return None;
     }
     match &own[..] {
+        [name] if name == "id" && is_language(name) => Some(Match::Identifier),
         _ if heading.eq_ignore_ascii_case(language) => Some(Match::Exact),
         [name] if all.len() == 1 && is_language(name) => Some(Match::OtherName),
         [name] if is_language(name) => Some(Match::LanguageInPhrase),
         _ if own == parts(language) => Some(Match::LanguageInPhrase),
         [] if all.iter().any(|part| roles.contains(&&**part)) => Some(Match::Role),
+        [name, rest @ ..] if name.len() > 3 && is_language(name) && rest.len() < 3 => {
+            Some(Match::LanguageInCode)
+        }
         _ if heading.contains(' ') => None,
         [name, region] if is_language(name) && region.len() == 2 && region != "id" => {
             Some(Match::LanguageInPhrase)
@@ -114,9 +136,9 @@ impl Wanted<'_> {
         self.named.map(|name| name?.parse::<usize>().ok()?.checked_sub(1))
     }
 
-    /// For each side, the columns of `row` whose headings name it best.
-    fn candidates(&self, row: &Row) -> Sides<Vec<usize>> {
-        self.languages.zip(ROLES).zip(self.named).map(|((language, roles), named)| {
+    /// For each side, the columns of `row` whose headings name it best, and how well they do.
+    fn best_matches(&self, row: &Row, roles: Sides<&[&str]>) -> Sides<(Option<Match>, Vec<usize>)> {
+        self.languages.zip(roles).zip(self.named).map(|((language, roles), named)| {
             let of_cell = |cell: &String| match named {
                 Some(name) if name.parse::<usize>().is_err() => {
                     (cell.to_lowercase() == name.to_lowercase()).then_some(Match::Exact)
@@ -125,12 +147,61 @@ impl Wanted<'_> {
             };
             let matches: Vec<_> = row.cells.iter().map(of_cell).collect();
             let best = matches.iter().max().copied().flatten();
-            (0..matches.len()).filter(|&column| best.is_some() && matches[column] == best).collect()
+            (
+                best,
+                (0..matches.len())
+                    .filter(|&column| best.is_some() && matches[column] == best)
+                    .collect(),
+            )
         })
     }
 
-    /// The columns that `row` gives, if it is the header.
-    fn as_header(&self, row: &Row) -> Result<Option<Sides<usize>>> {
+    /// `source` may also say where a pair is from, so unless both sides have such a role, languages win.
+    fn candidates(&self, row: &Row) -> Sides<Vec<usize>> {
+        let with_roles = self.best_matches(row, ROLES);
+        let without = self.best_matches(row, Sides { source: &[], target: &[] });
+        let are_roles =
+            [&with_roles.source, &with_roles.target].map(|side| side.0 == Some(Match::Role));
+        let has_languages = without.source.0.and(without.target.0).is_some();
+        (if has_languages && are_roles != [true; 2] { without } else { with_roles })
+            .map(|side| side.1)
+    }
+
+    /// Fails if `source` has only single words, as if it said where each pair is from, and another column has text.
+    fn refuse_tags(&self, header: &Row, rows: &[Row], indices: Sides<usize>) -> Result<()> {
+        let has_spaces = |column: usize| {
+            rows.iter().any(|row| row.cells.get(column).is_some_and(|cell| cell.contains(' ')))
+        };
+        let is_left_over = |column: &usize| ![indices.source, indices.target].contains(column);
+        let is_text = |column: &usize| {
+            parts(&header.cells[*column]).iter().any(|part| FILLERS.contains(&&**part))
+        };
+        let is_paired = header
+            .cells
+            .get(indices.target)
+            .is_some_and(|heading| heading.eq_ignore_ascii_case("target"));
+        let other = (0..header.width())
+            .filter(is_left_over)
+            .find(|column| is_text(column) || has_spaces(*column) && has_spaces(indices.target));
+        let is_by_role = self.named.source.is_none()
+            && header
+                .cells
+                .get(indices.source)
+                .is_some_and(|heading| heading.eq_ignore_ascii_case("source"));
+        match other.filter(|_| is_by_role && !is_paired && !has_spaces(indices.source)) {
+            Some(other) => {
+                let cause = format!(
+                    "either source or {} may be the column for {}",
+                    header.cells[other], self.languages.source
+                );
+                Err(self.fault(header, cause, FLAGS_HELP))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The columns that `row` gives, if it is the header. Only a row that `is_first` may have a vague heading.
+    fn as_header(&self, row: &Row, is_first: bool) -> Result<Option<Sides<usize>>> {
         let Sides { mut source, mut target } = self.candidates(row);
         // The target's column may be called `translation.de` and the source's `translation.en`.
         if source.len() == 1 {
@@ -141,7 +212,7 @@ impl Wanted<'_> {
         // Beside one heading that is known, `text` can only be the other side.
         let general: Vec<_> = (0..row.width())
             .filter(|column| !source.contains(column) && !target.contains(column))
-            .filter(|&column| FILLERS.contains(&&*row.cells[column].to_lowercase()))
+            .filter(|&column| is_first && FILLERS.contains(&&*row.cells[column].to_lowercase()))
             .collect();
         match (source.is_empty(), target.is_empty()) {
             (true, false) if self.named.source.is_none() => source = general,
@@ -193,10 +264,44 @@ impl Wanted<'_> {
         Ok(columns)
     }
 
+    /// A row with one language's very code, or its name over the other side, is no pair.
+    fn refuse_half_a_header(&self, row: &Row) -> Result<()> {
+        let misleads = |&(column, cell): &(usize, &String)| {
+            let other = if column == 0 { self.languages.target } else { self.languages.source };
+            self.languages.into_iter().any(|language| cell == language)
+                || cell.len() > 3 && matching(cell, other, &[]) >= Some(Match::LanguageInPhrase)
+        };
+        match row.cells.iter().enumerate().find(misleads) {
+            Some((_, code)) => {
+                let cause =
+                    format!("the header names {code}, but not both {}", self.both_languages());
+                Err(self.fault(row, cause, FLAGS_HELP))
+            }
+            None => Ok(()),
+        }
+    }
+
     fn look(&self, first_rows: &[Row]) -> Result<Columns> {
         let titles = first_rows.iter().take_while(|row| row.width() == 1).count();
         for (index, row) in first_rows.iter().enumerate().take(ANYWHERE_WITHIN.max(titles + 1)) {
-            if let Some(indices) = self.as_header(row)? {
+            let Some(indices) = self.as_header(row, index <= titles)? else { continue };
+            // Columns that name each pair's languages have them in every row.
+            let repeats = |next: &Row| {
+                next.cells != row.cells
+                    && indices
+                        .into_iter()
+                        .all(|column| next.cells.get(column) == row.cells.get(column))
+            };
+            if !first_rows.get(index + 1).is_some_and(repeats) {
+                self.refuse_tags(row, &first_rows[index + 1..], indices)?;
+                if row.width() > 2 {
+                    let Sides { source, target } =
+                        indices.map(|column| row.cells.get(column).map_or("", String::as_str));
+                    log::info!(
+                        "{}: the pairs are in the columns {source} and {target}",
+                        self.path.display()
+                    );
+                }
                 if index > 0 {
                     log::warn!(
                         "{}: line {} is taken for the header, and what is above it is left out",
@@ -229,7 +334,10 @@ impl Wanted<'_> {
                     "give both columns' headings, or both their numbers from 1",
                 ));
             }
-            _ if cells.len() > 1 && cells.iter().all(|cell| language_in(cell).is_some()) => {
+            _ if cells.len() > 1
+                && cells.iter().all(|cell| language_in(cell).is_some())
+                && language_in(&cells[0]) != language_in(&cells[1]) =>
+            {
                 let cause = format!(
                     "the header names {}, not {}",
                     cells.join(" and "),
@@ -237,7 +345,7 @@ impl Wanted<'_> {
                 );
                 return Err(self.fault(row, cause, "check --source-lang and --target-lang"));
             }
-            _ => {}
+            _ => self.refuse_half_a_header(row)?,
         }
         log::info!(
             "{} has no header that names {}, so its first pair is {cells:?}",

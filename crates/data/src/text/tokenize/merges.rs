@@ -72,6 +72,9 @@ impl Merges {
             merges.by_result.entry(format!("{first}{second}")).or_default().push(merge);
             merges.count += 1;
         }
+        if merges.count == 0 {
+            log::warn!("the codes have no merges, so every word is split into its letters");
+        }
         if merges.has_separate_end
             && codes.contains(WORD_END)
             && !codes.contains(&format!(" {WORD_END}"))

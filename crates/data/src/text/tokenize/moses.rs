@@ -53,7 +53,17 @@ impl Moses {
             "ko" => r"\p{Han}",
             _ => r"\p{Han}\u{AC00}-\u{D7A3}",
         };
-        let letters = format!(r"[\p{{Alphabetic}}--[{foreign}]]{WORD_MARKS}");
+        // sacremoses takes these scripts' punctuation for letters too.
+        let scripts = match language {
+            _ if !has_own_rules => "",
+            "zh" => r"\p{scx=Han}",
+            "ja" => r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}",
+            "ko" => r"\p{scx=Hangul}",
+            _ => "",
+        };
+        let own = format!(r"[[{scripts}]--[\x00-\u{{10FF}}]]");
+        let own = if scripts.is_empty() { "" } else { &own };
+        let letters = format!(r"[\p{{Alphabetic}}--[{foreign}]]{WORD_MARKS}{own}");
         let letter = format!("[{letters}]");
         let other = format!("[^{letters}]");
         let apostrophe = |before: &str, after: &str, replacement| {

@@ -136,7 +136,8 @@ impl TokenizerOptions {
                 language: language.to_owned(),
                 splits_dashes: !self.moses_no_dash_splits,
                 escapes: !self.moses_no_escape,
-                own_rules: Prefixes::exist_for(language) && !FIRST_LANGUAGES.contains(&language),
+                own_rules: Prefixes::exist_for(language) && !FIRST_LANGUAGES.contains(&language)
+                    || ["ja", "ko"].contains(&language),
             }),
             Some(WordKind::Newmm) => Some(WordConfig::Newmm { words: self.read_word_list()? }),
             Some(WordKind::Space) | None => None,

@@ -10,4 +10,5 @@ mod writing;
 
 pub(super) use archive::recognizes;
 pub(super) use reading::read;
+pub(super) use writing::is_ours;
 pub(crate) use writing::write;

@@ -22,7 +22,8 @@ pub(super) fn read(checkpoint: Value<'_>) -> Option<Settings> {
     if let Some(flags) = table("args") {
         return Some(modernize(Settings::of(&flags)));
     }
-    let tree = table("cfg")?;
+    let mut tree = table("cfg")?;
+    make_absolute(&mut tree, &mut Vec::new());
     let mut settings = Settings::default();
     for group in GROUPS {
         flatten(&tree[group], "", &tree, &mut settings);
@@ -42,6 +43,22 @@ pub(super) fn read(checkpoint: Value<'_>) -> Option<Settings> {
     Some(modernize(settings))
 }
 
+/// Rewrites each `${.a}` and `${..a}` in the `value` at `keys` as a path from the root.
+fn make_absolute(value: &mut Json, keys: &mut Vec<String>) {
+    if let Some(fields) = value.as_object_mut() {
+        for (key, field) in fields {
+            keys.push(key.clone());
+            make_absolute(field, keys);
+            keys.pop();
+        }
+    } else if let Some(path) = value.as_str().and_then(|text| text.strip_prefix("${.")) {
+        let rest = path.trim_start_matches('.');
+        let groups = &keys[..keys.len().saturating_sub(1 + path.len() - rest.len())];
+        let groups: String = groups.iter().map(|group| format!("{group}.")).collect();
+        *value = format!("${{{groups}{rest}").into();
+    }
+}
+
 /// Where the model has `encoder: {...}`, fairseq reads nothing else of the encoder. The flat keys
 /// beside it are an architecture's defaults, and what it lacks takes those of fairseq's dataclass.
 fn take_nested_side(side: &str, tree: &Json, settings: &mut Settings) {
@@ -57,6 +74,13 @@ fn take_nested_side(side: &str, tree: &Json, settings: &mut Settings) {
     });
     flatten(&defaults, &prefix, tree, settings);
     flatten(nested, &prefix, tree, settings);
+    // A reference that leads nowhere stays text, which is refused by name when it is read.
+    for (key, value) in nested.as_object().into_iter().flatten() {
+        let is_reference = value.as_str().is_some_and(|text| text.starts_with("${"));
+        if is_reference && defaults.get(key).is_some() && resolve(value, tree).is_null() {
+            settings.set(&format!("{prefix}{key}"), value.clone());
+        }
+    }
 }
 
 /// Old checkpoints have the name `relu_dropout`, and newer ones both names.
@@ -83,14 +107,28 @@ fn flatten(group: &Json, prefix: &str, tree: &Json, settings: &mut Settings) {
     }
 }
 
-/// Follows OmegaConf's `${a.b}`. What it leaves missing is null.
+/// Follows OmegaConf's `${a.b}`. What it leaves missing is null, and a call such as `${oc.env:A}` stays text.
 fn resolve<'a>(mut value: &'a Json, tree: &'a Json) -> &'a Json {
     for _ in 0..8 {
         match value.as_str().and_then(|text| text.strip_prefix("${")?.strip_suffix('}')) {
+            Some(path) if path.contains(':') => return value,
             Some(path) => value = path.split('.').fold(tree, |node, key| &node[key]),
             None if value == "???" => break,
             None => return value,
         }
     }
     &Json::Null
+}
+
+#[test]
+fn relative_references_are_followed_and_a_broken_one_is_no_default() {
+    let mut tree = json!({"model": {
+        "encoder": {"attention_heads": 1},
+        "decoder": {"attention_heads": "${..encoder.attention_heads}", "layers": "${.nothing}"},
+    }});
+    make_absolute(&mut tree, &mut Vec::new());
+    let mut settings = Settings::default();
+    take_nested_side("decoder", &tree, &mut settings);
+    assert_eq!(settings.get::<usize>("decoder_attention_heads").unwrap(), Some(1));
+    assert!(settings.get::<usize>("decoder_layers").is_err());
 }

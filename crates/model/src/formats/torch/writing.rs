@@ -71,6 +71,14 @@ impl Pickle {
     }
 }
 
+/// How our pickles begin. Python's would give the dictionary a place in its memo.
+const PICKLE_START: &[u8] = b"\x80\x02}(";
+
+/// Whether [`write`] made the file with these `bytes`.
+pub(in crate::formats) fn is_ours(bytes: &[u8]) -> bool {
+    bytes.windows(PICKLE_START.len()).take(256).any(|window| window == PICKLE_START)
+}
+
 /// Writes a checkpoint of a fairseq run with these `arguments`. Returns the file, for the caller to commit.
 pub(crate) fn write(
     path: &Path,
@@ -96,7 +104,7 @@ pub(crate) fn write(
     };
 
     // fairseq of any age reads `args`; some tools look only in `cfg`.
-    let mut pickle = Pickle(b"\x80\x02}(".to_vec());
+    let mut pickle = Pickle(PICKLE_START.to_vec());
     pickle
         .text("args")
         .namespace(arguments)

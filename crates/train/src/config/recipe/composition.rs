@@ -87,6 +87,9 @@ fn apply(entries: &mut Entries, Override { action, key, value, origin }: &Overri
         (*item, *list_origin) = (value.clone(), origin.clone());
         return Ok(());
     }
+    if value.is_null() {
+        remove_beneath(entries, key);
+    }
     set(entries, key.clone(), Located { value: value.clone(), origin: origin.clone() });
     Ok(())
 }

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use ferroseq_model::{Error, ErrorKind, Result};
 
 use super::groups::{is_choice, is_group};
+use super::interpolation::Resolver;
 use super::overrides::{Action, Override};
-use super::value::{Located, Origin, Value, joined};
+use super::value::{Entries, Located, Origin, Value, joined};
 use super::yaml;
 
 const MAX_FILES: usize = 100;
@@ -156,7 +157,8 @@ impl<'a> Defaults<'a> {
                     self.chosen.iter().fold(choice.options.spelled(), |name, (key, option)| {
                         name.replace(&format!("${{{}}}", key.0), &option.spelled())
                     });
-                choice.options = Value::Text(name);
+                let name = Located { value: Value::Text(name), origin: choice.origin.clone() };
+                choice.options = Resolver::new(&Entries::new(), &|_, _| None).resolve("", &name)?;
                 choice
             }
         };

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use ferroseq_model::{Error, ErrorKind, ModelFile, Result, Settings, TransformerConfig};
+use ferroseq_model::{
+    ArchitectureOptions, Error, ErrorKind, ModelFile, Result, Settings, TransformerConfig,
+};
 
 /// The sizes that fairseq's flags pass from the encoder to the decoder, and its nested keys do not, with
 /// what a `decoder:` table has for them.
@@ -16,6 +18,8 @@ pub(crate) struct RecipeRemarks {
     pub(super) origins: BTreeMap<String, String>,
     /// The files that its values came from.
     pub(super) files: BTreeSet<PathBuf>,
+    /// The settings that it gives as false, which no flag can say.
+    pub(super) switched_off: BTreeSet<String>,
     pub(super) has_encoder_table: bool,
     pub(super) has_decoder_table: bool,
 }
@@ -60,6 +64,22 @@ impl RecipeRemarks {
             }
         }
         Ok(())
+    }
+
+    /// The model's switches that the recipe turns off, and that an architecture or a file has turned on in the
+    /// settings `in_force`. A run that is `resumed` keeps what it has.
+    pub(crate) fn overruled(&self, in_force: &Settings, resumed: Option<&ModelFile>) -> Settings {
+        let switches = Settings::with_nulls(&ArchitectureOptions::default());
+        let is_on = |settings: &Settings, key| settings.flag(key).unwrap_or(false);
+        let mut overruled = Settings::default();
+        for key in self.switched_off.iter().filter(|key| switches.contains(key)) {
+            if is_on(in_force, key)
+                && !resumed.is_some_and(|file| is_on(&file.description().settings, key))
+            {
+                overruled.set(key, false);
+            }
+        }
+        overruled
     }
 
     /// Puts the place in the recipe before an error that is about one of its flags.

@@ -284,6 +284,12 @@ impl Reading<'_> {
         let has_table = |group| beneath(&self.entries, group).next().is_some();
         let remarks = RecipeRemarks {
             origins,
+            switched_off: (chosen.iter())
+                .filter(|(_, choice)| {
+                    choice.argument.is_none() && !["null", ""].contains(&&*choice.respelled)
+                })
+                .map(|(&id, _)| id.to_owned())
+                .collect(),
             files: self.entries.values().filter_map(|entry| entry.origin.file()).collect(),
             has_encoder_table: has_table("model.encoder"),
             has_decoder_table: has_table("model.decoder"),

@@ -7,6 +7,7 @@ use ferroseq_data::AtomicFile;
 use ferroseq_model::{ArchitectureOptions, Settings};
 use serde_json::{Value, json};
 
+use super::value::MISSING;
 use crate::config::{ScheduleOptions, TrainOptions};
 use crate::{Result, RunSpec};
 
@@ -110,6 +111,7 @@ impl RunSpec {
         options: &TrainOptions,
         schedule: &ScheduleOptions,
         stored: &Settings,
+        has_start: bool,
     ) -> Result<()> {
         let checkpoints = &options.checkpoints;
         let path =
@@ -129,6 +131,12 @@ impl RunSpec {
         }
         let mut options = TrainOptions { schedule: schedule.clone(), ..options.clone() };
         options.distributed.distributed_world_size = stored.get("distributed_world_size")?;
+        // It has begun anew from a last checkpoint that is now among the earlier ones.
+        let has_earlier =
+            has_start && !checkpoints.resets().is_empty() && checkpoints.continue_once.is_none();
+        if has_earlier && checkpoints.restore_file.is_none() {
+            options.checkpoints.restore_file = Some(MISSING.into());
+        }
         let flags = Settings::with_nulls(&ArchitectureOptions::default());
         let mut model = self.model.settings();
         model.extend(stored.filtered(|key| flags.contains(key)));
@@ -138,6 +146,8 @@ impl RunSpec {
         let mut own = groups(self, &options, model);
         own[TASK].1.extend(stored.filtered(|key| music.contains(key)));
 
+        // A switch that is off must say so if the architecture would turn it on.
+        let flags = flags.filtered(|key| !self.recipe.switched_off.contains(key));
         let defaults = groups(&Self::new(""), &TrainOptions::default(), flags);
         let mut text = HEADER.to_owned();
         for ((group, settings), (_, defaults)) in own.iter().zip(defaults) {

@@ -114,6 +114,7 @@ impl LabelledSongs {
         }
         let songs = into_songs(collection);
         let rows = table.find_rows(&songs)?;
+        let held_out = fold_column.map(|column| (column, table.folds(column, &folds)));
 
         let mut labelled = Self::default();
         for (song, rows) in songs.into_iter().zip(rows) {
@@ -128,18 +129,11 @@ impl LabelledSongs {
                 .labels
                 .push(distinct(labels.collect::<Result<Vec<_>>>()?.into_iter().flatten()));
             labelled.songs.push(song);
-            if let Some(fold) = fold_column.map(|column| table.cell(row, column)).transpose()? {
-                // A spreadsheet may write the fold 0 as 0.0.
-                let is_fold = |wanted: &String| {
-                    wanted == fold
-                        || wanted.parse::<f64>().is_ok_and(|number| fold.parse() == Ok(number))
-                };
-                labelled.splits.push(
-                    folds
-                        .iter()
-                        .position(|wanted| wanted.as_ref().is_some_and(is_fold))
-                        .map_or(Split::Train, |held| Split::ALL[held + 1]),
-                );
+            if let Some((column, is_held_out)) = &held_out {
+                // An empty cell is refused.
+                table.cell(row, *column)?;
+                let held = is_held_out[row].iter().position(|&is_in_fold| is_in_fold);
+                labelled.splits.push(held.map_or(Split::Train, |held| Split::ALL[held + 1]));
             }
         }
         for ((fold, split), key) in

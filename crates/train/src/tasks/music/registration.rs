@@ -62,23 +62,37 @@ fn new_task(name: &str, request: TaskRequest<'_>) -> Result<Box<dyn Task>> {
     let Some(file) = request.start.filter(|file| file.description().task() == Some(name)) else {
         return build(name, request, settings);
     };
-    let stored = split_settings(file);
+    // A model of binarised data has no split of songs to keep.
+    let has_split =
+        ["held_out", "label_column"].iter().any(|key| file.description().settings.contains(key));
+    let stored = split_settings(file).filtered(|_| has_split);
     let with = |mut stored: Settings| {
         stored.extend(settings.clone());
         build(name, request, stored)
     };
-    let is_own =
-        request.training.is_some_and(|run| is_last_checkpoint(file.path(), &run.checkpoints));
-    let was_by_order = stored.contains("held_out")
-        && stored.get::<String>("split_by")?.is_some_and(|by| by == "order");
-    let task = if is_own {
+    let checkpoints = request.training.map(|training| &training.checkpoints);
+    if checkpoints.is_some_and(|checkpoints| is_last_checkpoint(file.path(), checkpoints)) {
         refuse_other_folds(file, &settings)?;
+        if stored.contains("label_column") && request.options.music.labels.is_none() {
+            return Err(Error::settings(
+                format!("the labels and splits of {} came from a table", file.path().display()),
+                "name it with --labels, or for a new run choose another --save-dir",
+            ));
+        }
+    }
+    let goes_on = checkpoints.is_some_and(|checkpoints| {
+        let begins_anew =
+            checkpoints.finetune_from_model.is_some() || !checkpoints.resets().is_empty();
+        is_last_checkpoint(file.path(), checkpoints) || !begins_anew
+    });
+    let task = if goes_on {
         with(stored)?
-    } else if was_by_order {
-        // A new run keeps a split by order unless it has other songs.
-        let task = with(stored.filtered(|key| key == "split_by"))?;
+    } else if stored.contains("held_out") {
+        // A new run holds the same songs out. A split by order does that only while the songs are the same.
+        let task = with(stored.filtered(|key| !key.ends_with("_column")))?;
+        let is_by_order = stored.get::<String>("split_by")?.is_some_and(|by| by == "order");
         match has_same_songs(file, &task.description())? {
-            Some(false) => with(Settings::default())?,
+            Some(false) if is_by_order => with(Settings::default())?,
             _ => task,
         }
     } else {

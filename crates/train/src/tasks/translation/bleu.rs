@@ -129,12 +129,12 @@ impl ValidationBleu {
         };
         let mut bleu = SacreBleu::new(self.tokens);
         for (index, (hypotheses, target)) in found.iter().zip(targets).enumerate() {
-            // These stay one token each, and never match each other.
-            let hypothesis = text(&hypotheses[0].tokens, "UNKNOWNTOKENINHYP");
-            let reference = match self.references.get(job.split) {
-                Some(references) => references[job.examples[index] as usize].clone(),
-                None => text(target, "UNKNOWNTOKENINREF"),
+            let (reference, unknown) = match self.references.get(job.split) {
+                Some(references) => (references[job.examples[index] as usize].clone(), "<unk>"),
+                // As in fairseq, these stay one token each, and never match each other.
+                None => (text(target, "UNKNOWNTOKENINREF"), "UNKNOWNTOKENINHYP"),
             };
+            let hypothesis = text(&hypotheses[0].tokens, unknown);
             if self.prints_samples && index == 0 {
                 log::info!("example hypothesis: {hypothesis}\nexample reference: {reference}");
             }
