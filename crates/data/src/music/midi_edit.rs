@@ -5,47 +5,12 @@ use std::path::Path;
 
 use midly::{Format, MetaMessage, MidiMessage, Smf, TrackEventKind};
 
-use super::midi_read::{DRUM_CHANNEL, Key, Performance, PlayedNote, timed_events};
-use super::midi_write::{tempo_event, to_midi, track};
+use super::keyboard::{Keyboard, NewTracks, Stroke};
+use super::midi_read::{Key, Performance, PlayedNote, timed_events};
+use super::midi_write::{Events, tempo_event, to_midi, track};
 use super::octuple::{DRUMS, Field, Note, POSITIONS_PER_BEAT};
 use super::quantize::{Reach, duration_of, quantize, read_file, unusable};
 use crate::Result;
-
-/// The most tracks that are added for notes that have no room in their own.
-const MOST_NEW_TRACKS: usize = 64;
-
-type Events<'a> = Vec<(u64, TrackEventKind<'a>)>;
-
-/// A key that is held from one tick to another.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Stroke {
-    key: Key,
-    start: u64,
-    end: u64,
-}
-
-/// Which keys are held when, with a count of each stroke. Two of one key must not overlap, since the
-/// first note-off would end both.
-#[derive(Debug, Default)]
-struct Keyboard(BTreeMap<Stroke, usize>);
-
-impl Keyboard {
-    fn is_free(&self, stroke: Stroke) -> bool {
-        // Strokes that overlap in a file end together, so the last to start is also the last to end.
-        let before_end = self.0.range(..Stroke { start: stroke.end, end: 0, ..stroke }).next_back();
-        before_end.is_none_or(|(other, _)| other.key != stroke.key || other.end <= stroke.start)
-    }
-
-    fn press(&mut self, stroke: Stroke) {
-        *self.0.entry(stroke).or_default() += 1;
-    }
-
-    fn release(&mut self, stroke: Stroke) {
-        if let Some(count) = self.0.remove(&stroke).filter(|&count| count > 1) {
-            self.0.insert(stroke, count - 1);
-        }
-    }
-}
 
 /// A MIDI file, with the events that each of its notes came from.
 pub struct EditableSong {
@@ -254,85 +219,4 @@ impl EditableSong {
 fn note_on(key: Key, velocity: u8) -> TrackEventKind<'static> {
     let message = MidiMessage::NoteOn { key: key.number.into(), vel: velocity.into() };
     TrackEventKind::Midi { channel: key.channel.into(), message }
-}
-
-/// Tracks for the notes that cannot stay in their own.
-struct NewTracks {
-    first_number: usize,
-    tracks: Vec<Events<'static>>,
-    /// Their numbers, by port, channel and instrument.
-    numbers: BTreeMap<(u8, u8, u32), Vec<u16>>,
-    /// The ports and channels that the file does not use, the first last.
-    free_channels: Vec<(u8, u8)>,
-    channels: BTreeMap<u32, (u8, u8)>,
-}
-
-impl NewTracks {
-    fn beside(tracks: &[Events<'_>]) -> Self {
-        let mut is_used = [false; 16];
-        let mut last_port = 0;
-        for (_, event) in tracks.iter().flatten() {
-            match event {
-                TrackEventKind::Midi { channel, .. } => {
-                    is_used[usize::from(channel.as_int())] = true
-                }
-                TrackEventKind::Meta(MetaMessage::MidiPort(port)) => {
-                    last_port = last_port.max(port.as_int())
-                }
-                _ => {}
-            }
-        }
-        // Nine more ports have a channel for every instrument.
-        let all = (0..10).flat_map(|port| (0..16u8).map(move |channel| (port, channel)));
-        let free_channels = all
-            .filter(|&(port, channel)| {
-                usize::from(channel) != DRUM_CHANNEL && (port > 0 || !is_used[usize::from(channel)])
-            })
-            .map(|(port, channel)| {
-                (if port == 0 { 0 } else { (last_port + port).min(127) }, channel)
-            })
-            .rev()
-            .collect();
-        let (numbers, channels) = Default::default();
-        Self { first_number: tracks.len(), tracks: Vec::new(), numbers, free_channels, channels }
-    }
-
-    /// The `stroke` in a track where its key is free. It keeps its channel if the instrument `is_own`.
-    fn house(
-        &mut self,
-        stroke: Stroke,
-        instrument: u32,
-        is_own: bool,
-        keyboard: &Keyboard,
-    ) -> Stroke {
-        let (port, channel) = if is_own {
-            (0, stroke.key.channel)
-        } else {
-            *self
-                .channels
-                .entry(instrument)
-                .or_insert_with(|| self.free_channels.pop().unwrap_or_default())
-        };
-        let within = |track: u16| Stroke { key: Key { track, channel, ..stroke.key }, ..stroke };
-        let numbers = self.numbers.entry((port, channel, instrument)).or_default();
-        if let Some(free) =
-            numbers.iter().map(|&number| within(number)).find(|&stroke| keyboard.is_free(stroke))
-        {
-            return free;
-        }
-        let Ok(number) = u16::try_from(self.first_number + self.tracks.len() + 1) else {
-            return stroke;
-        };
-        if numbers.len() < MOST_NEW_TRACKS {
-            let message =
-                MidiMessage::ProgramChange { program: ((instrument % DRUMS) as u8).into() };
-            let mut events = vec![(0, TrackEventKind::Midi { channel: channel.into(), message })];
-            if port > 0 {
-                events.insert(0, (0, TrackEventKind::Meta(MetaMessage::MidiPort(port.into()))));
-            }
-            self.tracks.push(events);
-            numbers.push(number - 1);
-        }
-        within(numbers[numbers.len() - 1])
-    }
 }

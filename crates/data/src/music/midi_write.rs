@@ -15,7 +15,7 @@ const TICKS_PER_BEAT: u16 = 480;
 const TICKS_PER_POSITION: u64 = TICKS_PER_BEAT as u64 / POSITIONS_PER_BEAT;
 
 /// Events with their ticks.
-type Timed = Vec<(u64, TrackEventKind<'static>)>;
+pub(super) type Events<'a> = Vec<(u64, TrackEventKind<'a>)>;
 
 /// A standard MIDI file with a track for the tempo and the metre, and one or more for each instrument.
 pub fn to_midi(notes: &[Note]) -> Vec<u8> {
@@ -40,7 +40,7 @@ pub fn to_midi(notes: &[Note]) -> Vec<u8> {
 
 /// The changes of metre, and each note's tick. A bar takes its notes' commonest signature, and an
 /// empty one that of the bar before, or at the start that of the first with notes.
-fn place_bars(notes: &[Note]) -> (Timed, Vec<u64>) {
+fn place_bars(notes: &[Note]) -> (Events<'static>, Vec<u64>) {
     let change = |tick, code| {
         let (numerator, denominator) = signature_of(code);
         (
@@ -90,7 +90,7 @@ pub(super) fn tempo_event(code: f64) -> TrackEventKind<'static> {
 }
 
 /// A position takes the mean tempo of its notes.
-fn tempo_changes(notes: &[Note], onsets: &[u64]) -> Timed {
+fn tempo_changes(notes: &[Note], onsets: &[u64]) -> Events<'static> {
     let mut sums: BTreeMap<u64, (f64, f64)> = BTreeMap::new();
     for (note, &onset) in notes.iter().zip(onsets) {
         let (sum, count) = sums.entry(onset).or_default();
@@ -129,7 +129,7 @@ fn voices(notes: &[(u64, Note)]) -> Vec<Vec<(u64, Note)>> {
 }
 
 /// The events of the `index`th instrument. Past fifteen, channels are used again on further ports.
-fn part(index: usize, instrument: u32, notes: &[(u64, Note)]) -> Timed {
+fn part(index: usize, instrument: u32, notes: &[(u64, Note)]) -> Events<'static> {
     let (port, channel) = match (index / 15, index % 15) {
         _ if instrument == DRUMS => (0, DRUM_CHANNEL),
         (port, channel) => (port, channel + usize::from(channel >= DRUM_CHANNEL)),
@@ -157,7 +157,7 @@ fn part(index: usize, instrument: u32, notes: &[(u64, Note)]) -> Timed {
 }
 
 /// Events at one tick keep their order. The track lasts until the last of them, which may be its end.
-pub(super) fn track<'a>(mut events: Vec<(u64, TrackEventKind<'a>)>) -> Vec<TrackEvent<'a>> {
+pub(super) fn track<'a>(mut events: Events<'a>) -> Vec<TrackEvent<'a>> {
     const END: TrackEventKind<'_> = TrackEventKind::Meta(MetaMessage::EndOfTrack);
     events.sort_by_key(|event| event.0);
     let end = events.last().map_or(0, |last| last.0);

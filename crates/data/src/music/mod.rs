@@ -3,6 +3,7 @@
 mod archives;
 mod collection;
 mod encode;
+mod keyboard;
 mod labels;
 mod lines;
 mod masking;

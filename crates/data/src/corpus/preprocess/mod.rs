@@ -1,6 +1,7 @@
 //! From text to dictionaries and indexed datasets.
 
 mod binarize;
+mod headings;
 mod inputs;
 mod options;
 mod outputs;
