@@ -86,7 +86,7 @@ fn no_output_takes_the_place_of_a_model() {
         "export models/post.pt --data joined --out joined/dict.en.txt",
         &["a file of another kind"],
     );
-    sandbox.refuse(&format!("embed {music} songs --out {song}"), &["a file of another kind"]);
+    sandbox.refuse(&format!("embed {music} songs --out {song}"), &["a MIDI file"]);
 
     fs::create_dir(sandbox.path("other")).unwrap();
     sandbox.write("other/config.json", "{}");

@@ -191,13 +191,13 @@ impl Wanted<'_> {
         for (index, row) in first_rows.iter().enumerate().take(ANYWHERE_WITHIN.max(titles + 1)) {
             let Some(indices) = self.as_header(row, index <= titles)? else { continue };
             // Columns that name each pair's languages have them in every row.
-            let repeats = |next: &Row| {
-                next.cells != row.cells
+            let repeats = |other: &Row| {
+                other.cells != row.cells
                     && indices
                         .into_iter()
-                        .all(|column| next.cells.get(column) == row.cells.get(column))
+                        .all(|column| other.cells.get(column) == row.cells.get(column))
             };
-            if !first_rows.get(index + 1).is_some_and(repeats) {
+            if !first_rows[index.saturating_sub(1)..].iter().take(3).any(repeats) {
                 self.refuse_tags(row, &first_rows[index + 1..], indices)?;
                 if row.width() > 2 {
                     let Sides { source, target } =
