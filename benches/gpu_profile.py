@@ -1,6 +1,6 @@
 """Shows where a GPU's time goes in an update of each of the benchmark's models.
 
-    g++ -O2 -shared -fPIC benches/trace.cc -I$CUDA_HOME/include -L$CUDA_HOME/lib64 -lcupti -o trace.so
+    g++ -O2 -shared -fPIC benches/trace.cc -I$CUDA/include -L$CUDA/lib64 -lcupti -o trace.so
     python benches/gpu_profile.py target/release/ferroseq trace.so
 
 Tracing slows each launch, so the card idles somewhat longer than it does without.

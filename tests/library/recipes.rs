@@ -1,4 +1,4 @@
-//! Recipes, beside what Hydra made of them in tests/fixtures/hydra/make_recipes.py.
+//! Recipes, beside what Hydra made of them in tests/fixtures/recipes/make_recipes.py.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,7 +8,7 @@ use ferroseq::train::{Registry, RunSpec};
 #[test]
 fn a_recipe_has_the_values_that_hydra_gives_it() {
     let fixture: BTreeMap<String, BTreeMap<String, String>> =
-        serde_json::from_str(include_str!("../fixtures/hydra/recipes.json")).unwrap();
+        serde_json::from_str(include_str!("../fixtures/recipes/recipes.json")).unwrap();
     let folder = tempfile::tempdir().unwrap();
     for (name, text) in &fixture["files"] {
         let path = folder.path().join(format!("{name}.yaml"));

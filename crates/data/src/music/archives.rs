@@ -6,24 +6,13 @@ use std::sync::Arc;
 
 use zip::ZipArchive;
 
-use super::sources::{Content, Entry, Kind, Search, read_limited};
+use super::entries::{Content, Entry, Kind, Search, SharedBytes, read_limited};
 
 /// Several times the largest public collection.
 const MAX_MEMBERS: usize = 10_000_000;
 const MAX_NESTING: usize = 4;
 /// The archives in an archive are unpacked in memory. They may take this, and 16 times the outer one's size.
 const NESTED_BYTES: u64 = 64 << 20;
-
-#[derive(Clone)]
-pub(super) struct SharedBytes(Arc<dyn AsRef<[u8]> + Send + Sync>);
-
-impl AsRef<[u8]> for SharedBytes {
-    fn as_ref(&self) -> &[u8] {
-        (*self.0).as_ref()
-    }
-}
-
-pub(super) type Zip = ZipArchive<Cursor<SharedBytes>>;
 
 /// The walk through one archive on disk.
 struct Unpacking<'a, 'b> {

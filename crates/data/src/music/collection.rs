@@ -4,52 +4,15 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::octuple::{Field, Note};
+use super::entries::{Content, Entry, Search};
+use super::octuple::Note;
 use super::quantize::{Reach, notes_of};
-use super::sources::{Content, Entry, Search};
+use super::song::Song;
 use super::splits::SplitBy;
 use crate::{ErrorKind, InputError, Result};
 
 /// Files are read this many at a time for each thread, since those of a tar wait in memory.
 const FILES_PER_THREAD: usize = 32;
-
-/// A song that has notes.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Song {
-    /// Its file's path, through its archive if it is in one.
-    pub path: String,
-    /// That path from the folder or archive that was named.
-    pub name: String,
-    /// Sorted.
-    pub notes: Vec<Note>,
-    /// The files that were left out for repeating it.
-    copies: Vec<Song>,
-}
-
-impl Song {
-    /// The path and name of its own file, and then of its copies.
-    pub fn files(&self) -> impl Iterator<Item = (&str, &str)> {
-        std::iter::once(self).chain(&self.copies).map(|file| (&*file.path, &*file.name))
-    }
-
-    /// The same in any key, and however it is played.
-    pub(super) fn melody_hash(&self) -> u64 {
-        let first = self.notes.iter().find(|note| !note.is_drum());
-        self.hash_from(first.map_or(0, |note| note.get(Field::Pitch)))
-    }
-
-    /// FNV-1a of the instruments, and of the pitches as counted from `key`. Splits depend on it for ever.
-    fn hash_from(&self, key: u32) -> u64 {
-        let bytes = self.notes.iter().flat_map(|note| {
-            let pitch = note.get(Field::Pitch).wrapping_sub(if note.is_drum() { 0 } else { key });
-            [note.get(Field::Instrument) as u8, pitch as u8]
-        });
-        bytes.fold(0xCBF2_9CE4_8422_2325, |hash, byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3)
-        })
-    }
-}
 
 /// Which songs count as copies of an earlier one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::collection::{Collection, Duplicates, SkippedFile, Song};
+use super::collection::{Collection, Duplicates, SkippedFile};
 use super::octuple::{check_dictionary, dictionary, dictionary_text};
 use super::quantize::Reach;
+use super::song::Song;
 use super::splits::{Split, SplitBy, SplitRule};
 use super::windows::{WINDOW_NOTES, moved_window_ids, overlapping_windows, warn_of_sparse_songs};
 use crate::random::Draws;

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use unicode_normalization::UnicodeNormalization;
 
 use super::Song;
-use super::sources::Kind;
+use super::entries::Kind;
 use crate::io::table::{self, QuoteWatch, Row, has_regular_quotes, unquoted};
 use crate::{Dictionary, InputError, Lines, Result};
 

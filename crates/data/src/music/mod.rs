@@ -3,6 +3,7 @@
 mod archives;
 mod collection;
 mod encode;
+mod entries;
 mod keyboard;
 mod labels;
 mod lines;
@@ -13,17 +14,19 @@ mod midi_write;
 mod note_text;
 mod octuple;
 mod quantize;
+mod song;
 mod sources;
 mod splits;
 mod windows;
 
-pub use collection::{Collection, Duplicates, Song};
+pub use collection::{Collection, Duplicates};
 pub use encode::encode;
 pub use masking::{MaskStrategy, Masked, Masking};
 pub use midi_write::to_midi;
 pub use note_text::read_notes;
 pub use octuple::{FIELDS, Field, MASK, Note, VOCABULARY, dictionary};
 pub use quantize::{Reach, read_song};
+pub use song::Song;
 pub use splits::Split;
 pub use windows::{Cover, WINDOW_NOTES, cover, window_ids};
 

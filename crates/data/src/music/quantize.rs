@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use super::entries::read_limited;
 use super::midi_read::{Performance, SignatureChange};
 use super::octuple::{COMMON_TIME, Note, POSITIONS_PER_BEAT, bar_length};
-use super::sources::read_limited;
 use crate::{InputError, Result};
 
 /// How much of a song is kept.

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-/// make_prefixes.py writes this, and describes it.
+/// scripts/make_prefixes.py writes this, and describes it.
 const TABLE: &str = include_str!("prefixes.txt");
 
 pub(in crate::text) struct Prefixes {

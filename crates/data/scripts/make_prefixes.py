@@ -9,6 +9,7 @@ from pathlib import Path
 from sacremoses import MosesTokenizer
 from sacremoses.corpus import NonbreakingPrefixes
 
+TABLE = Path(__file__).parents[1] / "src/text/tokenize/prefixes.txt"
 names = NonbreakingPrefixes().available_langs
 lines = []
 for code in sorted(set(names.values())):
@@ -19,4 +20,4 @@ for code in sorted(set(names.values())):
         single = (word for word in prefixes if len(word.split()) == 1 and word == word.strip())
         columns.append({word for word in single if not ("." in word and moses.isanyalpha(word))})
     lines.append("\t".join(" ".join(sorted(column)) for column in columns) + "\n")
-Path(__file__).with_name("prefixes.txt").write_text("".join(lines), encoding="utf-8")
+TABLE.write_text("".join(lines), encoding="utf-8")
