@@ -114,11 +114,14 @@ def the_manuals_fsmt_loss_is_ours() -> None:
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained("post/hf")
     tokenizer = transformers.AutoTokenizer.from_pretrained("post/hf")
     inputs = tokenizer(sources(), return_tensors="pt", padding=True)
-    targets = filtered(f"translate {checkpoint('post')} --beam 1 --max-len-b 40", sources())
-    labels = tokenizer(text_target=targets, padding=True, return_tensors="pt").input_ids
+    lines = read_lines("moses/dict.de.txt")
+    ids = {line.split()[0]: id for id, line in enumerate(lines, start=4)}
+    results = greedy("post")
+    rows = [torch.tensor([ids.get(piece, 3) for piece in line] + [2]) for _, line, _ in results]
+    labels = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=1)
     previous = model.prepare_decoder_input_ids_from_labels(labels)
     loss = model(**inputs, decoder_input_ids=previous, labels=labels.masked_fill(labels == 1, -100))
-    scores = [score for _, _, line in greedy("post") for score in line]
+    scores = [score for _, _, line in results for score in line]
     assert abs(loss.loss.item() + sum(scores) / len(scores)) < 1e-4, (loss.loss, scores)
 
 

@@ -87,6 +87,9 @@ def moses_gives_the_same_tokens_and_text() -> None:
         ours = filtered(f"tokenizer encode --tokenizer moses --source-lang {rules}", lines)
         theirs = [splitter.tokenize(x, aggressive_dash_splits=True, return_str=True) for x in lines]
         assert_same(f"splitting {rules}", ours, theirs)
+        if rules == "cs":
+            # sacremoses takes the space from before every number of a line that ends in one.
+            theirs = [line for line in theirs if not re.search(r" [0-9]+ [.,]$", line)]
         ours = filtered(f"tokenizer decode --tokenizer moses --source-lang {rules}", theirs)
         assert_same(f"joining {rules}", ours, (joiner.detokenize(x.split()) for x in theirs))
 
