@@ -23,14 +23,7 @@ pub(crate) fn run(words: Vec<OsString>, registry: &Registry) -> Result<()> {
             train(&RunSpec::from_recipe(&config_dir, &config_name, &overrides, registry)?, registry)
         }
         Command::Validate { command, log } => {
-            let inputs = command
-                .task
-                .music
-                .labels
-                .as_deref()
-                .into_iter()
-                .chain(command.task.tokenizers.files());
-            let mut log = Log::new(&log, inputs)?;
+            let mut log = Log::new(&log, command.task.files())?;
             command.run(registry, &mut log)
         }
         Command::Translate(command) => command.run(registry, output),
@@ -64,8 +57,7 @@ fn train(spec: &RunSpec, registry: &Registry) -> Result<()> {
         // It would only repeat rank 0.
         log::set_max_level(log::LevelFilter::Error);
     }
-    let inputs = spec.task.music.labels.as_deref().into_iter().chain(spec.task.tokenizers.files());
-    match spec.train(registry, &mut Log::new(&spec.log, inputs)?) {
+    match spec.train(registry, &mut Log::new(&spec.log, spec.task.files())?) {
         // The log has said why, and the exit status names any signal.
         Err(error) if error.kind() == ErrorKind::Interrupted => Ok(()),
         result => result.map(drop),

@@ -53,7 +53,7 @@ pub use {
     families::transformer::TransformerFamily,
     formats::{
         AdamState, Checkpoint, LossScale, MicroBatchLimit, OptimizerState, Patience, RunningMean,
-        Writes, output_path, refuse_to_overwrite, resolve_checkpoint,
+        Writes, output_path, resolve_checkpoint,
     },
     translation::{
         Glossary, Input, LongLines, PlainTextOptions, Shard, Shortfalls, TranslateOptions,

@@ -44,6 +44,11 @@ pub(crate) struct Row {
 }
 
 impl Row {
+    /// A cell beyond the row's end is empty.
+    pub(crate) fn cell(&self, column: usize) -> &str {
+        self.cells.get(column).map_or("", String::as_str)
+    }
+
     /// The cells up to the last that has anything in it.
     pub(crate) fn width(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)

@@ -9,16 +9,17 @@ pub(super) fn matches<'a, T: Hash + Eq + 'a>(
     references: impl IntoIterator<Item = impl Iterator<Item = &'a [T]>>,
     hypothesis: impl Iterator<Item = &'a [T]>,
 ) -> u64 {
-    let mut unmatched: HashMap<&[T], u32> = HashMap::default();
-    for reference in references {
+    let mut counted = references.into_iter().map(|reference| {
         let mut counts: HashMap<&[T], u32> = HashMap::default();
         for ngram in reference {
             *counts.entry(ngram).or_default() += 1;
         }
-        for (ngram, count) in counts {
-            let most = unmatched.entry(ngram).or_default();
-            *most = count.max(*most);
-        }
+        counts
+    });
+    let mut unmatched = counted.next().unwrap_or_default();
+    for (ngram, count) in counted.flatten() {
+        let most = unmatched.entry(ngram).or_default();
+        *most = count.max(*most);
     }
     let mut matches = 0;
     for ngram in hypothesis {

@@ -103,9 +103,7 @@ impl LabelTable {
             .into_iter()
             .filter_map(|name| header.iter().position(|column| column.eq_ignore_ascii_case(name)))
             .collect();
-        let has_files = |&column: &usize| {
-            rows.iter().any(|row| row.cells.get(column).is_some_and(|cell| names_midi(cell)))
-        };
+        let has_files = |&column: &usize| rows.iter().any(|row| names_midi(row.cell(column)));
         let file_column = named.iter().copied().chain(0..header.len()).find(has_files);
         let file_column = file_column.or(named.first().copied()).unwrap_or(0);
         let mut table =
@@ -230,7 +228,7 @@ impl LabelTable {
                 "put quotes around a cell that holds the separator",
             ));
         }
-        Ok(cells.get(column).map_or("", String::as_str))
+        Ok(self.rows[row].cell(column))
     }
 
     /// A cell's text, which must not be empty.
@@ -256,9 +254,7 @@ impl LabelTable {
         let number = |text: &str| {
             text.nfkc().collect::<String>().parse().ok().filter(|number: &f64| number.is_finite())
         };
-        let folds = || {
-            self.rows.iter().map(|row| (row.line, row.cells.get(column).map_or("", String::as_str)))
-        };
+        let folds = || self.rows.iter().map(|row| (row.line, row.cell(column)));
         let mut words = folds().filter(|(_, fold)| number(fold).is_none());
         if 2 * words.clone().count() < self.rows.len()
             && let Some((line, fold)) = words.next()

@@ -7,7 +7,7 @@ use midly::{Format, MetaMessage, MidiMessage, Smf, TrackEventKind};
 
 use super::keyboard::{Keyboard, NewTracks, Stroke};
 use super::midi_read::{Key, Performance, PlayedNote, timed_events};
-use super::midi_write::{Events, tempo_event, to_midi, track};
+use super::midi_write::{Events, tempo_event, to_midi, track, velocity_of};
 use super::octuple::{DRUMS, Field, Note, POSITIONS_PER_BEAT};
 use super::quantize::{Reach, duration_of, quantize, read_file, unusable};
 use crate::Result;
@@ -119,7 +119,7 @@ impl EditableSong {
         for index in louder {
             let PlayedNote { key, events: [on, _], .. } = *self.played(index);
             let event = &mut tracks[usize::from(key.track)][on as usize].1;
-            *event = note_on(key, 4 * notes[index].get(Field::Velocity) as u8 + 2);
+            *event = note_on(key, velocity_of(notes[index]));
         }
         self.move_notes(&moved, notes, &mut tracks);
         self.change_tempos(notes, &mut tracks);
@@ -152,10 +152,8 @@ impl EditableSong {
         let mut added: BTreeMap<u16, [Events<'_>; 2]> = BTreeMap::new();
         for &index in moved {
             let (note, played) = (notes[index], self.played(index));
-            let velocity = match note.get(Field::Velocity) as u8 {
-                code if code == played.velocity / 4 => played.velocity,
-                code => 4 * code + 2,
-            };
+            let is_as_loud = note.get(Field::Velocity) == self.notes[index].0.get(Field::Velocity);
+            let velocity = if is_as_loud { played.velocity } else { velocity_of(note) };
             let mut stroke = self.stroke(index, note);
             let instrument = note.get(Field::Instrument);
             let is_own = instrument == played.instrument;

@@ -63,8 +63,9 @@ fn place_bars(notes: &[Note]) -> (Events<'static>, Vec<u64>) {
         start +=
             u64::from(notes[0].get(Field::Bar) - bar) * bar_length(signature) * TICKS_PER_POSITION;
         bar = notes[0].get(Field::Bar);
-        if commonest_signature(notes) != signature {
-            signature = commonest_signature(notes);
+        let commonest = commonest_signature(notes);
+        if commonest != signature {
+            signature = commonest;
             changes.push(change(start, signature));
         }
         onsets.extend(
@@ -107,6 +108,11 @@ fn tempo_changes(notes: &[Note], onsets: &[u64]) -> Events<'static> {
     codes.into_iter().map(|(tick, code)| (tick, tempo_event(code))).collect()
 }
 
+/// The middle of the velocities that have the note's code.
+pub(super) fn velocity_of(note: Note) -> u8 {
+    4 * note.get(Field::Velocity) as u8 + 2
+}
+
 fn ticks_of(note: Note) -> u64 {
     (duration_of(note.get(Field::Duration)) * TICKS_PER_POSITION).max(1)
 }
@@ -145,13 +151,7 @@ fn part(index: usize, instrument: u32, notes: &[(u64, Note)]) -> Events<'static>
         (onset + ticks_of(note), send(MidiMessage::NoteOff { key: key(note), vel: 0.into() }))
     }));
     events.extend(notes.iter().map(|&(onset, note)| {
-        (
-            onset,
-            send(MidiMessage::NoteOn {
-                key: key(note),
-                vel: (4 * note.get(Field::Velocity) as u8 + 2).into(),
-            }),
-        )
+        (onset, send(MidiMessage::NoteOn { key: key(note), vel: velocity_of(note).into() }))
     }));
     events
 }

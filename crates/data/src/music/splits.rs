@@ -116,7 +116,7 @@ pub struct SplitRule {
 impl SplitRule {
     /// A split for each of the `songs`. Those of each group get their own share of every split.
     pub fn assign<K: Ord>(&self, songs: &[Song], group_of: impl Fn(usize) -> K) -> Vec<Split> {
-        let folders = splits_of_folders(songs).filter(|_| self.by == SplitBy::Content);
+        let folders = if self.by == SplitBy::Content { splits_of_folders(songs) } else { None };
         let mut splits = vec![Split::Train; songs.len()];
         let mut wanted = [Split::Valid, Split::Test].as_slice();
         if let Some(folders) = folders {

@@ -9,7 +9,7 @@ use super::{Description, ModelFile, native, torch};
 use crate::{Error, Result};
 
 /// Fails if `output` is one of the `inputs`, however either is spelt. `-` is standard input.
-pub fn refuse_to_overwrite<'a>(
+fn refuse_to_overwrite<'a>(
     output: &Path,
     inputs: impl IntoIterator<Item = &'a Path>,
 ) -> Result<()> {

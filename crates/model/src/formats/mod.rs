@@ -18,7 +18,7 @@ pub use checkpoint::Checkpoint;
 pub(crate) use contents::{HEADS, is_weight, slot_prefix};
 pub use description::{DICTIONARY_ROLES, Description};
 pub use export::{ExportFormat, ExportType};
-pub use guards::{Writes, output_path, refuse_to_overwrite};
+pub use guards::{Writes, output_path};
 pub use model_file::{ModelFile, resolve_checkpoint};
 pub use options::{LanguageOptions, ModelOptions};
 pub use state::{

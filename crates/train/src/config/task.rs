@@ -1,6 +1,6 @@
 //! The flags of the built-in tasks.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ferroseq_data::TokenizerOptions;
 use ferroseq_model::{LanguageOptions, Settings};
@@ -42,6 +42,12 @@ pub struct TaskOptions {
 }
 
 impl TaskOptions {
+    /// The files that the flags name.
+    #[doc(hidden)]
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.music.labels.as_deref().into_iter().chain(self.tokenizers.files())
+    }
+
     /// The first of the `given` flags that a task which has `used` these settings has not read.
     pub(crate) fn first_unused<'a>(&self, given: &'a Settings, used: &Settings) -> Option<&'a str> {
         // A path is not stored, so a table shows that it was read by its column.

@@ -74,35 +74,27 @@ impl Wanted<'_> {
 
     /// Fails if `source` has only single words, as if it said where each pair is from, and another column has text.
     fn refuse_tags(&self, header: &Row, rows: &[Row], indices: Sides<usize>) -> Result<()> {
-        let has_spaces = |column: usize| {
-            rows.iter().any(|row| row.cells.get(column).is_some_and(|cell| cell.contains(' ')))
-        };
-        let is_left_over = |column: &usize| ![indices.source, indices.target].contains(column);
-        let is_text = |column: &usize| {
-            parts(&header.cells[*column]).iter().any(|part| FILLERS.contains(&&**part))
-        };
-        let is_paired = header
-            .cells
-            .get(indices.target)
-            .is_some_and(|heading| heading.eq_ignore_ascii_case("target"));
-        let other = (0..header.width())
-            .filter(is_left_over)
-            .find(|column| is_text(column) || has_spaces(*column) && has_spaces(indices.target));
-        let is_by_role = self.named.source.is_none()
-            && header
-                .cells
-                .get(indices.source)
-                .is_some_and(|heading| heading.eq_ignore_ascii_case("source"));
-        match other.filter(|_| is_by_role && !is_paired && !has_spaces(indices.source)) {
-            Some(other) => {
-                let cause = format!(
-                    "either source or {} may be the column for {}",
-                    header.cells[other], self.languages.source
-                );
-                Err(self.fault(header, cause, FLAGS_HELP))
-            }
-            None => Ok(()),
+        let has_spaces = |column: usize| rows.iter().any(|row| row.cell(column).contains(' '));
+        let is_doubtful = self.named.source.is_none()
+            && header.cell(indices.source).eq_ignore_ascii_case("source")
+            && !header.cell(indices.target).eq_ignore_ascii_case("target")
+            && !has_spaces(indices.source);
+        if !is_doubtful {
+            return Ok(());
         }
+        let is_text = |&column: &usize| {
+            parts(header.cell(column)).iter().any(|part| FILLERS.contains(&&**part))
+                || has_spaces(column) && has_spaces(indices.target)
+        };
+        let mut left_over =
+            (0..header.width()).filter(|column| ![indices.source, indices.target].contains(column));
+        let Some(other) = left_over.find(is_text) else { return Ok(()) };
+        let cause = format!(
+            "either source or {} may be the column for {}",
+            header.cell(other),
+            self.languages.source
+        );
+        Err(self.fault(header, cause, FLAGS_HELP))
     }
 
     /// The columns that `row` gives, if it is the header. Only a row that `is_first` may have a vague heading.
@@ -197,25 +189,25 @@ impl Wanted<'_> {
                         .into_iter()
                         .all(|column| other.cells.get(column) == row.cells.get(column))
             };
-            if !first_rows[index.saturating_sub(1)..].iter().take(3).any(repeats) {
-                self.refuse_tags(row, &first_rows[index + 1..], indices)?;
-                if row.width() > 2 {
-                    let Sides { source, target } =
-                        indices.map(|column| row.cells.get(column).map_or("", String::as_str));
-                    log::info!(
-                        "{}: the pairs are in the columns {source} and {target}",
-                        self.path.display()
-                    );
-                }
-                if index > 0 {
-                    log::warn!(
-                        "{}: line {} is taken for the header, and what is above it is left out",
-                        self.path.display(),
-                        row.line
-                    );
-                }
-                return Ok(Columns { header: Some(index), indices });
+            if first_rows[index.saturating_sub(1)..].iter().take(3).any(repeats) {
+                continue;
             }
+            self.refuse_tags(row, &first_rows[index + 1..], indices)?;
+            if row.width() > 2 {
+                let Sides { source, target } = indices.map(|column| row.cell(column));
+                log::info!(
+                    "{}: the pairs are in the columns {source} and {target}",
+                    self.path.display()
+                );
+            }
+            if index > 0 {
+                log::warn!(
+                    "{}: line {} is taken for the header, and what is above it is left out",
+                    self.path.display(),
+                    row.line
+                );
+            }
+            return Ok(Columns { header: Some(index), indices });
         }
         let mut indices = Sides { source: 0, target: 1 };
         let Some(row) = first_rows.get(titles).or(first_rows.first()) else {

@@ -71,7 +71,9 @@ fn new_task(name: &str, request: TaskRequest<'_>) -> Result<Box<dyn Task>> {
         build(name, request, stored)
     };
     let checkpoints = request.training.map(|training| &training.checkpoints);
-    if checkpoints.is_some_and(|checkpoints| is_last_checkpoint(file.path(), checkpoints)) {
+    let is_own =
+        checkpoints.is_some_and(|checkpoints| is_last_checkpoint(file.path(), checkpoints));
+    if is_own {
         refuse_other_folds(file, &settings)?;
         if stored.contains("label_column") && request.options.music.labels.is_none() {
             return Err(Error::settings(
@@ -80,12 +82,10 @@ fn new_task(name: &str, request: TaskRequest<'_>) -> Result<Box<dyn Task>> {
             ));
         }
     }
-    let goes_on = checkpoints.is_some_and(|checkpoints| {
-        let begins_anew =
-            checkpoints.finetune_from_model.is_some() || !checkpoints.resets().is_empty();
-        is_last_checkpoint(file.path(), checkpoints) || !begins_anew
+    let continues = checkpoints.is_some_and(|checkpoints| {
+        checkpoints.finetune_from_model.is_none() && checkpoints.resets().is_empty()
     });
-    let task = if goes_on {
+    let task = if is_own || continues {
         with(stored)?
     } else if stored.contains("held_out") {
         // A new run holds the same songs out. A split by order does that only while the songs are the same.
