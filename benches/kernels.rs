@@ -69,7 +69,7 @@ fn gemms(group: &mut Group<'_>) {
         let flops = 2 * TOKENS * inputs * outputs;
         let name = format!("linear {inputs} to {outputs}");
         group.time(&name, flops, || (), |()| linear(&input, &weight, None));
-        let backward = |()| linear_backward(&input, &weight, None, &gradient, None);
+        let backward = |()| linear_backward(&input, &weight, &gradient, None);
         group.time(&format!("{name}, backward"), 2 * flops, || (), backward);
     }
     for width in [128, 512] {
@@ -94,7 +94,17 @@ fn attention(group: &mut Group<'_>) {
         let name = format!("attention {length} by {width}");
         group.time(&name, flops, || inputs.clone(), |inputs| attention.forward(inputs));
         let attend = || attention.forward(inputs.clone()).unwrap();
-        let backward = |attended| attention.backward(attended, &gradient);
+        let bias = parameter(&[3 * width]);
+        let backward = |attended| {
+            PendingSums::scope(|sums| {
+                let biases = Projections::Joined(&bias);
+                attention.backward(
+                    attended,
+                    &gradient,
+                    AttentionGradients { biases, keys_and_values: None, sums },
+                )
+            })
+        };
         group.time(&format!("{name}, backward"), 2 * flops, attend, backward);
     }
 }
@@ -123,7 +133,9 @@ fn layers(group: &mut Group<'_>) {
     for (name, activation) in [("relu", Activation::Relu), ("gelu", Activation::Gelu)] {
         let forward = |input| activate(input, &bias, activation, None);
         group.time(name, 2 * bytes, fresh, forward);
-        let backward = |(saved, gradient)| activate_backward(saved, &bias, None, gradient);
+        let backward = |(saved, gradient)| {
+            PendingSums::scope(|sums| activate_backward(saved, &bias, None, gradient, sums))
+        };
         let prepare = || (forward(fresh()).unwrap(), fresh());
         group.time(&format!("{name}, backward"), 3 * bytes, prepare, backward);
     }
@@ -134,7 +146,9 @@ fn layers(group: &mut Group<'_>) {
     let add_norm = AddNorm { branch, norm: Some(Norm { weight: &scale, bias: &shift }) };
     let forward = |input| add_norm.forward(input, Some(&matrix));
     group.time("add and norm", 4 * bytes, fresh, forward);
-    let backward = |(normed, gradient)| add_norm.backward(normed, gradient, None);
+    let backward = |(normed, gradient)| {
+        PendingSums::scope(|sums| add_norm.backward(normed, gradient, None, sums))
+    };
     group.time(
         "add and norm, backward",
         4 * bytes,
@@ -143,8 +157,7 @@ fn layers(group: &mut Group<'_>) {
     );
 
     let table = parameter(&[VOCABULARY, WIDTH]);
-    let mut ids = tokens();
-    ids.prepare_backward().unwrap();
+    let ids = tokens();
     let forward = |()| embed((table.value(), &ids), 1.0, None, mask, DType::F32);
     group.time("embed", 2 * bytes, || (), forward);
     let backward = |()| embed_backward((&table, &ids), 1.0, &matrix);

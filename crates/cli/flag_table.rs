@@ -51,7 +51,7 @@ fn the_manual_lists_every_flag() {
     page.extend(
         rows.iter().map(|(flag, cells)| format!("| `--{flag}` | {} |\n", cells.join(" | "))),
     );
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/flags.md");
+    let path = "docs/flags.md";
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(path, &page).unwrap();
     }

@@ -2,6 +2,7 @@
 
 use crate::musicbert::{TINY_BERT, with_binarized_songs};
 use crate::parity::{Case, assert_same_output, case};
+use crate::ranks::{assert_same_numbers, last};
 use crate::support::{Run, Sandbox, TINY, assert_close};
 
 pub(crate) fn on_gpu(sandbox: &Sandbox, line: &str) -> Run {
@@ -46,6 +47,46 @@ fn pre_norm_training_with_dropout_follows_the_cpu() {
         "--encoder-embed-dim 14 --encoder-normalize-before --decoder-normalize-before \
          --encoder-learned-pos --layernorm-embedding --activation-fn gelu --clip-norm 1",
     );
+}
+
+#[test]
+#[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
+fn joined_batches_make_the_cpus_updates_and_resume_to_the_same_bits() {
+    let sandbox = with_binarized_songs();
+    for (index, model) in [
+        format!("joined {TINY} --decoder-layers 2 --max-tokens 40 --update-freq 8"),
+        format!("songs {TINY_BERT} --batch-size 1 --update-freq 3"),
+    ]
+    .iter()
+    .enumerate()
+    {
+        let line =
+            format!("train {model} --lr 0.003 --log-interval 1 --max-valid-steps 0 --max-update");
+        let whole = on_gpu(&sandbox, &format!("{line} 4 --save-dir whole{index}"));
+        assert_same_numbers(&whole, &sandbox.run(&format!("{line} 4 --no-save")));
+        for updates in [2, 4] {
+            on_gpu(&sandbox, &format!("{line} {updates} --save-dir parts{index}"));
+        }
+        assert!(
+            last(&sandbox, &format!("parts{index}")) == last(&sandbox, &format!("whole{index}"))
+        );
+    }
+}
+
+#[test]
+#[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
+fn sampling_draws_the_cpus_translations() {
+    let sandbox = Sandbox::new();
+    for flags in [
+        "--beam 3 --nbest 3 --temperature 1.5",
+        "--beam 1 --sampling-topp 0.8 --unkpen=-2 --min-len 4 --no-repeat-ngram-size 1",
+        "--beam 2 --nbest 2 --prefix-size 2",
+        "--beam 1 --sampling-topk 4",
+    ] {
+        let line =
+            format!("generate joined --path models/post.pt --sampling --max-len-b 8 {flags}");
+        assert_eq!(on_gpu(&sandbox, &line).texts("H-"), sandbox.run(&line).texts("H-"), "{flags}");
+    }
 }
 
 #[test]

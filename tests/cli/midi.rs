@@ -175,7 +175,7 @@ fn a_failed_write_leaves_no_file() {
     let sandbox = with_songs();
     let script = format!(
         "trap '' XFSZ; ulimit -f 40; exec {} midi encode songs --out out",
-        env!("CARGO_BIN_EXE_ferroseq")
+        crate::support::program().display()
     );
     Run::of(
         std::process::Command::new("sh").args(["-c", &script]).current_dir(sandbox.path("")),

@@ -190,10 +190,8 @@ fn false_turns_off_what_the_architecture_turns_on() {
 #[test]
 fn every_recipe_trains_and_says_its_tokens_and_its_score() {
     let sandbox = with_songs();
-    let recipes: Vec<_> = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs"))
-        .unwrap()
-        .flatten()
-        .collect();
+    let recipes: Vec<_> =
+        std::fs::read_dir(std::path::absolute("configs").unwrap()).unwrap().flatten().collect();
     assert!(recipes.len() >= 9);
     for recipe in recipes {
         let name = recipe.file_name().into_string().unwrap();
@@ -220,11 +218,8 @@ fn a_script_for_fairseq_runs_through_links() {
         "fairseq-score",
         "average_checkpoints.py",
     ] {
-        std::os::unix::fs::symlink(
-            env!("CARGO_BIN_EXE_ferroseq"),
-            sandbox.path(&format!("bin/{name}")),
-        )
-        .unwrap();
+        std::os::unix::fs::symlink(crate::support::program(), sandbox.path(&format!("bin/{name}")))
+            .unwrap();
     }
     let script = r#"set -e; PATH=bin:$PATH
         fairseq-preprocess --source-lang en --target-lang de --trainpref text/train --validpref text/valid --testpref text/test \

@@ -101,19 +101,23 @@ fn musicbert_survives_a_hundred_kills() {
 
 #[test]
 #[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
-fn both_models_survive_a_hundred_kills_on_the_gpu() {
+fn both_models_survive_kills_on_the_gpu() {
+    // A real GPU takes a second to start, so the kit asks for fewer.
+    let kills = std::env::var("KILLS").map_or(50, |count| count.parse().unwrap());
     let small = "--max-valid-steps 0 --batch-size 2";
+    let is_ampere = ferroseq_kernels::cards().unwrap()[0].capability >= [8, 0];
+    let half = if is_ampere { "--bf16" } else { "--fp16" };
     assert_survives(
         &Sandbox::new(),
         &format!("train joined --fp16 {TINY} {small} --encoder-layers 1"),
         &["KILL"],
-        50,
+        kills,
     );
     assert_survives(
         &with_songs(),
-        &format!("train songs --bf16 {TINY_BERT} {small} --tokens-per-sample 120"),
+        &format!("train songs {half} {TINY_BERT} {small} --tokens-per-sample 120"),
         &["KILL"],
-        50,
+        kills,
     );
 }
 

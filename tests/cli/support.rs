@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
@@ -16,8 +16,15 @@ pub(crate) const LAST: &str = "checkpoints/checkpoint_last.safetensors";
 /// Starts the name of each folder of fixtures that a release wrote.
 pub(crate) const RELEASE_PREFIX: &str = "release-";
 
+/// Tests run in the package's folder. A path compiled in would be wrong in another checkout that
+/// shares the build, and in the GPU kit.
 pub(crate) fn fixtures() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
+    std::path::absolute("tests/fixtures").unwrap()
+}
+
+pub(crate) fn program() -> PathBuf {
+    let built = env!("CARGO_BIN_EXE_ferroseq");
+    std::env::var_os("CARGO_BIN_EXE_ferroseq").map_or(built.into(), PathBuf::from)
 }
 
 /// What fairseq did with the fixtures.
@@ -89,7 +96,7 @@ impl Sandbox {
 
     /// The command, on the device that the build chooses.
     pub(crate) fn command<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ferroseq"));
+        let mut command = Command::new(program());
         command.args(arguments).current_dir(self.0.path());
         command
     }

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::probe::{ProbeFlags, Variant, registry};
 
-pub(crate) const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/joined");
+pub(crate) const DATA: &str = "tests/fixtures/joined";
 
 pub(crate) type Tensors = BTreeMap<String, Vec<f32>>;
 

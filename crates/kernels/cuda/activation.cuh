@@ -1,6 +1,6 @@
 // Fused bias, activation and dropout: element-wise, eight elements to a thread.
 #pragma once
-#include "dropout.cuh"
+#include "mask.cuh"
 #include "sums.cuh"
 
 // These agree with `Activation` in src/descriptors.rs.
@@ -18,10 +18,11 @@ DEVICE float2 evaluate(unsigned activation, float x) {
   return {x * gate, gate + 2 * x * gate * (1 - gate) * ROOT_2_OVER_PI * (1 + 3 * CUBIC * x * x)};
 }
 
-KERNEL add_bias(Real* values, const float* bias, unsigned rows, unsigned width, unsigned stride) {
+// For a GEMM that has no epilogue to do it.
+KERNEL add_bias(Real* values, const Real* bias, unsigned rows, unsigned width, unsigned stride) {
   const Spot spot = own_spot(width);
   values = spot.strided(values, stride);
-  if (spot.row < rows) spot.write(values, spot.read(values) + spot.read_vector(bias));
+  if (spot.row < rows) spot.write(values, spot.read(values) + spot.read_row(bias, 0));
 }
 
 // Without an output, the result replaces the input.
@@ -54,5 +55,5 @@ KERNEL activate_backward(const Real* saved, const float* bias, Real* gradient, f
     spot.write(gradient, passed);
     bias_sum = bias_sum + passed;
   }
-  store_partial(bias_sum, partials + size_t(blockIdx.x) * width, first_column, width);
+  store_partial(bias_sum, WARP, partials + size_t(blockIdx.x) * width, first_column, width);
 }

@@ -5,29 +5,16 @@
 // A block owns 16 rows of one head of one sentence, four to a warp, and walks over the other
 // side's rows 32 at a time, one to a lane. It owns queries, except in the pass for the keys'
 // and values' gradients. A head wider than 64 is shared among blocks, each of which computes all
-// the scores but only 64 columns of the results. Attention::launch in src/ops/attention.rs agrees.
+// the scores but only 64 columns of the results. src/gpu/attention.rs agrees.
 #pragma once
-#include "dropout.cuh"
+#include "attention_head.cuh"
 
-constexpr unsigned ATTENTION_THREADS = 128;
 constexpr unsigned OWN_ROWS = 16, ROWS_OF_WARP = 4, PART_COLUMNS = 2 * WARP;
 
 // Without the second bound, the compiler spills registers to fit one more block on a
 // multiprocessor.
 #define ATTENTION_KERNEL extern "C" __global__ void __launch_bounds__(ATTENTION_THREADS, 2)
-#define ATTEND_PARAMETERS \
-  const Real* all_queries, unsigned query_stride, const Real* all_keys, \
-  const Real* all_values, unsigned key_stride, const unsigned* query_spans, \
-  const unsigned* key_spans, Real* output, float* logsumexp, unsigned heads, \
-  unsigned head_dim, unsigned causal, float scale, Mask mask
-#define ATTEND_BACKWARD_PARAMETERS \
-  const Real* all_queries, unsigned query_stride, const Real* all_keys, \
-  const Real* all_values, unsigned key_stride, const unsigned* query_spans, \
-  const unsigned* key_spans, const Real* all_outputs, const float* logsumexp, \
-  const Real* all_gradients, float* deltas, Real* query_gradient, \
-  Real* key_gradient, Real* value_gradient, unsigned for_keys, \
-  unsigned heads, unsigned head_dim, unsigned causal, float scale, Mask mask
-#define FOR_OWN(i) _Pragma("unroll") for (unsigned i = 0; i < ROWS_OF_WARP; ++i)
+#define FOR_OWN(i) UNROLLED(i, ROWS_OF_WARP)
 
 // The odd pitch puts each lane's row in a bank of its own.
 using TileRow = float[PART_COLUMNS + 1];
@@ -37,47 +24,22 @@ struct Tiles {
   float weights[OWN_ROWS][WARP];
 };
 
-// One head's columns of a sentence's rows, or of the rest of them.
-template <class T> struct HeadRows {
-  T* start;
-  unsigned stride, count, head_dim;
-
-  __device__ HeadRows from(unsigned row) const { return {start + size_t(row) * stride, stride, count - row, head_dim}; }
-  __device__ T& at(unsigned row, unsigned column) const { return start[size_t(row) * stride + column]; }
-};
-using Input = HeadRows<const Real>;
-
 // For each of a warp's rows, this lane's two columns of the result.
 using Accumulator = float[ROWS_OF_WARP][2];
 
-struct Block {
-  unsigned first_query, queries, first_key, keys;
-  unsigned first_own, head, heads, head_dim, first_column;
+struct Block : Head {
+  unsigned first_own, first_column;
 
-  __device__ Block(const unsigned* query_spans, const unsigned* key_spans, unsigned heads, unsigned head_dim,
-                   unsigned own_rows = OWN_ROWS)
-      : first_query(query_spans[2 * blockIdx.x]), queries(query_spans[2 * blockIdx.x + 1]),
-        first_key(key_spans[2 * blockIdx.x]), keys(key_spans[2 * blockIdx.x + 1]),
-        first_own(blockIdx.y * own_rows), head(blockIdx.z % heads), heads(heads), head_dim(head_dim),
-        first_column(blockIdx.z / heads * PART_COLUMNS) {}
+  __device__ Block(const Attention& attention)
+      : Head(attention, blockIdx.x, blockIdx.z % attention.heads, attention.head_dim),
+        first_own(blockIdx.y * OWN_ROWS), first_column(blockIdx.z / attention.heads * PART_COLUMNS) {}
 
-  template <class T> __device__ HeadRows<T> query_rows(T* matrix, unsigned stride) const {
-    return {matrix + size_t(first_query) * stride + head * head_dim, stride, queries, head_dim};
-  }
-  template <class T> __device__ HeadRows<T> key_rows(T* matrix, unsigned stride) const {
-    return {matrix + size_t(first_key) * stride + head * head_dim, stride, keys, head_dim};
-  }
   // The position in its sentence of this warp's ith row.
   __device__ unsigned own(unsigned i) const { return first_own + warp() * ROWS_OF_WARP + i; }
-  // The index of a query's entry in a [tokens, heads] matrix.
-  __device__ size_t entry(unsigned query) const { return size_t(first_query + query) * heads + head; }
-  __device__ bool sees(unsigned query, unsigned key, bool causal) const {
-    return query < queries && key < keys && (!causal || key <= query);
-  }
   // No query of this block sees a key from here on.
-  __device__ unsigned key_limit(bool causal) const { return causal ? min(keys, first_own + OWN_ROWS) : keys; }
+  __device__ unsigned key_limit() const { return key_end(first_own + OWN_ROWS); }
 
-  __device__ void write(const HeadRows<Real>& rows, const Accumulator& result) const {
+  __device__ void write(const Output& rows, const Accumulator& result) const {
     FOR_OWN(i) {
 #pragma unroll
       for (unsigned half = 0; half < 2; ++half) {
@@ -131,30 +93,30 @@ DEVICE void mix(Tiles& tiles, const float (&weights)[ROWS_OF_WARP], const Input&
   }
 }
 
-ATTENTION_KERNEL attend(ATTEND_PARAMETERS) {
+ATTENTION_KERNEL attend(const Attention attention) {
   __shared__ Tiles tiles;
-  const Block block(query_spans, key_spans, heads, head_dim);
+  const Block block(attention);
   if (block.first_own >= block.queries) return;
-  const Input queries = block.query_rows(all_queries, query_stride).from(block.first_own);
-  const Input keys = block.key_rows(all_keys, key_stride), values = block.key_rows(all_values, key_stride);
+  const Input queries = block.query_rows(attention.queries).from(block.first_own);
+  const Input keys = block.key_rows(attention.keys), values = block.key_rows(attention.values);
 
   // Online softmax: the sums are relative to the largest score so far, and rescaled when it grows.
   float largest[ROWS_OF_WARP], partition[ROWS_OF_WARP] = {}, weights[ROWS_OF_WARP];
   FOR_OWN(i) largest[i] = -3e38f;
   Accumulator result = {};
-  for (unsigned first = 0; first < block.key_limit(causal); first += WARP) {
+  for (unsigned first = 0; first < block.key_limit(); first += WARP) {
     dots(tiles, queries, keys.from(first), weights);
     FOR_OWN(i) {
       const unsigned query = block.own(i), key = first + lane();
-      const bool seen = block.sees(query, key, causal);
-      const float score = seen ? weights[i] * scale : -INFINITY;
+      const bool seen = block.sees(query, key);
+      const float score = seen ? weights[i] * attention.scale : -INFINITY;
       const float new_largest = fmaxf(largest[i], warp_reduce(score, Max()));
       const float rescale = __expf(largest[i] - new_largest), power = __expf(score - new_largest);
       largest[i] = new_largest;
       partition[i] = partition[i] * rescale + warp_reduce(power, Sum());
       result[i][0] *= rescale;
       result[i][1] *= rescale;
-      weights[i] = seen ? power * mask.factor(block.first_query + query, key, block.head) : 0.f;
+      weights[i] = seen ? power * attention.mask.factor(block.first_query + query, key, block.head) : 0.f;
     }
     mix(tiles, weights, values.from(first), block.first_column, result);
   }
@@ -162,39 +124,39 @@ ATTENTION_KERNEL attend(ATTEND_PARAMETERS) {
     if (block.own(i) >= block.queries) continue;
     result[i][0] /= partition[i];
     result[i][1] /= partition[i];
-    if (block.first_column == 0 && lane() == 0) logsumexp[block.entry(block.own(i))] = largest[i] + logf(partition[i]);
+    if (block.first_column == 0 && lane() == 0) attention.logsumexp[block.entry(block.own(i))] = largest[i] + logf(partition[i]);
   }
-  block.write(block.query_rows(output, heads * head_dim), result);
+  block.write(block.query_rows(attention.output), result);
 }
 
 // Runs twice. The pass for the queries also leaves `deltas`, FlashAttention's D = dO . O for each
 // query, which the pass `for_keys` reads.
-ATTENTION_KERNEL attend_backward(ATTEND_BACKWARD_PARAMETERS) {
+ATTENTION_KERNEL attend_backward(const Attention attention, const Gradients all, unsigned for_keys) {
   __shared__ Tiles tiles;
-  const Block block(query_spans, key_spans, heads, head_dim);
+  const Block block(attention);
   if (block.first_own >= (for_keys ? block.keys : block.queries)) return;
-  const Input queries = block.query_rows(all_queries, query_stride);
-  const Input gradients = block.query_rows(all_gradients, heads * head_dim);
-  const Input keys = block.key_rows(all_keys, key_stride), values = block.key_rows(all_values, key_stride);
+  const Input queries = block.query_rows(attention.queries);
+  const Input gradients = block.query_rows(all.output);
+  const Input keys = block.key_rows(attention.keys), values = block.key_rows(attention.values);
 
   float own_deltas[ROWS_OF_WARP] = {};
   if (!for_keys) {
-    const Input outputs = block.query_rows(all_outputs, heads * head_dim);
+    const Output outputs = block.query_rows(attention.output);
     FOR_OWN(i) {
       const unsigned query = block.own(i);
       if (query >= block.queries) continue;
-      for (unsigned column = lane(); column < head_dim; column += WARP)
+      for (unsigned column = lane(); column < block.head_dim; column += WARP)
         own_deltas[i] += static_cast<float>(gradients.at(query, column)) * static_cast<float>(outputs.at(query, column));
       own_deltas[i] = warp_reduce(own_deltas[i], Sum());
-      if (block.first_column == 0 && lane() == 0) deltas[block.entry(query)] = own_deltas[i];
+      if (block.first_column == 0 && lane() == 0) all.deltas[block.entry(query)] = own_deltas[i];
     }
   }
 
   const Input own_scored = (for_keys ? keys : queries).from(block.first_own);
   const Input own_mixed = (for_keys ? values : gradients).from(block.first_own);
   const Input other_scored = for_keys ? queries : keys, other_mixed = for_keys ? gradients : values;
-  const unsigned start = for_keys && causal ? block.first_own : 0;
-  const unsigned end = for_keys ? block.queries : block.key_limit(causal);
+  const unsigned start = for_keys && block.causal ? block.first_own : 0;
+  const unsigned end = for_keys ? block.queries : block.key_limit();
   Accumulator scored_result = {}, value_result = {};
   for (unsigned first = start; first < end; first += WARP) {
     float weights[ROWS_OF_WARP], d_scores[ROWS_OF_WARP];
@@ -202,11 +164,11 @@ ATTENTION_KERNEL attend_backward(ATTEND_BACKWARD_PARAMETERS) {
     dots(tiles, own_mixed, other_mixed.from(first), d_scores);
     FOR_OWN(i) {
       const unsigned query = for_keys ? first + lane() : block.own(i), key = for_keys ? block.own(i) : first + lane();
-      if (block.sees(query, key, causal)) {
-        const float weight = __expf(weights[i] * scale - logsumexp[block.entry(query)]);
-        const float factor = mask.factor(block.first_query + query, key, block.head);
-        const float delta = for_keys ? deltas[block.entry(query)] : own_deltas[i];
-        d_scores[i] = weight * (d_scores[i] * factor - delta) * scale;
+      if (block.sees(query, key)) {
+        const float weight = __expf(weights[i] * attention.scale - attention.logsumexp[block.entry(query)]);
+        const float factor = attention.mask.factor(block.first_query + query, key, block.head);
+        const float delta = for_keys ? all.deltas[block.entry(query)] : own_deltas[i];
+        d_scores[i] = weight * (d_scores[i] * factor - delta) * attention.scale;
         weights[i] = weight * factor;
       } else {
         d_scores[i] = weights[i] = 0;
@@ -216,9 +178,9 @@ ATTENTION_KERNEL attend_backward(ATTEND_BACKWARD_PARAMETERS) {
     if (for_keys) mix(tiles, weights, other_mixed.from(first), block.first_column, value_result);
   }
   if (for_keys) {
-    block.write(block.key_rows(key_gradient, key_stride), scored_result);
-    block.write(block.key_rows(value_gradient, key_stride), value_result);
+    block.write(block.key_rows(all.keys), scored_result);
+    block.write(block.key_rows(all.values), value_result);
   } else {
-    block.write(block.query_rows(query_gradient, query_stride), scored_result);
+    block.write(block.query_rows(all.queries), scored_result);
   }
 }

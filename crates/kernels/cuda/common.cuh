@@ -12,7 +12,8 @@ constexpr unsigned GROUP = 8;
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK_THREADS)
 #define DEVICE static __device__ __forceinline__
-#define FOR_GROUP(i) _Pragma("unroll") for (unsigned i = 0; i < GROUP; ++i)
+#define UNROLLED(i, count) _Pragma("unroll") for (unsigned i = 0; i < (count); ++i)
+#define FOR_GROUP(i) UNROLLED(i, GROUP)
 
 DEVICE unsigned lane() { return threadIdx.x % WARP; }
 DEVICE unsigned warp() { return threadIdx.x / WARP; }
@@ -28,32 +29,51 @@ DEVICE bool is_wide(const void* address, size_t left) {
   return left >= GROUP && reinterpret_cast<uintptr_t>(address) % sizeof(uint4) == 0;
 }
 
-// `left` is how many elements the row has from `source` on. Those beyond it read as 0.
-template <class T> DEVICE Group load(const T* source, size_t left) {
-  Group group;
-  if (is_wide(source, left)) {
-    constexpr unsigned WORDS = GROUP * sizeof(T) / sizeof(uint4);
-    uint4 words[WORDS];
-    T stored[GROUP];
-#pragma unroll
-    for (unsigned w = 0; w < WORDS; ++w) words[w] = reinterpret_cast<const uint4*>(source)[w];
-    memcpy(stored, words, sizeof stored);
-    FOR_GROUP(i) group[i] = static_cast<float>(stored[i]);
-  } else {
-    FOR_GROUP(i) group[i] = i < left ? static_cast<float>(source[i]) : 0.f;
+// A group as it lies in memory. A kernel that fetches several before it widens any has all those
+// loads in flight at once.
+template <class T> struct Stored {
+  static constexpr unsigned WORDS = GROUP * sizeof(T) / sizeof(uint4);
+  uint4 words[WORDS];
+
+  __device__ Group widen() const {
+    T elements[GROUP];
+    memcpy(elements, words, sizeof elements);
+    Group group;
+    FOR_GROUP(i) group[i] = static_cast<float>(elements[i]);
+    return group;
   }
-  return group;
+};
+
+// `source` must be aligned to 16 bytes.
+template <class T> DEVICE Stored<T> fetch_whole(const T* source) {
+  Stored<T> stored;
+  UNROLLED(w, Stored<T>::WORDS) stored.words[w] = reinterpret_cast<const uint4*>(source)[w];
+  return stored;
+}
+
+// `left` is how many elements the row has from `source` on. Those beyond it read as 0.
+template <class T> DEVICE Stored<T> fetch(const T* source, size_t left) {
+  if (is_wide(source, left)) return fetch_whole(source);
+  T elements[GROUP];
+  FOR_GROUP(i) elements[i] = i < left ? source[i] : static_cast<T>(0.f);
+  Stored<T> stored;
+  memcpy(stored.words, elements, sizeof elements);
+  return stored;
+}
+
+template <class T> DEVICE Group load(const T* source, size_t left) { return fetch(source, left).widen(); }
+
+template <class T> DEVICE void store_whole(T* target, const Group& group) {
+  T elements[GROUP];
+  FOR_GROUP(i) elements[i] = static_cast<T>(group[i]);
+  Stored<T> stored;
+  memcpy(stored.words, elements, sizeof elements);
+  UNROLLED(w, Stored<T>::WORDS) reinterpret_cast<uint4*>(target)[w] = stored.words[w];
 }
 
 template <class T> DEVICE void store(T* target, size_t left, const Group& group) {
   if (is_wide(target, left)) {
-    constexpr unsigned WORDS = GROUP * sizeof(T) / sizeof(uint4);
-    uint4 words[WORDS];
-    T stored[GROUP];
-    FOR_GROUP(i) stored[i] = static_cast<T>(group[i]);
-    memcpy(words, stored, sizeof stored);
-#pragma unroll
-    for (unsigned w = 0; w < WORDS; ++w) reinterpret_cast<uint4*>(target)[w] = words[w];
+    store_whole(target, group);
   } else {
     FOR_GROUP(i) if (i < left) target[i] = static_cast<T>(group[i]);
   }
@@ -64,9 +84,12 @@ struct Spot {
   size_t row;
   unsigned column, width;
 
+  template <class T> __device__ Stored<T> fetch_row(const T* matrix, size_t other_row) const {
+    return fetch(matrix + other_row * width + column, width - column);
+  }
   template <class T> __device__ Group read(const T* matrix) const { return read_row(matrix, row); }
   template <class T> __device__ Group read_row(const T* matrix, size_t other_row) const {
-    return load(matrix + other_row * width + column, width - column);
+    return fetch_row(matrix, other_row).widen();
   }
   // Shifts a matrix whose rows lie `stride` apart, so that `read` and `write` find this spot's row.
   template <class T> __device__ T* strided(T* matrix, unsigned stride) const { return matrix + row * (stride - width); }
@@ -93,30 +116,41 @@ DEVICE Group operator*(Group group, float factor) {
   return group;
 }
 
+DEVICE float dot(const Group& left, const Group& right) {
+  float sum = 0;
+  FOR_GROUP(i) sum += left[i] * right[i];
+  return sum;
+}
+
 struct Sum {
-  __device__ float operator()(float a, float b) const { return a + b; }
+  static constexpr float IDENTITY = 0.f;
+  template <class T> __device__ T operator()(T a, T b) const { return a + b; }
 };
 struct Max {
+  static constexpr float IDENTITY = -INFINITY;
   __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-// Every lane gets the result.
-template <class T, class Combine> DEVICE T warp_reduce(T value, Combine combine) {
+// Combines the lanes whose numbers differ only in the bits from `first` up to `last`, which are
+// powers of two. Each of them gets the result.
+template <class T, class Combine> DEVICE T lanes_reduce(T value, Combine combine, unsigned first, unsigned last) {
 #pragma unroll
   for (unsigned distance = WARP / 2; distance > 0; distance /= 2)
-    value = combine(value, __shfl_xor_sync(0xFFFFFFFF, value, distance));
+    if (distance >= first && distance < last) value = combine(value, __shfl_xor_sync(0xFFFFFFFF, value, distance));
   return value;
 }
 
-// Every thread of a block of BLOCK_THREADS must call it, and gets the result.
-template <class T, class Combine> DEVICE T block_reduce(T value, Combine combine) {
-  __shared__ T of_warps[BLOCK_WARPS];
+template <class T, class Combine> DEVICE T warp_reduce(T value, Combine combine) {
+  return lanes_reduce(value, combine, 1, WARP);
+}
+
+// Every thread of a block of whole warps must call it, and gets the result.
+template <class Combine> DEVICE float block_reduce(float value, Combine combine) {
+  __shared__ float of_warps[WARP];
   value = warp_reduce(value, combine);
   if (lane() == 0) of_warps[warp()] = value;
   __syncthreads();
-  value = of_warps[0];
-#pragma unroll
-  for (unsigned w = 1; w < BLOCK_WARPS; ++w) value = combine(value, of_warps[w]);
+  value = lane() < blockDim.x / WARP ? of_warps[lane()] : Combine::IDENTITY;
   __syncthreads();
-  return value;
+  return warp_reduce(value, combine);
 }

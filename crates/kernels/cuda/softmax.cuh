@@ -1,20 +1,16 @@
-// The statistics of a safe softmax, in two passes of a block over its row: the maximum, then the
-// sums.
+// Log-softmax, in three passes of a block over its row: the maximum, the sum, and the result.
 #pragma once
 #include "common.cuh"
 
-#define FOR_BLOCK_SPOTS(spot, width)                                        \
+#define FOR_BLOCK_SPOTS(spot, width)                                              \
   for (Spot spot = {blockIdx.x, threadIdx.x * GROUP, width}; spot.column < width; \
        spot.column += BLOCK_THREADS * GROUP)
 
-struct RowSummary {
-  float largest;
-  // The sums of exp(scale * (x - largest)) and of x - largest.
-  float partition, shifted_sum;
-};
-
-DEVICE RowSummary summarize_row(const Real* logits, unsigned classes, float scale) {
-  float largest = -INFINITY, partition = 0, shifted_sum = 0;
+// With `mix`, the probabilities that `output` holds are added.
+KERNEL log_softmax(const Real* logits, unsigned stride, float* output, unsigned classes, float scale,
+                   float shift, unsigned mix) {
+  logits = Spot{blockIdx.x, 0, classes}.strided(logits, stride);
+  float largest = -INFINITY, partition = 0;
   FOR_BLOCK_SPOTS(spot, classes) {
     const Group values = spot.read(logits);
     FOR_GROUP(i) if (spot.column + i < classes) largest = fmaxf(largest, values[i]);
@@ -22,11 +18,16 @@ DEVICE RowSummary summarize_row(const Real* logits, unsigned classes, float scal
   largest = block_reduce(largest, Max());
   FOR_BLOCK_SPOTS(spot, classes) {
     const Group values = spot.read(logits);
-    FOR_GROUP(i) if (spot.column + i < classes) {
-      partition += __expf((values[i] - largest) * scale);
-      shifted_sum += values[i] - largest;
-    }
+    FOR_GROUP(i) if (spot.column + i < classes) partition += __expf((values[i] - largest) * scale);
   }
-  partition = block_reduce(partition, Sum());
-  return {largest, partition, block_reduce(shifted_sum, Sum())};
+  const float offset = shift - logf(block_reduce(partition, Sum()));
+  FOR_BLOCK_SPOTS(spot, classes) {
+    Group values = spot.read(logits);
+    FOR_GROUP(i) values[i] = (values[i] - largest) * scale + offset;
+    if (mix) {
+      const Group old = spot.read(output);
+      FOR_GROUP(i) values[i] = fmaxf(values[i], old[i]) + log1pf(expf(-fabsf(values[i] - old[i])));
+    }
+    spot.write(output, values);
+  }
 }

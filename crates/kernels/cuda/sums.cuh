@@ -13,15 +13,17 @@ DEVICE Spot strip_spot(unsigned step, unsigned first_column, unsigned width) {
   return {size_t(blockIdx.x) * STRIP_ROWS + warp() * WARP_ROWS + step, first_column + lane() * GROUP, width};
 }
 
-// Adds up the warps' groups into the strip's row of partials. The whole block must call it.
-DEVICE void store_partial(const Group& own, float* partial, unsigned first_column, unsigned width) {
-  __shared__ float of_warps[BLOCK_WARPS][GROUP][WARP + 4];
-  FOR_GROUP(i) of_warps[warp()][i][lane()] = own[i];
+// The block is teams of `team` threads, which all have the same columns. Adds up their groups into
+// the block's row of partials. The whole block must call it.
+DEVICE void store_partial(const Group& own, unsigned team, float* partial, unsigned first_column, unsigned width) {
+  __shared__ float of_threads[GROUP][BLOCK_THREADS + 4];
+  FOR_GROUP(i) of_threads[i][threadIdx.x] = own[i];
   __syncthreads();
-  float sum = 0;
-#pragma unroll
-  for (unsigned w = 0; w < BLOCK_WARPS; ++w) sum += of_warps[w][threadIdx.x % GROUP][threadIdx.x / GROUP];
-  if (first_column + threadIdx.x < width) partial[first_column + threadIdx.x] = sum;
+  for (unsigned column = threadIdx.x; column < team * GROUP && first_column + column < width; column += BLOCK_THREADS) {
+    float sum = 0;
+    for (unsigned thread = column / GROUP; thread < BLOCK_THREADS; thread += team) sum += of_threads[column % GROUP][thread];
+    partial[first_column + column] = sum;
+  }
   __syncthreads();
 }
 
@@ -32,24 +34,37 @@ KERNEL column_partials(const Real* values, float* partials, unsigned rows, unsig
     const Spot spot = strip_spot(step, first_column, width);
     if (spot.row < rows && spot.column < width) sum = sum + spot.read(spot.strided(values, stride));
   }
-  store_partial(sum, partials + size_t(blockIdx.x) * width, first_column, width);
+  store_partial(sum, WARP, partials + size_t(blockIdx.x) * width, first_column, width);
 }
 
-// Each of `count` rows holds `width` partial sums for each of gridDim.y totals. A total may be
-// null.
-KERNEL add_partials(const float* partials, unsigned count, unsigned width, float* first, float* second,
-                    float* third) {
+// The twins of `PartialSums` and `SumList` in src/gpu/arguments.rs. The list fits in the 4 KB that
+// a kernel's parameters may take.
+struct PartialSums {
+  const float* partials;
+  float* total;
+  unsigned rows, width, stride;
+};
+struct SumList {
+  PartialSums entries[120];
+};
+
+// For the entry blockIdx.y, adds the sum of each column of the partials to the total.
+KERNEL add_partials(const SumList list) {
   __shared__ float of_warps[BLOCK_WARPS][WARP];
-  float* total = blockIdx.y == 0 ? first : blockIdx.y == 1 ? second : third;
-  if (!total) return;
-  const unsigned column = blockIdx.x * WARP + lane();
-  float sum = 0;
-  if (column < width)
-    for (size_t row = warp(); row < count; row += BLOCK_WARPS)
-      sum += partials[(row * gridDim.y + blockIdx.y) * width + column];
-  of_warps[warp()][lane()] = sum;
-  __syncthreads();
-  if (warp() > 0 || column >= width) return;
-  for (unsigned w = 1; w < BLOCK_WARPS; ++w) sum += of_warps[w][lane()];
-  total[column] += sum;
+  const PartialSums entry = list.entries[blockIdx.y];
+  for (unsigned first = blockIdx.x * WARP; first < entry.width; first += gridDim.x * WARP) {
+    const unsigned column = first + lane();
+    float sum = 0;
+    if (column < entry.width) {
+#pragma unroll 8
+      for (unsigned row = warp(); row < entry.rows; row += BLOCK_WARPS) sum += entry.partials[size_t(row) * entry.stride + column];
+    }
+    of_warps[warp()][lane()] = sum;
+    __syncthreads();
+    if (warp() == 0 && column < entry.width) {
+      for (unsigned w = 1; w < BLOCK_WARPS; ++w) sum += of_warps[w][lane()];
+      entry.total[column] += sum;
+    }
+    __syncthreads();
+  }
 }

@@ -2,7 +2,8 @@
 //!
 //! Activations are `[tokens, width]` matrices of sentences laid end to end, described by
 //! [`Sequences`]. They are f32 on the CPU, and f32, f16 or bf16 on a GPU; sums are always f32 and
-//! have a fixed order. A backward operation adds to the gradients of its [`Parameter`]s in place.
+//! have a fixed order. A backward operation adds to the gradients of its [`Parameter`]s in place,
+//! those of vectors by the end of a [`PendingSums::scope`].
 //! An operation that takes a tensor by value may overwrite it.
 //!
 //! This crate is internal to ferroseq. It may change in any release, except for what
@@ -34,24 +35,32 @@ mod view;
 
 pub use descriptors::{Activation, Attention};
 pub use gpu::{
-    Card, Communicator, CudaVersions, GpuUnavailable, cards, cuda_versions, free_gpu_memory,
-    open_gpu,
+    Card, Communicator, CudaBuild, FoundLibrary, GpuUnavailable, Precision, cards, cuda_build,
+    cuda_libraries, driver_version, free_gpu_memory, hold_back_gpu_memory, open_gpu,
+    release_idle_gpu_memory,
 };
 pub use mask::{Dropout, DropoutSeed};
 pub use memory::keep_freed_memory;
 pub use ops::activation::{Activated, activate, activate_backward};
-pub use ops::attention::{Attended, Projections};
+pub use ops::attention::backward::AttentionGradients;
+pub use ops::attention::forward::Attended;
+pub use ops::attention::projections::Projections;
 pub use ops::cached_attention::attend_to_cache;
+pub use ops::copy::{add_into, copy_as, copy_into};
 pub use ops::dropout::dropout;
 pub use ops::embedding::{embed, embed_backward, gather_rows, gather_rows_backward};
 pub use ops::linear::{linear, linear_backward, linear_into};
+pub use ops::logits::logits;
 pub use ops::loss::{LOSS_COLUMNS, OutputLoss};
 pub use ops::norm::{AddNorm, AddNormGradients, Branch, Norm, Normed};
 pub use ops::optimizer::{AdamBuffers, AdamStep, add_sum_of_squares};
 pub use ops::ranking::{Ranking, log_probabilities, rank};
-pub use ops::sums::add_column_sums;
+pub use ops::sampling::{Draws, Sampling};
+pub use ops::stacked::StackedLinear;
+pub use ops::sums::{PendingSums, add_column_sums};
 pub use out_of_memory::is_out_of_memory;
 pub use parameter::Parameter;
+pub use tables::class_ranges::ClassRanges;
 pub use tables::key_lists::KeyLists;
 pub use tables::lookup::Lookup;
 pub use tables::sequences::Sequences;

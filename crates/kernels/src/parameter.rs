@@ -15,6 +15,8 @@ pub struct Parameter {
     gradient: Option<Tensor>,
     /// A weight made for inference is packed for the CPU's GEMM only once.
     pub(crate) packed: OnceLock<Arc<PackedB>>,
+    /// And an output layer's is padded for the GPU's only once.
+    pub(crate) padded: OnceLock<Tensor>,
 }
 
 impl Parameter {
@@ -25,7 +27,7 @@ impl Parameter {
 
     /// A weight without a gradient. It must not change after its first use, which may cache a copy.
     pub fn for_inference(value: Tensor, half: Option<Tensor>) -> Self {
-        Self { value, half, gradient: None, packed: OnceLock::new() }
+        Self { value, half, gradient: None, packed: OnceLock::new(), padded: OnceLock::new() }
     }
 
     /// The old name of [`for_inference`](Self::for_inference).

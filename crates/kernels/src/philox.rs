@@ -1,4 +1,4 @@
-//! Philox4x32-10, the counter-based generator of Salmon et al. (2011). cuda/dropout.cuh has its
+//! Philox4x32-10, the counter-based generator of Salmon et al. (2011). cuda/mask.cuh has its
 //! twin.
 
 #[inline(always)]

@@ -48,7 +48,7 @@ pub use weights::{Autograd, Bridged, Layout, Parameters, Purpose, Role, Weight, 
 // For ferroseq's other crates. These may change in any release.
 #[doc(hidden)]
 pub use {
-    device::{Timing, format_bytes},
+    device::{Timing, Work, format_bytes},
     families::musicbert::{MusicBertFamily, VectorFile, save_vectors},
     families::transformer::TransformerFamily,
     formats::{

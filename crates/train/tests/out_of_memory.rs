@@ -67,7 +67,7 @@ fn run(room: usize, more: &str) -> Result<Vec<f64>> {
         "train --arch transformer_tiny --encoder-embed-dim 16 --lr 0.003 --max-tokens 300 --max-update 4 --log-interval 1 --no-save {more}"
     );
     let flags = Flags::parse_from(line.split_whitespace());
-    let data = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/joined");
+    let data = "../../tests/fixtures/joined";
     let task = flags.task.new_task(
         data.as_ref(),
         flags.architecture.settings(),

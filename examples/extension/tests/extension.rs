@@ -79,7 +79,7 @@ fn added_flags_are_in_the_help_and_in_recipes_and_are_never_ignored() {
 
 #[test]
 fn the_first_releases_checkpoint_validates_and_resumes_as_it_did_then() {
-    let release = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/release-0.1");
+    let release = "../../tests/fixtures/release-0.1";
     let folder = tempfile::tempdir().unwrap();
     for name in ["mmap", "runs/z_loss"] {
         let copy = folder.path().join(name);

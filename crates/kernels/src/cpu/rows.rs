@@ -96,3 +96,15 @@ pub(crate) fn add_column_sums(matrix: Matrix<'_>, sums: Option<&mut [f32]>) {
     });
     add_partials(&partials, 0, sums);
 }
+
+/// With `add`, the source is added to the target.
+pub(crate) fn copy(source: Matrix<'_>, mut target: MatrixMut<'_>, add: bool) {
+    for row in 0..target.rows {
+        let target = target.row(row);
+        if add {
+            vectorized!(simd => add_scaled(simd, target, source.row(row), 1.0));
+        } else {
+            target.copy_from_slice(source.row(row));
+        }
+    }
+}

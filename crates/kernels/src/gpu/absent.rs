@@ -1,13 +1,23 @@
 //! The backend of a build without CUDA, in which candle cannot make a GPU tensor.
 
-use candle_core::{CudaStorage, DType, Device, Error, Result};
+use candle_core::{CudaStorage, Device, Error, Result, Tensor};
 
 use super::launch::Argument;
-use super::{Card, CudaVersions, Gpu, GpuUnavailable, Launch, Operand};
-use crate::view::ViewMut;
+use super::{Card, CudaBuild, FoundLibrary, Gemm, Gpu, GpuUnavailable, Launch, Precision};
+use crate::view::{View, ViewMut};
 
-/// The versions of the build and of the driver.
-pub fn cuda_versions() -> std::result::Result<CudaVersions, GpuUnavailable> {
+/// What the CUDA build was made for, if this is one.
+pub fn cuda_build() -> Option<CudaBuild> {
+    None
+}
+
+/// NVIDIA's libraries, each of which this loads if it can.
+pub fn cuda_libraries() -> Vec<FoundLibrary> {
+    Vec::new()
+}
+
+/// The newest CUDA that the driver supports.
+pub fn driver_version() -> std::result::Result<[u32; 2], GpuUnavailable> {
     Err(GpuUnavailable::NotBuilt)
 }
 
@@ -16,40 +26,61 @@ pub fn cards() -> std::result::Result<Vec<Card>, GpuUnavailable> {
     Err(GpuUnavailable::NotBuilt)
 }
 
-/// The bytes that a GPU has free.
+/// Opens the visible GPU with this `index`, having checked that it can compute in `precision`.
+pub fn open_gpu(
+    _index: usize,
+    _precision: Precision,
+) -> std::result::Result<Device, GpuUnavailable> {
+    Err(GpuUnavailable::NotBuilt)
+}
+
+/// The bytes that a GPU can still give this process.
 pub fn free_gpu_memory(_device: &Device) -> Option<usize> {
     None
 }
 
-pub(crate) fn has_tensor_cores(_: DType) -> bool {
-    false
+/// Waits for a GPU, and hands the driver what this process has freed.
+pub fn release_idle_gpu_memory(_device: &Device) -> Result<()> {
+    Ok(())
 }
 
-/// Opens the visible GPU with this `index`, having checked that it can compute in `dtype`.
-pub fn open_gpu(_index: usize, _dtype: DType) -> std::result::Result<Device, GpuUnavailable> {
-    Err(GpuUnavailable::NotBuilt)
+/// If a GPU has been nearly full, takes the memory that its libraries may yet need.
+pub fn hold_back_gpu_memory(_device: &Device) -> Result<Option<Tensor>> {
+    Ok(None)
 }
 
 pub(crate) fn address_of(_: &CudaStorage) -> Result<u64> {
     Err(Error::NotCompiledWithCudaSupport)
 }
 
+/// These only fail. Some are `unsafe` to match the CUDA backend.
 impl Gpu<'_> {
-    /// # Safety
-    /// It only fails. It is `unsafe` to match the CUDA backend.
-    pub(super) unsafe fn launch(self, _: &str, _: Launch, _: &[Argument]) -> Result<()> {
+    pub(super) fn capability(self) -> Result<[u32; 2]> {
         Err(Error::NotCompiledWithCudaSupport)
     }
 
-    /// # Safety
-    /// As for `launch`.
-    pub(crate) unsafe fn gemm(
+    pub(super) unsafe fn launch(
         self,
-        _: Operand<'_>,
-        _: Operand<'_>,
-        _: bool,
-        _: &ViewMut<'_>,
+        _: &'static str,
+        _: Launch,
+        _: &[Argument<'_>],
     ) -> Result<()> {
+        Err(Error::NotCompiledWithCudaSupport)
+    }
+
+    pub(crate) unsafe fn gemm(self, _: &Gemm) -> Result<()> {
+        Err(Error::NotCompiledWithCudaSupport)
+    }
+
+    pub(crate) unsafe fn gemm_with_bias(self, _: &Gemm, _: &View<'_>) -> Result<bool> {
+        Err(Error::NotCompiledWithCudaSupport)
+    }
+
+    pub(crate) unsafe fn memcpy(self, _: &View<'_>, _: &ViewMut<'_>) -> Result<()> {
+        Err(Error::NotCompiledWithCudaSupport)
+    }
+
+    pub(crate) unsafe fn upload(self, _: &[u32], _: &ViewMut<'_>) -> Result<()> {
         Err(Error::NotCompiledWithCudaSupport)
     }
 }

@@ -2,8 +2,8 @@
 
 use candle_core::{CudaDevice, DType, Device};
 
-use crate::mask::MaskKey;
-use crate::view::View;
+use super::{AttentionArgument, GradientsArgument, MaskArgument, SumList};
+use crate::view::Region;
 
 /// The device on which a kernel's tensors lie.
 #[derive(Clone, Copy)]
@@ -21,25 +21,33 @@ impl<'a> Gpu<'a> {
 }
 
 // These agree with cuda/common.cuh and cuda/sums.cuh.
+pub(crate) const WARP: usize = 32;
 pub(crate) const BLOCK_THREADS: usize = 256;
-pub(crate) const BLOCK_WARPS: usize = BLOCK_THREADS / 32;
+pub(crate) const BLOCK_WARPS: usize = BLOCK_THREADS / WARP;
 /// The rows of a block in the kernels that sum down columns.
 pub(crate) const STRIP_ROWS: usize = 32;
 /// The columns of such a block.
 pub(crate) const STRIP_COLUMNS: usize = 256;
+
+/// How many adjacent threads share a row of `width`, eight elements to each: a power of two.
+pub(crate) fn team_size(width: usize, most: usize) -> usize {
+    width.div_ceil(8).next_power_of_two().min(most)
+}
 
 /// The storage type that a kernel runs in, and the shape of its launch.
 #[derive(Debug, Clone, Copy)]
 #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
 pub(crate) struct Launch {
     pub(crate) dtype: DType,
+    /// For attention on tensor cores, which is compiled for each.
+    pub(crate) head_dim: Option<usize>,
     pub(crate) blocks: [usize; 3],
     pub(crate) threads: usize,
 }
 
 impl Launch {
     pub(crate) fn blocks(dtype: DType, blocks: usize) -> Self {
-        Self { dtype, blocks: [blocks, 1, 1], threads: BLOCK_THREADS }
+        Self { dtype, head_dim: None, blocks: [blocks, 1, 1], threads: BLOCK_THREADS }
     }
 
     /// A thread for each group of eight elements in a row.
@@ -50,32 +58,51 @@ impl Launch {
     /// A block for each strip of rows and columns.
     pub(crate) fn strips(dtype: DType, rows: usize, width: usize) -> Self {
         let blocks = [rows.div_ceil(STRIP_ROWS), width.div_ceil(STRIP_COLUMNS), 1];
-        Self { dtype, blocks, threads: BLOCK_THREADS }
+        Self { blocks, ..Self::blocks(dtype, 1) }
     }
 }
 
 /// The lhs or the rhs of a GEMM.
 #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
 #[derive(Clone, Copy)]
-pub(crate) struct Operand<'a> {
-    pub(crate) view: View<'a>,
+pub(crate) struct Operand {
+    pub(crate) region: Region,
     pub(crate) transposed: bool,
 }
 
-/// The twin of `Mask` in cuda/dropout.cuh.
-#[derive(Debug, Clone, Copy)]
-#[repr(C)]
-pub(crate) struct MaskArgument {
-    /// The address of the rows' positions and sentence ids, or 0 for no dropout.
-    pub(crate) positions: u64,
-    pub(crate) key: MaskKey,
+/// Makes several GEMMs of one. They share the rhs, and the lhs and the output of each lie so many
+/// elements after those of the one before.
+#[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+pub(crate) struct Batches {
+    pub(crate) count: usize,
+    pub(crate) lhs_step: usize,
+    pub(crate) output_step: usize,
 }
 
-#[derive(Debug, Clone, Copy)]
+/// `output = lhs × rhs`, or with `add`, `output += lhs × rhs`.
 #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
-pub(super) enum Argument {
+pub(crate) struct Gemm {
+    pub(crate) lhs: Operand,
+    pub(crate) rhs: Operand,
+    pub(crate) output: Region,
+    pub(crate) add: bool,
+    pub(crate) batches: Option<Batches>,
+}
+
+#[cfg(feature = "cuda")]
+impl Gemm {
+    pub(crate) fn k(&self) -> usize {
+        if self.lhs.transposed { self.lhs.region.rows } else { self.lhs.region.columns }
+    }
+}
+
+#[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+pub(super) enum Argument<'a> {
     Wide(u64),
     Count(u32),
     Float(f32),
     Mask(MaskArgument),
+    Attention(&'a AttentionArgument),
+    Gradients(&'a GradientsArgument),
+    Sums(&'a SumList),
 }

@@ -3,35 +3,36 @@
 
 #[cfg(not(feature = "cuda"))]
 mod absent;
-#[cfg(feature = "cuda")]
-mod device;
-#[cfg(feature = "cuda")]
-mod driver;
+mod arguments;
+pub(crate) mod attention;
 mod info;
 mod launch;
-#[cfg(feature = "nccl")]
-mod nccl;
-#[cfg(not(feature = "nccl"))]
+#[cfg(not(feature = "cuda"))]
 mod nccl_absent;
 #[cfg(feature = "cuda")]
-mod ptx;
+mod nvidia;
 mod signatures;
 
 #[cfg(not(feature = "cuda"))]
-pub(crate) use absent::{address_of, has_tensor_cores};
+pub(crate) use absent::address_of;
 #[cfg(not(feature = "cuda"))]
-pub use absent::{cards, cuda_versions, free_gpu_memory, open_gpu};
-#[cfg(feature = "cuda")]
-pub use device::{cards, cuda_versions, free_gpu_memory, open_gpu};
-#[cfg(feature = "cuda")]
-pub(crate) use driver::address_of;
-pub use info::{Card, CudaVersions, GpuUnavailable};
-pub(crate) use launch::{
-    BLOCK_THREADS, BLOCK_WARPS, Gpu, Launch, MaskArgument, Operand, STRIP_ROWS,
+pub use absent::{
+    cards, cuda_build, cuda_libraries, driver_version, free_gpu_memory, hold_back_gpu_memory,
+    open_gpu, release_idle_gpu_memory,
 };
-#[cfg(feature = "nccl")]
-pub use nccl::Communicator;
-#[cfg(not(feature = "nccl"))]
+pub(crate) use arguments::{
+    AttentionArgument, GradientsArgument, MaskArgument, PartialSums, Strided, SumList,
+};
+pub use info::{Card, CudaBuild, FoundLibrary, GpuUnavailable, Precision};
+pub(crate) use launch::{
+    BLOCK_THREADS, BLOCK_WARPS, Batches, Gemm, Gpu, Launch, Operand, STRIP_ROWS, WARP, team_size,
+};
+#[cfg(not(feature = "cuda"))]
 pub use nccl_absent::Communicator;
 #[cfg(feature = "cuda")]
-pub(crate) use ptx::has_tensor_cores;
+pub(crate) use nvidia::address_of;
+#[cfg(feature = "cuda")]
+pub use nvidia::{
+    Communicator, cards, cuda_build, cuda_libraries, driver_version, free_gpu_memory,
+    hold_back_gpu_memory, open_gpu, release_idle_gpu_memory,
+};

@@ -1,14 +1,18 @@
-//! The communicator of a build without NCCL, which can never be made.
+//! The communicator of a build without CUDA, which can never be made.
 
 use candle_core::{Device, Result, Tensor, bail};
 
-/// This process's NCCL communicator, one for each GPU. It needs the `nccl` feature.
+use super::GpuUnavailable;
+
+/// This process's NCCL communicator, one for each GPU. It needs the `cuda` feature.
 #[derive(Debug)]
 pub struct Communicator(std::convert::Infallible);
 
 impl Communicator {
-    /// Whether the program was built with the `nccl` feature.
-    pub const IS_BUILT: bool = false;
+    /// Loads NCCL, which nothing else does.
+    pub fn load() -> std::result::Result<(), GpuUnavailable> {
+        Err(GpuUnavailable::NotBuilt)
+    }
 
     /// NCCL's unique id, which rank 0 makes and sends to the other ranks.
     pub fn unique_id() -> Result<Vec<u8>> {

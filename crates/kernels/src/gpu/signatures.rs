@@ -2,29 +2,37 @@
 
 use candle_core::Result;
 
-use super::launch::{Argument, Gpu, Launch, MaskArgument};
+use super::launch::{Argument, Gpu, Launch};
+use super::{AttentionArgument, GradientsArgument, MaskArgument, SumList};
 use crate::view::{View, ViewMut};
 
-trait IntoArgument {
+trait IntoArgument<'a> {
     /// How PTX declares a parameter of this type.
     #[cfg(all(test, feature = "cuda"))]
-    const DECLARATION: &'static str;
+    fn declaration() -> String;
 
-    fn into_argument(self) -> Result<Argument>;
+    fn into_argument(self) -> Result<Argument<'a>>;
 }
 
 macro_rules! arguments {
-    ($($type:ty, $declaration:literal, |$value:ident| $argument:expr;)*) => {$(
-        impl IntoArgument for $type {
+    ($($type:ty, $declaration:expr, |$value:ident| $argument:expr;)*) => {$(
+        impl<'a> IntoArgument<'a> for $type {
             #[cfg(all(test, feature = "cuda"))]
-            const DECLARATION: &'static str = $declaration;
+            fn declaration() -> String {
+                $declaration.to_string()
+            }
 
-            fn into_argument(self) -> Result<Argument> {
+            fn into_argument(self) -> Result<Argument<'a>> {
                 let $value = self;
                 Ok($argument)
             }
         }
     )*};
+}
+
+#[cfg(all(test, feature = "cuda"))]
+fn bytes_of<T>() -> String {
+    format!(".b8[{}]", size_of::<T>())
 }
 
 arguments! {
@@ -34,7 +42,10 @@ arguments! {
     usize, ".u32", |count| Argument::Count(count.try_into()?);
     bool, ".u32", |flag| Argument::Count(flag.into());
     f32, ".f32", |value| Argument::Float(value);
-    MaskArgument, ".b8[32]", |mask| Argument::Mask(mask);
+    MaskArgument, bytes_of::<MaskArgument>(), |mask| Argument::Mask(mask);
+    &'a AttentionArgument, bytes_of::<AttentionArgument>(), |attention| Argument::Attention(attention);
+    &'a GradientsArgument, bytes_of::<GradientsArgument>(), |gradients| Argument::Gradients(gradients);
+    &'a SumList, bytes_of::<SumList>(), |list| Argument::Sums(list);
 }
 
 macro_rules! kernels {
@@ -52,7 +63,9 @@ macro_rules! kernels {
         )*}
 
         #[cfg(all(test, feature = "cuda"))]
-        const DECLARED: &[(&str, &[&str])] = &[$((stringify!($name), &[$(<$type>::DECLARATION),*])),*];
+        fn declared() -> std::collections::BTreeMap<&'static str, Vec<String>> {
+            [$((stringify!($name), vec![$(<$type>::declaration()),*])),*].into()
+        }
     };
 }
 
@@ -67,38 +80,32 @@ kernels! {
         norm_bias: &View<'_>, output: &ViewMut<'_>, moments: &ViewMut<'_>, rows: usize, width: usize,
         epsilon: f32, mask: MaskArgument);
     fn add_norm_backward(sum: &View<'_>, moments: &View<'_>, norm_weight: &View<'_>, bypass: &View<'_>,
-        gradient: &ViewMut<'_>, branch: &ViewMut<'_>, partials: &ViewMut<'_>, rows: usize, width: usize,
-        mask: MaskArgument);
+        gradient: &ViewMut<'_>, output: &ViewMut<'_>, branch: &ViewMut<'_>, partials: &ViewMut<'_>,
+        rows: usize, width: usize, team: usize, mask: MaskArgument);
     fn column_partials(values: &View<'_>, partials: &ViewMut<'_>, rows: usize, width: usize,
         stride: usize);
-    fn add_partials(partials: &ViewMut<'_>, count: usize, width: usize, first: &ViewMut<'_>,
-        second: &ViewMut<'_>, third: &ViewMut<'_>);
+    fn add_partials(list: &SumList);
+    fn copy_rows(source: &View<'_>, source_stride: usize, source_is_f32: bool, ids: &View<'_>,
+        target: &ViewMut<'_>, target_stride: usize, target_is_f32: bool, rows: usize, width: usize, add: bool);
     fn embed(table: &View<'_>, ids: &View<'_>, scale: f32, position_table: &View<'_>,
         positions: &View<'_>, output: &ViewMut<'_>, rows: usize, width: usize, mask: MaskArgument);
-    fn embed_backward(gradient: &View<'_>, ids: &View<'_>, starts: &View<'_>, rows: &View<'_>,
-        scale: f32, table: &ViewMut<'_>, buckets: usize, width: usize);
-    fn cross_entropy(logits: &ViewMut<'_>, targets: &View<'_>, losses: &ViewMut<'_>, classes: usize,
-        stride: usize, on_target: f32, on_each: f32, differentiate: bool, scale: f32);
-    fn attend(queries: &View<'_>, query_stride: usize, keys: &View<'_>, values: &View<'_>,
-        key_stride: usize, query_spans: &View<'_>, key_spans: &View<'_>, output: &ViewMut<'_>,
-        logsumexp: &ViewMut<'_>, heads: usize, head_dim: usize, causal: bool, scale: f32, mask: MaskArgument);
-    fn attend_backward(queries: &View<'_>, query_stride: usize, keys: &View<'_>, values: &View<'_>,
-        key_stride: usize, query_spans: &View<'_>, key_spans: &View<'_>, output: &View<'_>,
-        logsumexp: &View<'_>, gradient: &View<'_>, deltas: &ViewMut<'_>, query_gradient: &ViewMut<'_>,
-        key_gradient: &ViewMut<'_>, value_gradient: &ViewMut<'_>, for_keys: bool, heads: usize,
-        head_dim: usize, causal: bool, scale: f32, mask: MaskArgument);
-    fn attend_on_tensor_cores(queries: &View<'_>, query_stride: usize, keys: &View<'_>, values: &View<'_>,
-        key_stride: usize, query_spans: &View<'_>, key_spans: &View<'_>, output: &ViewMut<'_>,
-        logsumexp: &ViewMut<'_>, heads: usize, head_dim: usize, causal: bool, scale: f32, mask: MaskArgument);
-    fn attend_backward_on_tensor_cores(queries: &View<'_>, query_stride: usize, keys: &View<'_>, values: &View<'_>,
-        key_stride: usize, query_spans: &View<'_>, key_spans: &View<'_>, output: &View<'_>,
-        logsumexp: &View<'_>, gradient: &View<'_>, deltas: &ViewMut<'_>, query_gradient: &ViewMut<'_>,
-        key_gradient: &ViewMut<'_>, value_gradient: &ViewMut<'_>, for_keys: bool, heads: usize,
-        head_dim: usize, causal: bool, scale: f32, mask: MaskArgument);
+    fn embed_backward(gradient: &View<'_>, members: &View<'_>, segments: &View<'_>, count: usize,
+        partials: &ViewMut<'_>, scale: f32, table: &ViewMut<'_>, width: usize);
+    fn cross_entropy(logits: &ViewMut<'_>, width: usize, targets: &View<'_>, row_classes: &View<'_>,
+        count: usize, losses: &ViewMut<'_>, on_target: f32, on_each: f32, differentiate: bool, scale: f32);
+    fn attend(attention: &AttentionArgument);
+    fn attend_backward(attention: &AttentionArgument, gradients: &GradientsArgument, for_keys: bool);
+    fn attend_short(attention: &AttentionArgument);
+    fn attend_short_backward(attention: &AttentionArgument, gradients: &GradientsArgument);
+    fn attend_long(attention: &AttentionArgument);
+    fn attend_long_backward_for_queries(attention: &AttentionArgument, gradients: &GradientsArgument);
+    fn attend_long_backward_for_keys(attention: &AttentionArgument, gradients: &GradientsArgument);
     fn attend_to_cache(queries: &View<'_>, cache: &View<'_>, spans: &View<'_>, slots: &View<'_>,
-        output: &ViewMut<'_>, rows: usize, heads: usize, head_dim: usize, scale: f32);
-    fn log_softmax(logits: &View<'_>, output: &ViewMut<'_>, classes: usize, scale: f32, shift: f32,
-        mix: bool);
+        output: &ViewMut<'_>, rows: usize, heads: usize, head_dim: usize, team: usize, scale: f32);
+    fn log_softmax(logits: &View<'_>, stride: usize, output: &ViewMut<'_>, classes: usize, scale: f32,
+        shift: f32, mix: bool);
+    fn sample(scores: &ViewMut<'_>, rules: &View<'_>, bans: &View<'_>, uniforms: &View<'_>, found: &ViewMut<'_>,
+        classes: usize, draws: usize, penalized: usize, penalty: f32, nucleus: f32);
     fn rank(scores: &View<'_>, wanted: &View<'_>, found: &ViewMut<'_>, classes: usize, count: usize,
         wanted_count: usize);
     fn square_partials(values: &View<'_>, partials: &ViewMut<'_>, length: u64);
@@ -109,21 +116,23 @@ kernels! {
 
 #[cfg(feature = "cuda")]
 #[test]
-fn the_signatures_are_those_of_the_ptx() {
+fn the_gpu_signatures_are_those_of_the_ptx() {
     let declaration = |parameter: &str| {
         let kind = parameter
             .split_whitespace()
             .find(|word| word.starts_with(".u") || [".f32", ".b8"].contains(word));
         format!("{}{}", kind.unwrap(), parameter.find('[').map_or("", |at| parameter[at..].trim()))
     };
-    assert_eq!(size_of::<MaskArgument>(), 32);
-    for ptx in super::ptx::MODULES.map(|module| module.ptx) {
-        assert_eq!(ptx.matches(".entry ").count(), DECLARED.len());
-        for (name, declared) in DECLARED {
-            let (_, rest) = ptx.split_once(&format!(".entry {name}(")).expect(name);
+    let declared = declared();
+    let mut unseen = declared.clone();
+    for module in &super::nvidia::ptx::MODULES {
+        for entry in module.ptx.split(".entry ").skip(1) {
+            let (name, rest) = entry.split_once('(').unwrap();
             let compiled: Vec<_> =
                 rest[..rest.find(')').unwrap()].split(',').map(declaration).collect();
-            assert_eq!(&compiled, declared, "{name}");
+            assert_eq!(Some(&compiled), declared.get(name), "{name} in {}", module.name);
+            unseen.remove(name);
         }
     }
+    assert!(unseen.is_empty(), "{unseen:?}");
 }

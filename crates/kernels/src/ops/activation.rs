@@ -3,9 +3,9 @@
 use candle_core::{Result, Tensor};
 
 use super::dropout::{mask_argument, row_positions};
-use super::sums::{add_partials, uninit_strip_partials};
+use super::sums::{PendingSums, uninit_partials};
 use crate::access::{MatrixShape, expect, matrix_shape, with_views};
-use crate::gpu::Launch;
+use crate::gpu::{Launch, STRIP_ROWS};
 use crate::memory::uninit_like;
 use crate::{Activation, Dropout, Parameter, cpu};
 
@@ -68,13 +68,14 @@ pub fn activate_backward(
     bias: &Parameter,
     dropout: Option<Dropout<'_>>,
     gradient: Tensor,
+    sums: &mut PendingSums,
 ) -> Result<Tensor> {
     let Activated { saved, activation, .. } = activated;
     let MatrixShape { dtype, rows, width } = matrix_shape("an activation's input", &saved)?;
     expect("an activation's gradient", &gradient, dtype, &[rows, width])?;
     let dropout = dropout.as_ref();
-    // SAFETY: the kernel writes every column of every strip before `add_partials` reads it.
-    let partials = unsafe { uninit_strip_partials(&gradient, width)? };
+    // SAFETY: the kernel writes every column of every strip.
+    let partials = unsafe { uninit_partials(&gradient, rows.div_ceil(STRIP_ROWS), width)? };
     let reads = [Some(&saved), Some(bias.vector(width)?), row_positions(dropout, rows)?];
     let writes = [Some(&gradient), Some(bias.gradient()?), partials.as_ref()];
     with_views(reads, writes, |gpu, [saved, bias, row_positions], [gradient, total, partials]| {
@@ -105,9 +106,11 @@ pub fn activate_backward(
                 width,
                 activation as usize,
                 mask,
-            )?;
-            add_partials(gpu, &partials, width, &[&total])
+            )
         }
     })?;
+    if let Some(partials) = partials {
+        sums.add_partials(partials, bias.gradient()?)?;
+    }
     Ok(gradient)
 }

@@ -5,7 +5,7 @@ use candle_core::{Result, Tensor, bail};
 
 use crate::access::{MatrixShape, expect, matrix_shape, with_views};
 use crate::cpu;
-use crate::gpu::{BLOCK_WARPS, Launch};
+use crate::gpu::{BLOCK_WARPS, Launch, WARP, team_size};
 use crate::memory::uninit_like;
 use crate::tables::key_lists::KeyLists;
 
@@ -38,7 +38,8 @@ pub fn attend_to_cache(
         };
         let head_dim = width / heads;
         let mut launch = Launch::blocks(dtype, (rows * heads).div_ceil(BLOCK_WARPS));
-        launch.blocks[1] = head_dim.div_ceil(64);
+        let team = team_size(head_dim, WARP);
+        launch.blocks[1] = head_dim.div_ceil(8 * team);
         // SAFETY: each query has a list, and every slot is a row of the cache.
         unsafe {
             gpu.attend_to_cache(
@@ -51,6 +52,7 @@ pub fn attend_to_cache(
                 rows,
                 heads,
                 head_dim,
+                team,
                 (head_dim as f32).powf(-0.5),
             )
         }

@@ -1,13 +1,15 @@
 //! Embedding, scale, position and dropout in one pass.
 
-use candle_core::{DType, Result, Tensor};
+use candle_core::{DType, Result, Tensor, bail};
 
+use super::copy::{copy_as, copy_rows};
 use super::dropout::{mask_argument, row_positions};
+use super::sums::uninit_partials;
 use crate::access::{MatrixShape, expect, matrix_shape, with_views};
 use crate::cpu::embedding::Gather;
 use crate::gpu::Launch;
 use crate::memory::uninit;
-use crate::tables::lookup::{Buckets, Lookup};
+use crate::tables::lookup::{Buckets, GpuSums, Lookup};
 use crate::{Dropout, Parameter, cpu};
 
 /// `dropout(scale * tokens + positions)` in `dtype`, where each is rows of an f32 table.
@@ -77,44 +79,65 @@ pub fn embed_backward(
     scale: f32,
     gradient: &Tensor,
 ) -> Result<()> {
-    let MatrixShape { dtype, rows, width } = matrix_shape("an embedding's gradient", gradient)?;
+    let MatrixShape { rows, width, .. } = matrix_shape("an embedding's gradient", gradient)?;
     let total = table.gradient()?;
     expect("an embedding table", total, DType::F32, &[total.dim(0)?, width])?;
     ids.checked(rows, total.dim(0)?)?;
-    let buckets = match &ids.buckets {
-        Some(buckets) => buckets,
-        None => &Buckets::new(ids)?,
-    };
-    if buckets.ids.is_empty() {
-        return Ok(());
+    if gradient.device().is_cpu() {
+        return with_views([Some(gradient)], [Some(total)], |_, [gradient], [total]| {
+            let buckets = Buckets::new(ids);
+            cpu::embedding::backward(gradient.matrix(), &buckets, scale, total.into_matrix());
+            Ok(())
+        });
     }
-    let reads = [gradient, &buckets.id_table, &buckets.start_table, &buckets.row_table].map(Some);
-    with_views(reads, [Some(total)], |gpu, [gradient, ids, starts, members], [total]| {
-        let Some(gpu) = gpu else {
-            cpu::embedding::backward(gradient.matrix(), buckets, scale, total.into_matrix());
-            return Ok(());
-        };
-        let count = buckets.ids.len();
-        // SAFETY: the buckets hold rows of the gradient and distinct ids within the table.
-        unsafe {
-            gpu.embed_backward(
-                Launch::groups(dtype, count, width),
-                &gradient,
-                &ids,
-                &starts,
-                &members,
-                scale,
-                &total,
-                count,
-                width,
-            )
-        }
-    })
+    let made = if ids.sums.is_none() { GpuSums::new(ids)? } else { None };
+    ids.sums.as_ref().or(made.as_ref()).map_or(Ok(()), |sums| add_up(sums, gradient, scale, total))
+}
+
+/// A launch for each level of the tree.
+fn add_up(sums: &GpuSums, gradient: &Tensor, scale: f32, total: &Tensor) -> Result<()> {
+    let width = gradient.dim(1)?;
+    // SAFETY: a level reads only the partial sums that the one before has written.
+    let partials = unsafe { uninit_partials(gradient, sums.partial_rows.max(1), width)? };
+    let all = sums.segments.reshape(((), 3))?;
+    for level in &sums.levels {
+        let segments = all.narrow(0, level.start, level.len())?;
+        let reads = [(level.start == 0).then_some(gradient), Some(&sums.members), Some(&segments)];
+        with_views(reads, [partials.as_ref(), Some(total)], |gpu, reads, [partials, total]| {
+            let Some(gpu) = gpu else { bail!("there are no kernels for {:?}", gradient.device()) };
+            let launch = Launch::groups(gradient.dtype(), level.len(), width);
+            let [rows, members, segments] = &reads;
+            // SAFETY: the segments hold rows of the gradient or of the partials, and each has its
+            // own row of the partials or of the table.
+            unsafe {
+                gpu.embed_backward(
+                    launch,
+                    rows,
+                    members,
+                    segments,
+                    level.len(),
+                    &partials,
+                    scale,
+                    &total,
+                    width,
+                )
+            }
+        })?;
+    }
+    Ok(())
 }
 
 /// The rows of `matrix` that `rows` lists.
 pub fn gather_rows(matrix: &Tensor, rows: &Lookup) -> Result<Tensor> {
-    matrix.index_select(rows.checked(rows.ids().len(), matrix.dim(0)?)?, 0)
+    let count = rows.ids().len();
+    let ids = rows.checked(count, matrix.dim(0)?)?;
+    if matrix.device().is_cpu() {
+        return matrix.index_select(ids, 0);
+    }
+    // SAFETY: the copy overwrites every row.
+    let gathered = unsafe { uninit(count, matrix.dims2()?.1, matrix.dtype(), matrix.device())? };
+    copy_rows(matrix, Some(ids), &gathered, false)?;
+    Ok(gathered)
 }
 
 /// The gradient of a matrix of `count` rows, given that of [`gather_rows`]. It is summed in f32.
@@ -123,5 +146,5 @@ pub fn gather_rows_backward(gradient: &Tensor, rows: &Lookup, count: usize) -> R
     // A gather is an embedding lookup, whose backward pass reads only the table's gradient.
     let table = Parameter::trainable(sums.clone(), None, sums.clone());
     embed_backward((&table, rows), 1.0, gradient)?;
-    sums.to_dtype(gradient.dtype())
+    if gradient.dtype() == DType::F32 { Ok(sums) } else { copy_as(&sums, gradient.dtype()) }
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use candle_core::{DType, Result, Tensor, bail};
 
-use super::sums::add_column_sums;
+use super::copy::copy_as;
 use crate::Parameter;
-use crate::access::{matrix_shape, with_views};
+use crate::access::{expect, matrix_shape, with_views};
 use crate::cpu::gemm::Beta;
 use crate::cpu::{self, PackedB};
-use crate::gpu::{Launch, Operand};
+use crate::gpu::{Gemm, Launch, Operand};
 use crate::memory::{uninit, uninit_like};
 
 /// `input × weightᵀ + bias`, for `input` of `[tokens, in]` and `weight` of `[out, in]`.
@@ -28,42 +28,43 @@ pub fn linear_into(
     bias: Option<&Parameter>,
     output: &Tensor,
 ) -> Result<()> {
-    Rhs::forward(weight)?.gemm(input, false, Addend::bias(bias), output)
+    let width = weight.value().dim(0)?;
+    let bias = bias.map(|bias| bias_operand(bias, width, output.dtype())).transpose()?;
+    Rhs::forward(weight)?.gemm(input, false, Addend::bias(bias.as_ref()), output)
 }
 
-/// Adds to the gradients of `weight` and `bias`, and returns that of `input`, added to
-/// `accumulator` if one is given.
+/// A bias in the type of the output that it is added to, which is all that cuBLASLt takes.
+pub(super) fn bias_operand(bias: &Parameter, width: usize, dtype: DType) -> Result<Tensor> {
+    let value = bias.vector(width)?;
+    match [value, bias.gemm_operand()].into_iter().find(|kept| kept.dtype() == dtype) {
+        Some(kept) => Ok(kept.clone()),
+        None => copy_as(&value.unsqueeze(0)?, dtype)?.flatten_all(),
+    }
+}
+
+/// Adds to the gradient of `weight`, and returns that of `input`, added to `accumulator` if one is
+/// given. A bias's gradient is the sum of the columns of `gradient`, and is left to the caller.
 pub fn linear_backward(
     input: &Tensor,
     weight: &Parameter,
-    bias: Option<&Parameter>,
     gradient: &Tensor,
     accumulator: Option<Tensor>,
 ) -> Result<Tensor> {
-    add_parameter_gradients(input, weight, bias, gradient)?;
+    add_weight_gradient(input, gradient, weight.gradient()?)?;
     let addend = if accumulator.is_some() { Addend::Output } else { Addend::Nothing };
     let result = match accumulator {
         Some(accumulator) => accumulator,
         // SAFETY: the GEMM below fails, or has beta 0 and K > 0 and so overwrites it all.
         None => unsafe { uninit_like(input)? },
     };
-    Rhs::backward(weight)?.gemm(gradient, false, addend, &result)?;
+    Rhs::new(weight.gemm_operand(), false)?.gemm(gradient, false, addend, &result)?;
     Ok(result)
 }
 
-pub(crate) fn add_parameter_gradients(
-    input: &Tensor,
-    weight: &Parameter,
-    bias: Option<&Parameter>,
-    gradient: &Tensor,
-) -> Result<()> {
-    let unpacked = Rhs { tensor: input, transposed: false, packed: None };
+pub(super) fn add_weight_gradient(input: &Tensor, gradient: &Tensor, total: &Tensor) -> Result<()> {
     matrix_shape("a linear layer's input", input)?;
-    unpacked.gemm(gradient, true, Addend::Output, weight.gradient()?)?;
-    if let Some(bias) = bias {
-        add_column_sums(gradient, bias.gradient()?)?;
-    }
-    Ok(())
+    let unpacked = Rhs { tensor: input.clone(), transposed: false, packed: None };
+    unpacked.gemm(gradient, true, Addend::Output, total)
 }
 
 /// What a GEMM adds its result to.
@@ -71,25 +72,26 @@ pub(crate) fn add_parameter_gradients(
 pub(crate) enum Addend<'a> {
     Nothing,
     Output,
-    Bias(&'a Parameter),
+    /// In the output's type.
+    Bias(&'a Tensor),
 }
 
 impl<'a> Addend<'a> {
-    pub(crate) fn bias(bias: Option<&'a Parameter>) -> Self {
+    pub(crate) fn bias(bias: Option<&'a Tensor>) -> Self {
         bias.map_or(Self::Nothing, Self::Bias)
     }
 }
 
 /// The right-hand operand of one or more GEMMs.
-pub(crate) struct Rhs<'a> {
-    tensor: &'a Tensor,
+pub(crate) struct Rhs {
+    tensor: Tensor,
     transposed: bool,
     /// Only on the CPU, and not for a weight's gradient, whose GEMM packs the rhs itself, in parts.
     packed: Option<Arc<PackedB>>,
 }
 
-impl<'a> Rhs<'a> {
-    fn new(tensor: &'a Tensor, transposed: bool) -> Result<Self> {
+impl Rhs {
+    pub(crate) fn new(tensor: &Tensor, transposed: bool) -> Result<Self> {
         matrix_shape("a GEMM's rhs", tensor)?;
         let packed = with_views([Some(tensor)], [], |gpu, [view], []| {
             if gpu.is_some() {
@@ -98,14 +100,14 @@ impl<'a> Rhs<'a> {
             let matrix = if transposed { view.matrix().transposed() } else { view.matrix() };
             Ok(Some(Arc::new(PackedB::new(matrix))))
         })?;
-        Ok(Self { tensor, transposed, packed })
+        Ok(Self { tensor: tensor.clone(), transposed, packed })
     }
 
     /// The transposed weight, which takes inputs to outputs.
-    pub(crate) fn forward(weight: &'a Parameter) -> Result<Self> {
+    pub(crate) fn forward(weight: &Parameter) -> Result<Self> {
         if let Some(packed) = weight.packed.get() {
             return Ok(Self {
-                tensor: weight.gemm_operand(),
+                tensor: weight.gemm_operand().clone(),
                 transposed: true,
                 packed: Some(packed.clone()),
             });
@@ -117,11 +119,6 @@ impl<'a> Rhs<'a> {
             weight.packed.get_or_init(|| packed.clone());
         }
         Ok(rhs)
-    }
-
-    /// The weight, which takes the outputs' gradient to the inputs'.
-    pub(crate) fn backward(weight: &'a Parameter) -> Result<Self> {
-        Self::new(weight.gemm_operand(), false)
     }
 
     /// `output = lhs × self + addend`. The output has the operands' type, or f32.
@@ -153,13 +150,14 @@ impl<'a> Rhs<'a> {
             )
         }
         let bias = match addend {
-            Addend::Bias(bias) => Some(bias.vector(columns)?),
+            Addend::Bias(bias) => Some(bias),
             _ => None,
         };
+        expect("a bias", bias, output_type, &[columns])?;
         let add = matches!(addend, Addend::Output);
 
         with_views(
-            [Some(lhs), Some(self.tensor), bias],
+            [Some(lhs), Some(&self.tensor), bias],
             [Some(output)],
             |gpu, [lhs, rhs, bias], [output]| {
                 let Some(gpu) = gpu else {
@@ -177,15 +175,23 @@ impl<'a> Rhs<'a> {
                     cpu::gemm::gemm(lhs, packed, beta, output.into_matrix());
                     return Ok(());
                 };
-                let lhs = Operand { view: lhs, transposed };
-                let rhs = Operand { view: rhs, transposed: self.transposed };
+                let gemm = Gemm {
+                    lhs: Operand { region: *lhs, transposed },
+                    rhs: Operand { region: *rhs, transposed: self.transposed },
+                    output: *output,
+                    add,
+                    batches: None,
+                };
                 // SAFETY: the types and shapes of the operands, the output and the bias were
                 // checked above.
                 unsafe {
-                    gpu.gemm(lhs, rhs, add, &output)?;
                     if !bias.is_present() {
+                        return gpu.gemm(&gemm);
+                    }
+                    if gpu.gemm_with_bias(&gemm, &bias)? {
                         return Ok(());
                     }
+                    gpu.gemm(&gemm)?;
                     gpu.add_bias(
                         Launch::groups(output_type, rows, columns),
                         &output,

@@ -4,11 +4,15 @@
 pub(crate) mod activation;
 pub(crate) mod attention;
 pub(crate) mod cached_attention;
+pub(crate) mod copy;
 pub(crate) mod dropout;
 pub(crate) mod embedding;
 pub(crate) mod linear;
+pub(crate) mod logits;
 pub(crate) mod loss;
 pub(crate) mod norm;
 pub(crate) mod optimizer;
 pub(crate) mod ranking;
+pub(crate) mod sampling;
+pub(crate) mod stacked;
 pub(crate) mod sums;

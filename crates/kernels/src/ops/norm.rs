@@ -3,13 +3,17 @@
 use candle_core::{DType, Result, Tensor, bail};
 
 use super::dropout::{mask_argument, row_positions};
-use super::sums::{add_partials, uninit_strip_partials};
+use super::sums::{PendingSums, uninit_partials};
 use crate::access::{MatrixShape, expect, matrix_shape, with_views};
 use crate::cpu::norm::{Affine, BiasAndResidual, SavedNorm};
 use crate::descriptors::LAYER_NORM_EPSILON;
-use crate::gpu::{BLOCK_WARPS, Launch, STRIP_ROWS};
+use crate::gpu::{BLOCK_THREADS, BLOCK_WARPS, Launch, team_size};
 use crate::memory::{uninit, uninit_like};
 use crate::{Dropout, Parameter, cpu};
+
+/// Two for each of an H100's multiprocessors, which is what their registers hold. Each leaves a row
+/// of partial sums, so more would only add to those.
+const MOST_BACKWARD_BLOCKS: usize = 264;
 
 /// What a sublayer's output goes through before it joins the residual.
 #[derive(Debug, Clone, Copy)]
@@ -147,6 +151,7 @@ impl<'a> AddNorm<'a> {
         normed: Normed,
         gradient: Tensor,
         sum_gradient: Option<&Tensor>,
+        sums: &mut PendingSums,
     ) -> Result<AddNormGradients> {
         let MatrixShape { dtype, rows, width } = matrix_shape("a norm's input", &normed.sum)?;
         expect("a norm's gradient", &gradient, dtype, &[rows, width])?;
@@ -162,11 +167,22 @@ impl<'a> AddNorm<'a> {
         } else {
             None
         };
-        // SAFETY: the kernel writes all three sums of every strip, even those that no parameter
-        // takes, before `add_partials` reads them.
-        let partials = unsafe { uninit_strip_partials(&gradient, 3 * width)? };
+        let team = team_size(width, BLOCK_THREADS);
+        let mut launch =
+            Launch::blocks(dtype, (rows * team).div_ceil(BLOCK_THREADS).min(MOST_BACKWARD_BLOCKS));
+        launch.blocks[1] = width.div_ceil(8 * team);
+        // SAFETY: each block writes all three sums of its columns, even those that no parameter takes.
+        let partials = unsafe { uninit_partials(&gradient, launch.blocks[0], 3 * width)? };
+        // Blocks that share a row read all of it, so they cannot work in place.
+        let output = if partials.is_some() && launch.blocks[1] > 1 {
+            // SAFETY: given this matrix, the kernel stores every element of it and reads none.
+            Some(unsafe { uninit_like(&gradient)? })
+        } else {
+            None
+        };
         let [weight, ..] = self.vectors(|parameter| parameter.vector(width))?;
-        let [weight_total, shift_total, bias_total] = self.vectors(Parameter::gradient)?;
+        let totals = self.vectors(Parameter::gradient)?;
+        let [weight_total, shift_total, bias_total] = totals;
         let reads = [
             Some(&normed.sum),
             normed.moments.as_ref(),
@@ -176,6 +192,7 @@ impl<'a> AddNorm<'a> {
         ];
         let writes = [
             Some(&gradient),
+            output.as_ref(),
             branch.as_ref(),
             partials.as_ref(),
             weight_total,
@@ -187,7 +204,7 @@ impl<'a> AddNorm<'a> {
             writes,
             |gpu,
              [sum, moments, weight, bypass, row_positions],
-             [gradient, branch, partials, totals @ ..]| {
+             [gradient, output, branch, partials, totals @ ..]| {
                 let Some(gpu) = gpu else {
                     let norm = weight
                         .vector()
@@ -200,19 +217,23 @@ impl<'a> AddNorm<'a> {
                     );
                     return Ok(());
                 };
-                let launch = Launch::blocks(dtype, rows.div_ceil(STRIP_ROWS));
                 let mask = mask_argument(dropout, &row_positions);
                 // SAFETY: the matrices are `rows` by `width`, and the vectors and partials match
                 // them.
                 unsafe {
                     gpu.add_norm_backward(
-                        launch, &sum, &moments, &weight, &bypass, &gradient, &branch, &partials,
-                        rows, width, mask,
-                    )?;
-                    add_partials(gpu, &partials, width, &totals.each_ref())
+                        launch, &sum, &moments, &weight, &bypass, &gradient, &output, &branch,
+                        &partials, rows, width, team, mask,
+                    )
                 }
             },
         )?;
+        for (index, total) in totals.into_iter().enumerate() {
+            if let Some((partials, total)) = partials.as_ref().zip(total) {
+                sums.add_partials(partials.narrow(1, index * width, width)?, total)?;
+            }
+        }
+        let gradient = output.unwrap_or(gradient);
         Ok(AddNormGradients { input: branch.unwrap_or_else(|| gradient.clone()), sum: gradient })
     }
 }

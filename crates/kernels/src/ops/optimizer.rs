@@ -2,27 +2,20 @@
 
 use candle_core::{DType, Result, Tensor};
 
-use super::sums::add_partials;
+use super::sums::{PendingSums, uninit_partials};
 use crate::access::{expect, with_views};
 use crate::cpu;
 use crate::descriptors::AdamCoefficients;
 use crate::gpu::{BLOCK_THREADS, Launch};
-use crate::memory::uninit;
 
 /// Adds the sum of the squares of the f32 vector `values` to the single f32 in `total`.
 pub fn add_sum_of_squares(values: &Tensor, total: &Tensor) -> Result<()> {
     let length = values.elem_count();
-    let device = values.device();
     expect("the values to square", values, DType::F32, &[length])?;
     expect("the total", total, DType::F32, &[1])?;
     let blocks = length.div_ceil(8 * BLOCK_THREADS).min(1024);
-    let partials = if device.is_cuda() {
-        // SAFETY: each block of `square_partials` writes its partial before `add_partials` reads
-        // it.
-        Some(unsafe { uninit(blocks, 1, DType::F32, device)? })
-    } else {
-        None
-    };
+    // SAFETY: each block of `square_partials` writes its partial.
+    let partials = unsafe { uninit_partials(values, blocks, 1)? };
     with_views(
         [Some(values)],
         [Some(total), partials.as_ref()],
@@ -39,11 +32,12 @@ pub fn add_sum_of_squares(values: &Tensor, total: &Tensor) -> Result<()> {
                     &values,
                     &partials,
                     length as u64,
-                )?;
-                add_partials(gpu, &partials, 1, &[&total])
+                )
             }
         },
-    )
+    )?;
+    partials
+        .map_or(Ok(()), |partials| PendingSums::scope(|sums| sums.add_partials(partials, total)))
 }
 
 /// The flat f32 vectors that Adam updates.

@@ -18,7 +18,13 @@ pub fn log_probabilities(ensemble: Vec<Tensor>, temperature: f32) -> Result<Tens
     let mut mixture: Option<Tensor> = None;
     for logits in ensemble {
         let dtype = logits.dtype();
-        expect("the logits", &logits, dtype, &[rows, classes])?;
+        if logits.dims() != [rows, classes] {
+            bail!("the logits should be [{rows}, {classes}], not {:?}", logits.dims())
+        }
+        // A GPU's kernel takes padded rows as they are.
+        let has_rows =
+            !device.is_cpu() && matches!(logits.stride(), &[stride, 1] if stride >= classes);
+        let logits = if has_rows { logits } else { logits.contiguous()? };
         let mix = mixture.is_some();
         // The CPU works in place; a GPU's logits may be f16 or bf16, which are too coarse for that.
         let input;
@@ -44,6 +50,7 @@ pub fn log_probabilities(ensemble: Vec<Tensor>, temperature: f32) -> Result<Tens
                 gpu.log_softmax(
                     Launch::blocks(dtype, rows),
                     &input,
+                    input.stride,
                     &output,
                     classes,
                     scale,
@@ -77,6 +84,11 @@ impl Ranking {
     pub fn wanted(&self, row: usize) -> &[f32] {
         &self.wanted[row * self.wanted_count..][..self.wanted_count]
     }
+}
+
+/// The scores and columns in the pairs of words that a kernel has written.
+pub(super) fn choices_of(words: &[u32]) -> impl Iterator<Item = (f32, u32)> {
+    words.as_chunks().0.iter().map(|&[bits, column]| (f32::from_bits(bits), column))
 }
 
 /// Finds the `count` highest f32 `scores` of each row, and those in the row's `wanted` columns.
@@ -125,9 +137,7 @@ pub fn rank<const N: usize>(scores: &Tensor, count: usize, wanted: &[[u32; N]]) 
     let mut ranking = Ranking { count, best: Vec::new(), wanted_count: N, wanted: Vec::new() };
     for row in found.flatten_all()?.to_vec1::<u32>()?.chunks_exact(2 * count + N) {
         let (best, wanted) = row.split_at(2 * count);
-        ranking.best.extend(
-            best.as_chunks().0.iter().map(|&[bits, column]| (f32::from_bits(bits), column)),
-        );
+        ranking.best.extend(choices_of(best));
         ranking.wanted.extend(wanted.iter().copied().map(f32::from_bits));
     }
     Ok(ranking)

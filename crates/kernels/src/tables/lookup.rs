@@ -1,7 +1,11 @@
 //! Row indices into an embedding table or any other matrix.
 
+use std::ops::Range;
+
+use bytemuck::cast_slice;
 use candle_core::{DType, Device, Result, Tensor, bail};
 
+use super::sum_tree::SumTree;
 use super::upload::{Table, Tables, upload};
 use crate::access::expect;
 
@@ -11,26 +15,26 @@ pub struct Lookup {
     ids: Vec<u32>,
     table: Tensor,
     padding_index: Option<u32>,
-    pub(crate) buckets: Option<Buckets>,
+    pub(crate) sums: Option<GpuSums>,
 }
 
 impl Lookup {
     /// Sends `ids` to the device.
     pub fn new(ids: Vec<u32>, device: &Device) -> Result<Self> {
         let [table] = upload([&ids], device)?;
-        Ok(Self { ids, table, padding_index: None, buckets: None })
+        Ok(Self { ids, table, padding_index: None, sums: None })
     }
 
     /// Sends no gradient to the row `id`, like `padding_idx` in PyTorch's `nn.Embedding`.
     #[must_use]
     pub fn with_padding_index(self, id: u32) -> Self {
-        Self { padding_index: Some(id), buckets: None, ..self }
+        Self { padding_index: Some(id), sums: None, ..self }
     }
 
-    /// Sorts the rows by id and uploads the result now, so that
+    /// For a GPU, sorts the rows by id and uploads the result now, so that
     /// [`embed_backward`](crate::embed_backward) need not do so in the middle of a step.
     pub fn prepare_backward(&mut self) -> Result<()> {
-        self.buckets = Some(Buckets::new(self)?);
+        self.sums = GpuSums::new(self)?;
         Ok(())
     }
 
@@ -52,8 +56,8 @@ impl Lookup {
 impl Tables for Lookup {
     fn tables(&mut self) -> Vec<Table<'_>> {
         let mut tables = vec![Table(&mut self.table)];
-        if let Some(Buckets { id_table, start_table, row_table, .. }) = &mut self.buckets {
-            tables.extend([id_table, start_table, row_table].map(Table));
+        if let Some(GpuSums { segments, members, .. }) = &mut self.sums {
+            tables.extend([segments, members].map(Table));
         }
         tables
     }
@@ -66,13 +70,10 @@ pub(crate) struct Buckets {
     /// Bucket `i` is `rows[starts[i]..starts[i + 1]]`.
     pub(crate) starts: Vec<u32>,
     pub(crate) rows: Vec<u32>,
-    pub(crate) id_table: Tensor,
-    pub(crate) start_table: Tensor,
-    pub(crate) row_table: Tensor,
 }
 
 impl Buckets {
-    pub(crate) fn new(lookup: &Lookup) -> Result<Self> {
+    pub(crate) fn new(lookup: &Lookup) -> Self {
         let mut sorted: Vec<(u32, u32)> = lookup.ids.iter().copied().zip(0..).collect();
         sorted.retain(|&(id, _)| Some(id) != lookup.padding_index);
         sorted.sort_unstable();
@@ -84,8 +85,29 @@ impl Buckets {
             rows.extend(bucket.iter().map(|&(_, row)| row));
             starts.push(rows.len() as u32);
         }
-        let [id_table, start_table, row_table] =
-            upload([&ids, &starts, &rows], lookup.table.device())?;
-        Ok(Self { ids, starts, rows, id_table, start_table, row_table })
+        Self { ids, starts, rows }
+    }
+}
+
+/// The same for a GPU: the tables of a [`SumTree`].
+#[derive(Debug, Clone)]
+pub(crate) struct GpuSums {
+    pub(crate) segments: Tensor,
+    /// The rows, sorted by id.
+    pub(crate) members: Tensor,
+    pub(crate) levels: Vec<Range<usize>>,
+    pub(crate) partial_rows: usize,
+}
+
+impl GpuSums {
+    /// `None` if every row is padding.
+    pub(crate) fn new(lookup: &Lookup) -> Result<Option<Self>> {
+        let Buckets { ids, starts, rows } = Buckets::new(lookup);
+        if ids.is_empty() {
+            return Ok(None);
+        }
+        let SumTree { segments, levels, partial_rows } = SumTree::new(&ids, &starts);
+        let [segments, members] = upload([cast_slice(&segments), &rows], lookup.table.device())?;
+        Ok(Some(Self { segments, members, levels, partial_rows }))
     }
 }

@@ -15,7 +15,7 @@ pub(crate) struct Span {
     pub(crate) length: u32,
 }
 
-/// Which token a row is. `Mask` in cuda/dropout.cuh reads it as two `unsigned`s.
+/// Which token a row is. `Mask` in cuda/mask.cuh reads it as two `unsigned`s.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct RowPosition {

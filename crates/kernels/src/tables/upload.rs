@@ -1,6 +1,9 @@
 //! Getting the tables onto the device, in few copies.
 
-use candle_core::{Device, Result, Tensor, bail};
+use candle_core::{DType, Device, Result, Tensor, bail};
+
+use crate::access::with_views;
+use crate::memory::uninit;
 
 /// A vector that kernels trust, so that only [`send_together`] may replace it.
 pub struct Table<'a>(pub(crate) &'a mut Tensor);
@@ -24,13 +27,26 @@ pub fn send_together(parts: &mut [&mut dyn Tables], device: &Device) -> Result<(
     Ok(())
 }
 
+fn to_device(values: Vec<u32>, device: &Device) -> Result<Tensor> {
+    let length = values.len();
+    if !device.is_cuda() {
+        return Tensor::from_vec(values, length, device);
+    }
+    // SAFETY: the upload fails, or overwrites it all.
+    let table = unsafe { uninit(1, length, DType::U32, device)? }.flatten_all()?;
+    with_views([], [Some(&table)], |gpu, [], [table]| {
+        // SAFETY: the table is as many contiguous `u32`s.
+        gpu.map_or(Ok(()), |gpu| unsafe { gpu.upload(&values, &table) })
+    })?;
+    Ok(table)
+}
+
 fn upload_all(tables: &[impl std::borrow::Borrow<[u32]>], device: &Device) -> Result<Vec<Tensor>> {
     let joined = tables.concat();
     if joined.is_empty() {
         bail!("a batch cannot be empty")
     }
-    let length = joined.len();
-    let joined = Tensor::from_vec(joined, length, device)?;
+    let joined = to_device(joined, device)?;
     let mut parts = Vec::with_capacity(tables.len());
     let mut start = 0;
     for table in tables {

@@ -1,9 +1,19 @@
 use candle_core::{DType, Device, Result, Tensor};
-use ferroseq_kernels::{Attention, Dropout, KeyLists, Projections, attend_to_cache};
+use ferroseq_kernels::{
+    Attended, Attention, AttentionGradients, Dropout, KeyLists, Parameter, PendingSums,
+    Projections, attend_to_cache,
+};
 
 use crate::harness::*;
 
-on_every_target!(self_attention, cross_attention, cached_attention, long_sentences);
+on_every_target!(
+    self_attention,
+    cross_attention,
+    cached_attention,
+    long_sentences,
+    keys_beyond_a_cut_are_not_seen
+);
+on_every_gpu_target!(short_sentences, sentences_around_the_sizes_of_tiles);
 
 /// Head counts and dimensions: odd, the two for tensor cores, and wider than one tile of the GPU's.
 const HEADS: [(usize, usize); 4] = [(3, 5), (2, 32), (2, 64), (1, 70)];
@@ -49,6 +59,39 @@ fn plain_attention(
     Tensor::cat(&sentences, 0)
 }
 
+fn fused_backward(
+    attention: &Attention<'_>,
+    attended: Attended,
+    gradient: &Tensor,
+    biases: Projections<&Parameter>,
+    keys_and_values: Option<Tensor>,
+) -> Result<Projections> {
+    PendingSums::scope(|sums| {
+        attention.backward(attended, gradient, AttentionGradients { biases, keys_and_values, sums })
+    })
+}
+
+/// Every sentence is one that a warp takes alone, and the warps do not fill their last block.
+fn short_sentences(target: &Target) -> Outcome {
+    let lengths = [25, 64, 1, 33, 16, 49, 15];
+    check_self_attention(target, &lengths, &[(3, 32), (1, 64)])?;
+    check_cross_attention(target, [&lengths, &[64, 1, 40, 17, 16, 2, 63]], &[(3, 32), (1, 64)])
+}
+
+fn sentences_around_the_sizes_of_tiles(target: &Target) -> Outcome {
+    let lengths = [9, 128, 96, 129, 192, 30];
+    check_self_attention(target, &lengths, &[(2, 32), (2, 64)])?;
+    check_cross_attention(target, [&lengths, &[64, 31, 257, 128, 127, 3]], &[(2, 32), (2, 64)])
+}
+
+fn keys_beyond_a_cut_are_not_seen(target: &Target) -> Outcome {
+    let rows = target.sequences(&[20, 140, 70]);
+    let keys = rows.shortened([3, 66, 64])?;
+    let dropout = Dropout::new(0.25, SEED, 4, &rows);
+    let attention = Attention { queries: &rows, keys: &keys, heads: 2, causal: false, dropout };
+    [10, 64, 128].into_iter().try_for_each(|width| check_joined(target, &attention, 0.25, width))
+}
+
 fn self_attention(target: &Target) -> Outcome {
     check_self_attention(target, &[17, 1, 65, 16], &HEADS)
 }
@@ -63,30 +106,32 @@ fn check_self_attention(target: &Target, lengths: &[usize], shapes: &[(usize, us
     let rows = target.sequences(lengths);
     for &(heads, head_dim) in shapes {
         for (causal, rate) in [(false, 0.0), (true, 0.25)] {
-            let width = heads * head_dim;
-            let attention = Attention {
-                queries: &rows,
-                keys: &rows,
-                heads,
-                causal,
-                dropout: Dropout::new(rate, SEED, 4, &rows),
-            };
-            let joined = target.random(&[rows.tokens(), 3 * width]);
-            let incoming = target.random(&[rows.tokens(), width]);
-            let parts = [0, 1, 2].map(|part| joined.narrow(1, part * width, width).unwrap());
-            let expected = plain_attention(&attention, rate, parts)?;
-            let plain = backward(&expected, &incoming);
-
-            let attended = attention.forward(Projections::Joined(target.put(&joined)))?;
-            target.assert_close("output", &attended.output, &expected);
-            let Projections::Joined(gradient) =
-                attention.backward(attended, &target.put(&incoming))?
-            else {
-                panic!("joined inputs have a joined gradient")
-            };
-            target.assert_close("gradient", &gradient, plain.get(&joined).unwrap());
+            let dropout = Dropout::new(rate, SEED, 4, &rows);
+            let attention = Attention { queries: &rows, keys: &rows, heads, causal, dropout };
+            check_joined(target, &attention, rate, heads * head_dim)?;
         }
     }
+    Ok(())
+}
+
+fn check_joined(target: &Target, attention: &Attention<'_>, rate: f32, width: usize) -> Outcome {
+    let joined = target.random(&[attention.queries.tokens(), 3 * width]);
+    let incoming = target.random(&[attention.queries.tokens(), width]);
+    let bias = target.parameter(&[3 * width]);
+    let parts = [0, 1, 2].map(|part| joined.narrow(1, part * width, width).unwrap());
+    let expected = plain_attention(attention, rate, parts)?;
+    let plain = backward(&expected, &incoming);
+
+    let attended = attention.forward(Projections::Joined(target.put(&joined)))?;
+    target.assert_close("output", &attended.output, &expected);
+    let biases = Projections::Joined(&bias.fused);
+    let Projections::Joined(gradient) =
+        fused_backward(attention, attended, &target.put(&incoming), biases, None)?
+    else {
+        panic!("joined inputs have a joined gradient")
+    };
+    target.assert_close("gradient", &gradient, plain.get(&joined).unwrap());
+    target.assert_column_sums("bias", &bias, plain.get(&joined).unwrap());
     Ok(())
 }
 
@@ -113,18 +158,34 @@ fn check_cross_attention(
         let expected = plain_attention(&attention, 0.25, parts)?;
         let plain = backward(&expected, &incoming);
 
+        // The keys and values are one layer's among several, and so is their gradient.
+        let all_layers = target.put(&Tensor::cat(&[&rest.zeros_like()?, rest.as_tensor()], 1)?);
+        let all_gradients = all_layers.zeros_like()?;
+        let own = |all: &Tensor| all.narrow(1, 2 * width, 2 * width);
         let attended = attention.forward(Projections::Apart {
             queries: target.put(&queries),
-            keys_and_values: target.put(&rest),
+            keys_and_values: own(&all_layers)?,
         })?;
         target.assert_close("output", &attended.output, &expected);
-        let Projections::Apart { queries: first, keys_and_values: second } =
-            attention.backward(attended, &target.put(&incoming))?
+        let query_bias = target.parameter(&[width]);
+        let rest_bias = target.parameter(&[2 * width]);
+        let biases =
+            Projections::Apart { queries: &query_bias.fused, keys_and_values: &rest_bias.fused };
+        let Projections::Apart { queries: first, .. } = fused_backward(
+            &attention,
+            attended,
+            &target.put(&incoming),
+            biases,
+            Some(own(&all_gradients)?),
+        )?
         else {
             panic!("separate inputs have separate gradients")
         };
         target.assert_close("queries", &first, plain.get(&queries).unwrap());
-        target.assert_close("keys and values", &second, plain.get(&rest).unwrap());
+        let wanted = Tensor::cat(&[&rest.zeros_like()?, plain.get(&rest).unwrap()], 1)?;
+        target.assert_close("keys and values", &all_gradients, &wanted);
+        target.assert_column_sums("the queries' bias", &query_bias, plain.get(&queries).unwrap());
+        target.assert_column_sums("the other bias", &rest_bias, plain.get(&rest).unwrap());
     }
     Ok(())
 }
@@ -133,7 +194,8 @@ fn cached_attention(target: &Target) -> Outcome {
     let lists: [Vec<u32>; 3] = [vec![4], vec![9, 0, 4], (0..40).rev().collect()];
     let queries = target.sequences(&[1; 3]);
     let keys = target.sequences(&[1, 3, 40]);
-    for (heads, head_dim) in HEADS {
+    // The last is wider than a warp takes at once.
+    for (heads, head_dim) in HEADS.into_iter().chain([(1, 300)]) {
         let width = heads * head_dim;
         let asked = target.random(&[3, width]);
         let cache = target.random(&[41, 2 * width]);
@@ -164,7 +226,11 @@ fn heads_that_are_cut_up_for_many_threads_give_the_same_bits() {
         let both_passes = || {
             let attended = attention.forward(Projections::Joined(joined.clone())).unwrap();
             let output = values(&attended.output);
-            let Ok(Projections::Joined(gradient)) = attention.backward(attended, &incoming) else {
+            let bias = Target::cpu().parameter(&[48]);
+            let biases = Projections::Joined(&bias.fused);
+            let Ok(Projections::Joined(gradient)) =
+                fused_backward(&attention, attended, &incoming, biases, None)
+            else {
                 panic!("joined inputs have a joined gradient")
             };
             [output, values(&gradient)].concat()

@@ -3,7 +3,7 @@ use std::fmt::Debug;
 
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Device, Tensor, Var};
-use ferroseq_kernels::{DropoutSeed, Parameter, Sequences};
+use ferroseq_kernels::{DropoutSeed, Parameter, Precision, Sequences};
 
 #[path = "../../src/philox.rs"]
 mod philox;
@@ -18,31 +18,52 @@ pub(crate) struct Target {
     draws: Cell<u32>,
 }
 
-/// Makes a test for each target from functions of one.
-macro_rules! on_every_target {
+/// Makes a test for each type on the GPU from a function of the target.
+macro_rules! gpu_tests {
+    ($test:ident) => {
+        use candle_core::DType;
+
+        use crate::harness::{Outcome, Target};
+
+        #[test]
+        #[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
+        fn gpu_f32() -> Outcome {
+            super::$test(&Target::gpu(DType::F32))
+        }
+
+        #[test]
+        #[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
+        fn gpu_f16() -> Outcome {
+            super::$test(&Target::gpu(DType::F16))
+        }
+
+        #[test]
+        #[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
+        fn gpu_bf16() -> Outcome {
+            super::$test(&Target::gpu(DType::BF16))
+        }
+    };
+}
+
+macro_rules! on_every_gpu_target {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
-            use candle_core::DType;
-            use crate::harness::{Outcome, Target};
-
-            #[test]
-            fn cpu() -> Outcome { super::$test(&Target::cpu()) }
-
-            #[test]
-            #[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
-            fn gpu_f32() -> Outcome { super::$test(&Target::gpu(DType::F32)) }
-
-            #[test]
-            #[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
-            fn gpu_f16() -> Outcome { super::$test(&Target::gpu(DType::F16)) }
-
-            #[test]
-            #[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
-            fn gpu_bf16() -> Outcome { super::$test(&Target::gpu(DType::BF16)) }
+            crate::harness::gpu_tests!($test);
         }
     )*};
 }
-pub(crate) use on_every_target;
+
+macro_rules! on_every_target {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            crate::harness::gpu_tests!($test);
+
+            #[test]
+            fn cpu() -> Outcome { super::$test(&Target::cpu()) }
+        }
+    )*};
+}
+pub(crate) use {gpu_tests, on_every_gpu_target, on_every_target};
 
 /// The same weight as a parameter of the kernels, and as a variable of autograd on the CPU.
 pub(crate) struct Twin {
@@ -56,7 +77,11 @@ impl Target {
     }
 
     pub(crate) fn gpu(dtype: DType) -> Self {
-        Self { device: ferroseq_kernels::open_gpu(0, dtype).unwrap(), dtype, ..Self::cpu() }
+        Self {
+            device: ferroseq_kernels::open_gpu(0, Precision::Of(dtype)).unwrap(),
+            dtype,
+            ..Self::cpu()
+        }
     }
 
     /// Values within -1 to 1 that every type holds exactly, on the CPU.
@@ -107,6 +132,13 @@ impl Target {
             let error = (actual - expected).abs() / size;
             assert!(error <= tolerance, "{what}[{index}] is {actual}, not {expected}");
         }
+    }
+
+    /// For a bias that was added to the matrix of which this is the `gradient`.
+    #[track_caller]
+    pub(crate) fn assert_column_sums(&self, what: &str, bias: &Twin, gradient: &Tensor) {
+        let expected = (gradient.sum(0).unwrap() + 1.0).unwrap();
+        self.assert_close(what, bias.fused.gradient().unwrap(), &expected);
     }
 
     #[track_caller]

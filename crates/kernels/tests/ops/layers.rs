@@ -1,9 +1,17 @@
 use candle_core::{DType, Device, Tensor};
 use ferroseq_kernels::*;
 
-use crate::harness::{self, *};
+use crate::harness::*;
 
-on_every_target!(linear_layers, activations, norms, embeddings, output_losses);
+on_every_target!(
+    linear_layers,
+    activations,
+    norms,
+    embeddings,
+    a_common_id_has_its_whole_gradient,
+    many_sums_wait_together
+);
+on_every_gpu_target!(stacked_layers);
 
 const LENGTHS: [usize; 3] = [5, 1, 37];
 const ROWS: usize = 43;
@@ -26,10 +34,10 @@ fn linear_layers(target: &Target) -> Outcome {
         let gradient = linear_backward(
             &target.put(&input),
             &weight.fused,
-            Some(&bias.fused),
             &target.put(&incoming),
             accumulator,
         )?;
+        add_column_sums(&target.put(&incoming), bias.fused.gradient()?)?;
         target.assert_close(
             "input",
             &gradient,
@@ -62,7 +70,9 @@ fn activations(target: &Target) -> Outcome {
             let dropout = Dropout::new(rate, SEED, 2, &rows);
             let fused = activate(target.put(&input), &bias.fused, activation, dropout)?;
             target.assert_close("output", &fused.output, &expected);
-            let gradient = activate_backward(fused, &bias.fused, dropout, target.put(&incoming))?;
+            let gradient = PendingSums::scope(|sums| {
+                activate_backward(fused, &bias.fused, dropout, target.put(&incoming), sums)
+            })?;
             target.assert_close("input", &gradient, &(plain.get(&unit).unwrap() / 4.0)?);
             target.assert_gradient("bias", &bias, &plain);
         }
@@ -71,15 +81,23 @@ fn activations(target: &Target) -> Outcome {
 }
 
 fn norms(target: &Target) -> Outcome {
-    let rows = target.sequences(&LENGTHS);
+    // On a GPU: teams within a warp and across warps, a row wider than a block, and several turns.
+    let cases: [(&[usize], _, _, _); 5] = [
+        (&LENGTHS, 13, 0.25, true),
+        (&LENGTHS, 64, 0.0, false),
+        (&LENGTHS, 301, 0.25, false),
+        (&[3], 4107, 0.25, true),
+        (&[531], 1032, 0.0, false),
+    ];
     for (has_branch, has_norm) in [(true, true), (true, false), (false, true)] {
-        for (width, rate, sum_is_used) in [(13, 0.25, true), (64, 0.0, false), (301, 0.25, false)] {
+        for (lengths, width, rate, sum_is_used) in cases {
+            let rows = target.sequences(lengths);
             let [bias, weight, shift] = [(); 3].map(|()| target.parameter(&[width]));
             let [input, residual, incoming, bypass] =
-                [(); 4].map(|()| target.random(&[ROWS, width]));
+                [(); 4].map(|()| target.random(&[rows.tokens(), width]));
             let mut sum = input.as_tensor().clone();
             if has_branch {
-                sum = ((sum.broadcast_add(&bias.plain)? * mask(rate, 9, &LENGTHS, width))?
+                sum = ((sum.broadcast_add(&bias.plain)? * mask(rate, 9, lengths, width))?
                     + residual.as_tensor())?;
             }
             let mut expected = sum.clone();
@@ -106,11 +124,10 @@ fn norms(target: &Target) -> Outcome {
                 .forward(target.put(&input), has_branch.then(|| target.put(&residual)).as_ref())?;
             target.assert_close("sum", &normed.sum, &sum);
             target.assert_close("output", &normed.output, &expected);
-            let gradients = operation.backward(
-                normed,
-                target.put(&incoming),
-                sum_is_used.then(|| target.put(&bypass)).as_ref(),
-            )?;
+            let bypass = sum_is_used.then(|| target.put(&bypass));
+            let gradients = PendingSums::scope(|sums| {
+                operation.backward(normed, target.put(&incoming), bypass.as_ref(), sums)
+            })?;
             target.assert_close("input", &gradients.input, plain.get(&input).unwrap());
             if has_branch {
                 target.assert_close("residual", &gradients.sum, plain.get(&residual).unwrap());
@@ -163,45 +180,70 @@ fn embeddings(target: &Target) -> Outcome {
     Ok(())
 }
 
-fn output_losses(target: &Target) -> Outcome {
-    let mut cases = vec![(9, 5, 0.0), (ROWS, 2100, 0.1), (ROWS, 37, 0.2)];
-    if target.device.is_cpu() {
-        // Several chunks of rows, which on a GPU would take a hundred million logits.
-        cases.push((400, 9001, 0.1));
-    }
-    for (rows, classes, smoothing) in cases {
-        let weight = target.parameter(&[classes, 6]);
-        let bias = target.parameter(&[classes]);
-        let hidden = target.random(&[rows, 6]);
-        let ids: Vec<u32> = (0..rows).map(|row| (row * 97 % classes) as u32).collect();
-        let logits = hidden.matmul(&weight.plain.t()?)?.broadcast_add(&bias.plain)?;
-        let log_probabilities = harness::log_softmax(&logits)?;
-        let nll = log_probabilities
-            .gather(&Tensor::new(&ids[..], &Device::Cpu)?.unsqueeze(1)?, 1)?
-            .neg()?;
-        let each = smoothing / (classes - 1) as f64;
-        let loss =
-            ((&nll * (1.0 - smoothing - each))? - (log_probabilities.sum_keepdim(1)? * each)?)?;
-        let plain = (loss.sum_all()? * 8.0)?.backward()?;
+/// On a GPU the id 3 takes three levels of sums, the id 0 two, and the others one.
+fn a_common_id_has_its_whole_gradient(target: &Target) -> Outcome {
+    let id_of_row = |row: u32| match row % 18 {
+        0 => 0,
+        9 => row % 7,
+        _ => 3,
+    };
+    let ids: Vec<u32> = (0..1300).map(id_of_row).collect();
+    let incoming = (target.random(&[ids.len(), 21]).as_tensor() * 0.3)?.to_dtype(target.dtype)?;
+    let lookup = Lookup::new(ids.clone(), &target.device)?.with_padding_index(5);
+    let sums = Tensor::ones((8, 21), DType::F32, &Device::Cpu)?;
+    let sums =
+        sums.index_add(&Tensor::new(ids, &Device::Cpu)?, &incoming.to_dtype(DType::F32)?, 0)?;
+    sums.slice_set(&Tensor::ones((1, 21), DType::F32, &Device::Cpu)?, 0, 5)?;
 
-        let targets = Lookup::new(ids.clone(), &target.device)?;
-        let operation = OutputLoss {
-            weight: &weight.fused,
-            bias: Some(&bias.fused),
-            targets: &targets,
-            label_smoothing: smoothing as f32,
-        };
-        let (losses, gradient) = operation.forward_backward(&target.put(&hidden), 8.0)?;
-        let forward_only = operation.forward(&target.put(&hidden))?;
-        assert_equal("losses", &values(&losses), &values(&forward_only));
-        target.assert_close("loss", &losses.narrow(1, 0, 2)?, &Tensor::cat(&[loss, nll], 1)?);
-        let likeliest = logits.argmax(1)?.to_vec1::<u32>()?;
-        let correct: Vec<f32> =
-            likeliest.iter().zip(&ids).map(|(a, b)| f32::from(a == b)).collect();
-        assert_equal("correct", &values(&losses.narrow(1, 2, 1)?), &correct);
-        target.assert_close("hidden", &gradient, plain.get(&hidden).unwrap());
-        target.assert_gradient("weight", &weight, &plain);
-        target.assert_gradient("bias", &bias, &plain);
+    let [first, second] = [(); 2].map(|()| target.parameter(&[8, 21]).fused);
+    for table in [&first, &second] {
+        embed_backward((table, &lookup), 1.0, &target.put(&incoming))?;
+    }
+    Target::cpu().assert_close("sums", first.gradient()?, &sums);
+    assert_equal("a second run", &values(second.gradient()?), &values(first.gradient()?));
+    Ok(())
+}
+
+/// They are more than one launch takes, some share a total, and one is very wide.
+fn many_sums_wait_together(target: &Target) -> Outcome {
+    let widths = (1..=130).chain([2100]);
+    let cases: Vec<_> =
+        widths.map(|width| (target.random(&[3, width]), target.parameter(&[width]))).collect();
+    PendingSums::scope(|sums| {
+        let mut twice = cases.iter().chain(&cases[127..]);
+        twice.try_for_each(|(matrix, bias)| {
+            sums.add_columns(&target.put(matrix), bias.fused.gradient()?)
+        })
+    })?;
+    for (index, (matrix, bias)) in cases.iter().enumerate() {
+        let times = if index < 127 { 1.0 } else { 2.0 };
+        target.assert_column_sums("sums", bias, &(matrix.as_tensor() * times)?);
+    }
+    Ok(())
+}
+
+fn stacked_layers(target: &Target) -> Outcome {
+    for [layers, rows, inputs, outputs] in [[3, 7, 5, 6], [2, 43, 24, 16]] {
+        // Each layer's weight and bias lie among its other values.
+        let size = outputs * inputs;
+        let flat = target.parameter(&[layers, 8 + size + outputs]);
+        let weights = |all: &Tensor| all.narrow(1, 8, size);
+        let biases = |all: &Tensor| all.narrow(1, 8 + size, outputs);
+        let input = target.random(&[rows, inputs]);
+        let incoming = target.random(&[rows, layers * outputs]);
+        let weight = weights(&flat.plain)?.reshape((layers * outputs, inputs))?;
+        let expected = input
+            .matmul(&weight.t()?)?
+            .broadcast_add(&biases(&flat.plain)?.detach().flatten_all()?)?;
+        let plain = backward(&expected, &incoming);
+
+        let operands = target.put(&flat.plain);
+        let stacked = StackedLinear::gather(&weights(&operands)?, &biases(&operands)?)?;
+        target.assert_close("output", &stacked.forward(&target.put(&input))?, &expected);
+        let totals = weights(flat.fused.gradient()?)?;
+        let gradient = stacked.backward(&target.put(&input), &target.put(&incoming), &totals)?;
+        target.assert_close("input", &gradient, plain.get(&input).unwrap());
+        target.assert_gradient("weights", &flat, &plain);
     }
     Ok(())
 }

@@ -2,8 +2,10 @@
 //! build, in each type on the GPU.
 
 mod attention;
+mod copies;
 mod decoding;
 mod dropout;
 mod harness;
 mod layers;
+mod losses;
 mod optimizer;

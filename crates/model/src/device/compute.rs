@@ -1,8 +1,9 @@
-//! Choosing the device and the precision. Nothing falls back to the CPU silently.
+//! Choosing the device and the precision. A card that cannot be used is an error, never a
+//! reason to use the CPU.
 
-use candle_core::{DType, Device};
+use candle_core::{DType, Device, DeviceLocation};
 use ferroseq_data::ErrorKind;
-use ferroseq_kernels::{GpuUnavailable, open_gpu};
+use ferroseq_kernels::{GpuUnavailable, Precision, cards, open_gpu};
 
 use crate::{Error, Result};
 
@@ -20,6 +21,9 @@ pub struct ComputeOptions {
     /// Compute in bf16 on the GPU, with f32 master weights
     #[arg(long, alias = "memory-efficient-bf16")]
     pub bf16: bool,
+    /// Let f32 GEMMs round their inputs to TF32, for the tensor cores of Ampere and later GPUs
+    #[arg(long)]
+    pub tf32: bool,
     /// Which of the visible GPUs to use, from 0
     #[arg(long, aliases = ["local_rank", "local-rank"], value_name = "N", default_value_t = 0)]
     pub device_id: usize,
@@ -43,10 +47,18 @@ impl Compute {
     pub fn new(device: Device, dtype: DType) -> Self {
         Self { device, dtype }
     }
+
+    /// Whether this is f32 on a card whose tensor cores take TF32 and bf16.
+    #[doc(hidden)]
+    pub fn could_use_tf32(&self) -> bool {
+        let DeviceLocation::Cuda { gpu_id } = self.device.location() else { return false };
+        let card = cards().ok().and_then(|cards| cards.into_iter().nth(gpu_id));
+        self.dtype == DType::F32 && card.is_some_and(|card| card.capability >= [8, 0])
+    }
 }
 
 impl ComputeOptions {
-    /// Opens the device. A CUDA build uses the GPU unless told otherwise.
+    /// Opens the device. A CUDA build uses the GPU unless told otherwise, or the machine has none.
     pub fn open(&self) -> Result<Compute> {
         self.open_at(None)
     }
@@ -62,37 +74,52 @@ impl ComputeOptions {
             (_, true) => (DType::BF16, Some("--bf16")),
             _ => (DType::F32, None),
         };
-        if self.cpu {
+        let compute = if self.cpu {
             if let Some(flag) = flag {
                 log::warn!("{flag} has no effect with --cpu: the CPU computes in f32");
             }
-            return Ok(Compute::CPU);
-        }
-        let (cause, remedy) = match (open_gpu(index.unwrap_or(self.device_id), dtype), flag) {
-            (Ok(device), _) => return Ok(Compute { device, dtype }),
-            (Err(GpuUnavailable::Unusable { cause, remedy }), _) => (cause, remedy),
-            (Err(_), None) => {
-                if let Some(visible) = std::env::var("CUDA_VISIBLE_DEVICES")
-                    .ok()
-                    .filter(|visible| !["", "-1"].contains(&&**visible))
-                {
-                    log::warn!(
-                        "CUDA_VISIBLE_DEVICES is {visible}, but this build has no CUDA and computes on the CPU; build it with `--features cuda`"
-                    );
-                }
-                return Ok(Compute::CPU);
+            Compute::CPU
+        } else {
+            let uses_tf32 = self.tf32 && dtype == DType::F32;
+            let precision = if uses_tf32 { Precision::Tf32 } else { Precision::Of(dtype) };
+            match open_gpu(index.unwrap_or(self.device_id), precision) {
+                Ok(device) => Compute { device, dtype },
+                Err(unavailable) => without_a_gpu(unavailable, flag)?,
             }
-            (Err(_), Some(flag)) => (
-                format!("{flag} needs a GPU, and this build of ferroseq has no CUDA"),
-                "build it with `--features cuda`".to_owned(),
-            ),
         };
-        Err(Error::new(
-            ErrorKind::Device,
-            cause,
-            format!("{remedy}, or add --cpu to compute in f32 on the CPU"),
-        ))
+        if self.tf32 && !compute.could_use_tf32() {
+            log::warn!("--tf32 has no effect: it is for f32 on an Ampere GPU (8.0) or later");
+        }
+        Ok(compute)
     }
+}
+
+/// The CPU, if the machine or the build has no GPU at all and no `flag` asks for one.
+fn without_a_gpu(unavailable: GpuUnavailable, flag: Option<&str>) -> Result<Compute> {
+    let refusal = |cause: String, remedy: &str| {
+        let help = format!("{remedy}, or add --cpu to compute in f32 on the CPU");
+        Err(Error::new(ErrorKind::Device, cause, help))
+    };
+    let (lack, remedy) = match &unavailable {
+        GpuUnavailable::Unusable { cause, remedy } => return refusal(cause.clone(), remedy),
+        GpuUnavailable::NoDriver => {
+            ("this machine has no NVIDIA driver", "run it on a machine with a GPU and its driver")
+        }
+        _ => ("this build of ferroseq has no CUDA", "build it with `--features cuda`"),
+    };
+    if let Some(flag) = flag {
+        return refusal(format!("{flag} needs a GPU, and {lack}"), remedy);
+    }
+    match std::env::var("CUDA_VISIBLE_DEVICES") {
+        Ok(visible) if !["", "-1"].contains(&&*visible) => {
+            log::warn!(
+                "CUDA_VISIBLE_DEVICES is {visible}, but {lack}, so it computes on the CPU; {remedy}"
+            );
+        }
+        _ if unavailable == GpuUnavailable::NoDriver => log::info!("{lack}, so the CPU computes"),
+        _ => {}
+    }
+    Ok(Compute::CPU)
 }
 
 impl std::fmt::Display for Compute {

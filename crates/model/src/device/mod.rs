@@ -3,8 +3,9 @@
 mod compute;
 mod diagnosis;
 mod memory;
+mod timing;
 
 pub use compute::{Compute, ComputeOptions};
-pub use diagnosis::Timing;
 pub use memory::format_bytes;
 pub(crate) use memory::free_host_memory;
+pub use timing::{Timing, Work};

@@ -1,9 +1,11 @@
 //! The projections into attention, and attention itself. The projection out is the stack's.
 
 use candle_core::{DType, Device, Tensor};
-use ferroseq_kernels::{Attended, Attention, Projections, Sequences};
+use ferroseq_kernels::{
+    Attended, Attention, AttentionGradients, PendingSums, Projections, Sequences, linear_backward,
+};
 
-use super::{DropoutSite, Linear, Pass};
+use super::{DropoutSite, Linear, Memory, Pass};
 use crate::weights::Init;
 use crate::{Layout, Result};
 
@@ -16,11 +18,11 @@ pub(crate) struct Context<'a> {
     pub(crate) memory: Option<Memory<'a>>,
 }
 
-/// The encoder's output, which a decoder attends to.
-#[derive(Clone, Copy)]
-pub(crate) struct Memory<'a> {
-    pub(crate) states: &'a Tensor,
-    pub(crate) rows: &'a Sequences,
+/// What a backward pass through a stack adds to, beside the weights' gradients.
+pub(crate) struct GradientSinks<'a> {
+    pub(crate) sums: &'a mut PendingSums,
+    /// The gradient of the memory, from the layers that project it for themselves.
+    pub(crate) memory: Option<Tensor>,
 }
 
 #[derive(Debug)]
@@ -29,6 +31,8 @@ pub(crate) struct AttentionLayer {
     pub(crate) key_value: Linear,
     /// In self-attention, both of those as one GEMM.
     joined: Option<Linear>,
+    /// In attention to the memory, which of the stack's layers this is.
+    layer: usize,
     pub(crate) heads: usize,
     causal: bool,
     dropout: DropoutSite,
@@ -61,6 +65,7 @@ impl AttentionLayer {
             query,
             key_value,
             joined: Some(joined),
+            layer: 0,
             heads,
             causal,
             dropout: DropoutSite::new(layout, dropout),
@@ -70,6 +75,7 @@ impl AttentionLayer {
     pub(crate) fn to_memory(
         layout: &mut Layout,
         name: &str,
+        layer: usize,
         [width, memory_width]: [usize; 2],
         heads: usize,
         dropout: f64,
@@ -82,6 +88,7 @@ impl AttentionLayer {
             query,
             key_value,
             joined: None,
+            layer,
             heads,
             causal: false,
             dropout: DropoutSite::new(layout, dropout),
@@ -125,6 +132,13 @@ impl AttentionLayer {
         Ok(candle_nn::ops::softmax_last_dim(&scores)?.mean(0)?)
     }
 
+    fn project(&self, pass: Pass<'_>, memory: Memory<'_>) -> Result<Tensor> {
+        match memory.projected {
+            Some(projected) => projected.of_layer(self.layer),
+            None => self.key_value.forward(pass.parameters, memory.states),
+        }
+    }
+
     pub(super) fn forward(
         &self,
         pass: Pass<'_>,
@@ -135,15 +149,13 @@ impl AttentionLayer {
             Some(joined) => Projections::Joined(joined.forward(pass.parameters, input)?),
             None => Projections::Apart {
                 queries: self.query.forward(pass.parameters, input)?,
-                keys_and_values: self
-                    .key_value
-                    .forward(pass.parameters, required(context.memory).states)?,
+                keys_and_values: self.project(pass, required(context.memory))?,
             },
         };
         Ok(self.operation(pass, context).forward(projections)?)
     }
 
-    /// The input's gradient is added to `add_to`, and the memory's to `memory_gradient`.
+    /// The input's gradient is added to `add_to`, if given.
     pub(super) fn backward(
         &self,
         pass: Pass<'_>,
@@ -151,25 +163,37 @@ impl AttentionLayer {
         context: Context<'_>,
         gradient: Tensor,
         add_to: Option<Tensor>,
-        memory_gradient: &mut Option<Tensor>,
+        sinks: &mut GradientSinks<'_>,
     ) -> Result<Tensor> {
-        match self.operation(pass, context).backward(attended, &gradient)? {
-            Projections::Joined(gradient) => {
-                let joined = self.joined.expect("only self-attention joins its projections");
-                joined.backward(pass.parameters, input, &gradient, add_to)
-            }
+        let parameters = pass.parameters;
+        let memory = if self.attends_to_self() { None } else { context.memory };
+        let projected = memory.and_then(|memory| memory.projected);
+        let targets = AttentionGradients {
+            biases: match self.joined {
+                Some(joined) => Projections::Joined(&parameters[joined.bias]),
+                None => Projections::Apart {
+                    queries: &parameters[self.query.bias],
+                    keys_and_values: &parameters[self.key_value.bias],
+                },
+            },
+            keys_and_values: projected.map(|all| all.gradient_of_layer(self.layer)).transpose()?,
+            sums: sinks.sums,
+        };
+        let gradient = match self.operation(pass, context).backward(attended, &gradient, targets)? {
+            Projections::Joined(all) => all,
             Projections::Apart { queries, keys_and_values } => {
-                let states = required(context.memory).states;
-                let earlier = memory_gradient.take();
-                *memory_gradient = Some(self.key_value.backward(
-                    pass.parameters,
-                    states,
-                    &keys_and_values,
-                    earlier,
-                )?);
-                self.query.backward(pass.parameters, input, &queries, add_to)
+                if projected.is_none() {
+                    let weight = &parameters[self.key_value.weight];
+                    let states = required(memory).states;
+                    let earlier = sinks.memory.take();
+                    sinks.memory =
+                        Some(linear_backward(states, weight, &keys_and_values, earlier)?);
+                }
+                queries
             }
-        }
+        };
+        let weight = self.joined.unwrap_or(self.query).weight;
+        Ok(linear_backward(input, &parameters[weight], &gradient, add_to)?)
     }
 }
 

@@ -2,7 +2,9 @@
 
 use candle_core::{Device, Tensor};
 use ferroseq_data::PAD;
-use ferroseq_kernels::{Lookup, Normed, Sequences, Table, Tables, dropout, embed, embed_backward};
+use ferroseq_kernels::{
+    Lookup, Normed, PendingSums, Sequences, Table, Tables, dropout, embed, embed_backward,
+};
 
 use super::sinusoids::Sinusoids;
 use super::{DropoutSite, LayerNorm, Pass};
@@ -113,10 +115,11 @@ impl Embedding {
         sentences: &Sentences,
         rows: &Sequences,
         gradient: Tensor,
+        sums: &mut PendingSums,
     ) -> Result<()> {
         let mut gradient = dropout(gradient, self.dropout.at(pass, Some(rows)))?;
         if let Some((norm, normed)) = self.norm.zip(normed) {
-            gradient = norm.alone(pass.parameters).backward(normed, gradient, None)?.input;
+            gradient = norm.alone(pass.parameters).backward(normed, gradient, None, sums)?.input;
         }
         if let Positions::Learned(table) = self.positions {
             embed_backward((&pass.parameters[table], &sentences.positions), 1.0, &gradient)?;

@@ -2,7 +2,8 @@
 
 use candle_core::Tensor;
 use ferroseq_kernels::{
-    Activated, Activation, Sequences, activate, activate_backward, linear, linear_backward,
+    Activated, Activation, PendingSums, Sequences, activate, activate_backward, linear,
+    linear_backward,
 };
 
 use super::{DropoutSite, Linear, Pass};
@@ -35,10 +36,12 @@ impl FeedForward {
         rows: Option<&Sequences>,
         gradient: Tensor,
         add_to: Option<Tensor>,
+        sums: &mut PendingSums,
     ) -> Result<Tensor> {
         let weight = &pass.parameters[self.expand.weight];
         let bias = &pass.parameters[self.expand.bias];
-        let gradient = activate_backward(activated, bias, self.dropout.at(pass, rows), gradient)?;
-        Ok(linear_backward(input, weight, None, &gradient, add_to)?)
+        let gradient =
+            activate_backward(activated, bias, self.dropout.at(pass, rows), gradient, sums)?;
+        Ok(linear_backward(input, weight, &gradient, add_to)?)
     }
 }

@@ -1,7 +1,7 @@
 //! A linear layer with a bias.
 
 use candle_core::Tensor;
-use ferroseq_kernels as kernels;
+use ferroseq_kernels::{self as kernels, PendingSums};
 
 use crate::weights::{Init, WeightId};
 use crate::{Layout, Parameters, Result};
@@ -65,9 +65,9 @@ impl Linear {
         input: &Tensor,
         gradient: &Tensor,
         add_to: Option<Tensor>,
+        sums: &mut PendingSums,
     ) -> Result<Tensor> {
-        let weight = &parameters[self.weight];
-        let bias = &parameters[self.bias];
-        Ok(kernels::linear_backward(input, weight, Some(bias), gradient, add_to)?)
+        sums.add_columns(gradient, parameters[self.bias].gradient()?)?;
+        Ok(kernels::linear_backward(input, &parameters[self.weight], gradient, add_to)?)
     }
 }

@@ -120,11 +120,8 @@ impl StackShape {
         memory_width: Option<usize>,
     ) -> Stack {
         let first = layout.layers().len();
-        let layer = |index| {
-            layout.layer(|layout| {
-                self.layer(layout, style, &format!("{name}.layers.{index}"), memory_width)
-            })
-        };
+        let layer =
+            |index| layout.layer(|layout| self.layer(layout, style, name, index, memory_width));
         let sublayers = (0..self.layers).flat_map(layer).collect();
         Stack {
             sublayers,
@@ -151,9 +148,11 @@ impl StackShape {
         &self,
         layout: &mut Layout,
         style: &LayerStyle,
-        name: &str,
+        stack: &str,
+        index: usize,
         memory_width: Option<usize>,
     ) -> Vec<Sublayer> {
+        let name = format!("{stack}.layers.{index}");
         let Self { width, ffn_width, heads, .. } = *self;
         let sublayer = |layout: &mut Layout, body, output, norm: String| Sublayer {
             body,
@@ -181,6 +180,7 @@ impl StackShape {
             let layer = AttentionLayer::to_memory(
                 layout,
                 &cross,
+                index,
                 [width, memory_width],
                 heads,
                 style.attention_dropout,

@@ -8,10 +8,12 @@ use std::ops::Range;
 
 use candle_core::Tensor;
 use ferroseq_kernels::{
-    Activated, AddNorm, Attended, Branch, Normed, Sequences, linear, linear_backward,
+    Activated, AddNorm, Attended, Branch, Normed, PendingSums, Sequences, linear, linear_backward,
 };
 
-use super::{AttentionLayer, Context, DropoutSite, FeedForward, LayerNorm, Linear, Pass};
+use super::{
+    AttentionLayer, Context, DropoutSite, FeedForward, GradientSinks, LayerNorm, Linear, Pass,
+};
 use crate::Result;
 
 #[derive(Debug)]
@@ -76,7 +78,6 @@ struct Returned {
     input: Tensor,
     /// In pre-norm, that of the residual.
     bypass: Option<Tensor>,
-    memory: Option<Tensor>,
 }
 
 impl Stack {
@@ -97,6 +98,20 @@ impl Stack {
             dropout: sublayer.dropout.at(pass, rows),
         };
         AddNorm { branch: Some(branch), norm: norm.map(|norm| norm.of(pass.parameters)) }
+    }
+
+    /// The projections of the memory that may run as one. A stack that recomputes has none, since it
+    /// would then hold every layer's at once.
+    pub(crate) fn memory_projections(&self) -> Vec<Linear> {
+        let of_sublayer = |sublayer: &Sublayer| match &sublayer.body {
+            Body::Attention(layer) if !layer.attends_to_self() => Some(layer.key_value),
+            _ => None,
+        };
+        if self.recomputes {
+            Vec::new()
+        } else {
+            self.sublayers.iter().filter_map(of_sublayer).collect()
+        }
     }
 
     /// The indices of a layer's sublayers.
@@ -216,53 +231,53 @@ impl Stack {
         context: Context<'_>,
         saved: SublayerTape,
         later: Returned,
+        sinks: &mut GradientSinks<'_>,
     ) -> Result<Returned> {
         let sublayer = &self.sublayers[index];
         let rows = Some(context.rows);
-        let mut memory = later.memory;
         let ended = self.ending(index, pass, rows).backward(
             saved.normed,
             later.input,
             later.bypass.as_ref(),
+            sinks.sums,
         )?;
         let weight = &pass.parameters[sublayer.output.weight];
-        let inner = linear_backward(&saved.result, weight, None, &ended.input, None)?;
+        let inner = linear_backward(&saved.result, weight, &ended.input, None)?;
         drop((saved.result, ended.input, later.bypass));
         // In post-norm the residual is the body's input, so the two gradients add up.
         let (add_to, bypass) =
             if self.pre_norm { (None, Some(ended.sum)) } else { (Some(ended.sum), None) };
         let input = match (&sublayer.body, saved.body) {
-            (Body::Attention(layer), BodyTape::Attention(attended)) => layer.backward(
-                pass,
-                (&saved.input, attended),
-                context,
-                inner,
-                add_to,
-                &mut memory,
-            )?,
+            (Body::Attention(layer), BodyTape::Attention(attended)) => {
+                layer.backward(pass, (&saved.input, attended), context, inner, add_to, sinks)?
+            }
             (Body::FeedForward(layer), BodyTape::FeedForward(activated)) => {
-                layer.backward(pass, (&saved.input, activated), rows, inner, add_to)?
+                layer.backward(pass, (&saved.input, activated), rows, inner, add_to, sinks.sums)?
             }
             _ => unreachable!("the tape is this stack's"),
         };
-        Ok(Returned { input, bypass, memory })
+        Ok(Returned { input, bypass })
     }
 
-    /// Returns the gradients of the input and, if any sublayer saw it, of the memory.
+    /// Returns the gradients of the input and, if any sublayer projected it, of the memory.
     pub(crate) fn backward(
         &self,
         pass: Pass<'_>,
         tape: StackTape,
         context: Context<'_>,
         gradient: Tensor,
+        sums: &mut PendingSums,
     ) -> Result<(Tensor, Option<Tensor>)> {
         if tape.layers.len() != self.layers.len() {
             Err(candle_core::Error::msg("an inference pass keeps nothing for a backward pass"))?;
         }
-        let report = |first: usize| {
-            pass.on_layers_done.map_or(Ok(()), |report| report(self.layers.start + first))
+        let report = |first: usize, sums: &mut PendingSums| {
+            let Some(report) = pass.on_layers_done else { return Ok(()) };
+            sums.flush()?;
+            report(self.layers.start + first)
         };
-        let mut returned = Returned { input: gradient, bypass: None, memory: None };
+        let mut sinks = GradientSinks { sums, memory: None };
+        let mut returned = Returned { input: gradient, bypass: None };
         for (layer, kept) in tape.layers.into_iter().enumerate().rev() {
             let whole = match kept {
                 LayerTape::Whole(whole) => whole,
@@ -271,16 +286,20 @@ impl Stack {
                 }
             };
             for (index, saved) in self.sublayers_of(layer).zip(whole).rev() {
-                returned = self.backward_sublayer(index, pass, context, saved, returned)?;
+                returned =
+                    self.backward_sublayer(index, pass, context, saved, returned, &mut sinks)?;
             }
             // In pre-norm, this layer's first norm gets its gradient from the layer before.
-            report(layer + 1)?;
+            report(layer + 1, sinks.sums)?;
         }
-        let Returned { mut input, bypass, memory } = returned;
+        let Returned { mut input, bypass } = returned;
         if let Some((norm, normed)) = self.opening_norm().zip(tape.opening) {
-            input = norm.alone(pass.parameters).backward(normed, input, bypass.as_ref())?.input;
+            input = norm
+                .alone(pass.parameters)
+                .backward(normed, input, bypass.as_ref(), sinks.sums)?
+                .input;
         }
-        report(0)?;
-        Ok((input, memory))
+        report(0, sinks.sums)?;
+        Ok((input, sinks.memory))
     }
 }

@@ -7,12 +7,13 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use candle_core::{Device, Tensor};
-use ferroseq_data::{EOS, Sides, UNK};
-use ferroseq_kernels::{KeyLists, log_probabilities, rank, send_together};
+use ferroseq_data::Sides;
+use ferroseq_kernels::{KeyLists, log_probabilities, send_together};
 use rand_mt::Mt;
 use rayon::prelude::*;
 
-use super::sentence::{Choice, Rules, SentenceSearch};
+use super::choosing::advance;
+use super::sentence::{Rules, SentenceSearch};
 use super::{DecoderStep, Hypothesis, Prefix, Request, SearchOptions, Seq2Seq, Sources};
 use crate::layers::{Packed, Sentences};
 use crate::{Error, Parameters, Result};
@@ -127,10 +128,10 @@ impl<'a> Ensemble<'a> {
             last_slots = step.slots.clone();
             let logits = decoders
                 .iter_mut()
-                .map(|decoder| Ok(decoder.step(&step)?.contiguous()?))
+                .map(|decoder| decoder.step(&step))
                 .collect::<Result<Vec<_>>>()?;
             self.check_shapes(&logits, step.prefixes.len())?;
-            advance(&mut live, rules, position, &log_probabilities(logits, options.temperature)?)?;
+            advance(&mut live, rules, position, log_probabilities(logits, options.temperature)?)?;
         }
 
         let best: Vec<_> =
@@ -223,49 +224,4 @@ fn next_step<'a>(
         })
         .collect();
     Ok(DecoderStep { prefixes, tokens, slots: first_slot..first_slot + rows, history, source })
-}
-
-fn advance(
-    live: &mut [&mut SentenceSearch<'_>],
-    rules: &Rules<'_>,
-    step: usize,
-    scores: &Tensor,
-) -> Result<()> {
-    let options = rules.options;
-    let mut first_rows = Vec::new();
-    let mut wanted = Vec::new();
-    for search in live.iter() {
-        first_rows.push(wanted.len());
-        wanted
-            .extend(search.beams.iter().map(|_| [UNK, search.forced(rules, step).unwrap_or(EOS)]));
-    }
-    let searches = live.par_iter_mut().zip(first_rows).with_min_len(8);
-
-    let needed = if !options.sampling {
-        2 * rules.width
-    } else if options.sampling_topp <= 0.0 && options.sampling_topk > 0 {
-        options.sampling_topk as usize
-    } else {
-        // Any token may be drawn, so the host needs them all.
-        let scores = scores.to_vec2::<f32>()?;
-        searches.for_each(|(search, first)| {
-            let rows = (first..first + search.beams.len()).map(|row| {
-                let mut sorted: Vec<Choice> = scores[row].iter().copied().zip(0..).collect();
-                sorted.sort_by(|a, b| b.0.total_cmp(&a.0));
-                (sorted, wanted[row].map(|token| scores[row][token as usize]))
-            });
-            let rows: Vec<_> = rows.collect();
-            search.advance(rules, step, |beam| (&rows[beam].0, &rows[beam].1));
-        });
-        return Ok(());
-    };
-    // Enough must be left once `<pad>`, `</s>`, `<unk>` and repeats have been taken out.
-    let repeats = if options.no_repeat_ngram_size > 0 { step } else { 0 };
-    let ranking = rank(scores, needed.saturating_add(3 + repeats), &wanted)?;
-    searches.for_each(|(search, first)| {
-        search.advance(rules, step, |beam| {
-            (ranking.best(first + beam), ranking.wanted(first + beam))
-        });
-    });
-    Ok(())
 }

@@ -1,5 +1,6 @@
 //! Beam search and sampling over any [`Seq2Seq`] model.
 
+mod choosing;
 mod ensemble;
 mod options;
 mod request;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use ferroseq_data::{EOS, PAD, UNK};
+use ferroseq_kernels::Draws;
 use rand_mt::Mt;
 
 use super::{Hypothesis, Request, SearchOptions};
@@ -40,6 +41,14 @@ impl Beam {
         let ngrams = self.tokens.windows(size).filter(|ngram| ngram[..size - 1] == *started);
         ngrams.map(|ngram| ngram[size - 1]).collect()
     }
+
+    /// The tokens that may not come next.
+    fn banned(&self, options: &SearchOptions, step: usize) -> Vec<u32> {
+        let mut banned = self.repeats(options.no_repeat_ngram_size);
+        banned.push(PAD);
+        banned.extend((step < options.min_len).then_some(EOS));
+        banned
+    }
 }
 
 /// What is the same for all sentences of a batch.
@@ -51,6 +60,16 @@ pub(super) struct Rules<'a> {
     /// The last step that the models have a position for.
     pub(super) last_position: usize,
 }
+
+impl Rules<'_> {
+    /// In sampling, how many tokens each beam draws. A sentence starts with one beam.
+    pub(super) fn draws(&self, step: usize) -> usize {
+        if step == 0 { self.width } else { 1 }
+    }
+}
+
+/// A summed score, a token and the beam that it continues.
+type Candidate<'a> = (f32, u32, &'a Beam);
 
 pub(super) struct SentenceSearch<'a> {
     /// Its place in the batch.
@@ -115,15 +134,14 @@ impl<'a> SentenceSearch<'a> {
         });
         let choices: Vec<_> = choices.collect();
 
-        // Each is a summed score, a token and the beam that it continues.
-        let mut candidates: Vec<(f32, u32, &Beam)> = Vec::new();
-        for (beam, choices) in self.beams.iter().zip(&choices) {
+        let beams = std::mem::take(&mut self.beams);
+        let mut candidates = Vec::new();
+        for (beam, choices) in beams.iter().zip(&choices) {
             let candidate = |(score, token): Choice| (beam.sum() + score, token, beam);
             match &mut self.generator {
                 Some(generator) => {
-                    let draws = if step == 0 { rules.width } else { 1 };
                     candidates.extend(
-                        (0..draws)
+                        (0..rules.draws(step))
                             .filter_map(|_| sample(rules.options, choices, generator))
                             .map(candidate),
                     );
@@ -138,6 +156,33 @@ impl<'a> SentenceSearch<'a> {
                 }
             }
         }
+        self.go_on_with(candidates, rules, is_last);
+    }
+
+    /// For sampling on the device: what each beam may draw.
+    pub(super) fn plan_draws(&mut self, rules: &Rules<'_>, step: usize) -> Vec<Draws> {
+        let forced = self.forced(rules, step);
+        let generator = self.generator.as_mut().expect("sampling has a generator");
+        let plan = |beam: &Beam| Draws {
+            forced,
+            banned: beam.banned(rules.options, step),
+            uniforms: (0..rules.draws(step)).map(|_| generator.next_u64()).collect(),
+        };
+        self.beams.iter().map(plan).collect()
+    }
+
+    /// Takes what each beam has then drawn.
+    pub(super) fn advance_by_draws(&mut self, rules: &Rules<'_>, step: usize, drawn: &[&[Choice]]) {
+        let beams = std::mem::take(&mut self.beams);
+        let mut candidates = Vec::new();
+        for (beam, choices) in beams.iter().zip(drawn) {
+            let possible = choices.iter().filter(|choice| choice.0 > f32::NEG_INFINITY);
+            candidates.extend(possible.map(|&(score, token)| (beam.sum() + score, token, beam)));
+        }
+        self.go_on_with(candidates, rules, step >= self.last_step(rules));
+    }
+
+    fn go_on_with(&mut self, mut candidates: Vec<Candidate<'_>>, rules: &Rules<'_>, is_last: bool) {
         candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
         candidates.truncate(2 * rules.width);
 
@@ -167,13 +212,13 @@ fn allowed(
     best: &[Choice],
     unknown: Choice,
 ) -> Vec<Choice> {
-    let repeats = beam.repeats(options.no_repeat_ngram_size);
-    let banned = |token: u32| {
-        token == PAD || token == EOS && step < options.min_len || repeats.contains(&token)
-    };
-    let mut choices: Vec<Choice> =
-        best.iter().copied().filter(|&(_, token)| token != UNK && !banned(token)).collect();
-    if !banned(UNK) {
+    let banned = beam.banned(options, step);
+    let mut choices: Vec<Choice> = best
+        .iter()
+        .copied()
+        .filter(|&(_, token)| token != UNK && !banned.contains(&token))
+        .collect();
+    if !banned.contains(&UNK) {
         choices.insert(choices.partition_point(|better| better.0 >= unknown.0), unknown);
     }
     choices

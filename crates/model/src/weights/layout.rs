@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use candle_core::Tensor;
+
 use super::weight::Region;
 use super::{Init, Role, Weight};
 use crate::{Error, Result};
@@ -100,6 +102,30 @@ impl Layout {
     #[doc(hidden)]
     pub fn layers(&self) -> &[Range<usize>] {
         &self.layers
+    }
+
+    /// A view of `buffer` with a row for each of the `weights`, if there are several, of one size and
+    /// evenly spaced, as the same weight of each layer is.
+    pub(crate) fn as_rows(
+        &self,
+        weights: impl Iterator<Item = WeightId>,
+        buffer: &Tensor,
+    ) -> Result<Option<Tensor>> {
+        let ranges: Vec<_> = weights.map(|weight| self.regions[weight.0].range()).collect();
+        let [first, second, ..] = &ranges[..] else { return Ok(None) };
+        let step = second.start.saturating_sub(first.start);
+        let follows = |pair: &[Range<usize>]| pair[1] == (pair[0].start + step..pair[0].end + step);
+        // The view is cut from whole steps, which must lie within the buffer.
+        let offset = first.start.min(step.saturating_sub(first.len()));
+        let start = first.start - offset;
+        if step < first.len()
+            || start + ranges.len() * step > self.length
+            || !ranges.windows(2).all(follows)
+        {
+            return Ok(None);
+        }
+        let steps = buffer.narrow(0, start, ranges.len() * step)?.reshape((ranges.len(), step))?;
+        Ok(Some(steps.narrow(1, offset, first.len())?))
     }
 
     /// Declares the weights of one layer.

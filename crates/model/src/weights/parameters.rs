@@ -4,7 +4,7 @@ use std::ops::Index;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use candle_core::{DType, Tensor};
-use ferroseq_kernels::Parameter;
+use ferroseq_kernels::{Parameter, copy_into};
 use rayon::prelude::*;
 
 use super::weight::Region;
@@ -76,7 +76,7 @@ impl Parameters {
     #[doc(hidden)]
     pub fn refresh_half_weights(&self) -> Result<()> {
         if let Some(half) = &self.half_weights {
-            half.slice_set(&self.weights.to_dtype(half.dtype())?, 0, 0)?;
+            copy_into(&self.weights, half)?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ mod musicbert;
 mod plain;
 
 use candle_core::{DType, Device, Tensor, Var};
-use ferroseq_kernels::{DropoutSeed, open_gpu};
+use ferroseq_kernels::{DropoutSeed, Precision, open_gpu};
 use ferroseq_model::{
     Compute, Layout, PairBatch, Parameters, Pass, Purpose, Result, Settings, Transformer,
     TransformerConfig,
@@ -16,13 +16,15 @@ const GPU_TOLERANCES: [(DType, f32); 3] =
 const VOCABULARY: usize = 23;
 const SHAPE: &str = "{'encoder_layers': 2, 'decoder_layers': 2, 'encoder_embed_dim': 15, 'encoder_ffn_embed_dim': 21,
     'encoder_attention_heads': 3, 'decoder_attention_heads': 5, 'dropout': 0.0}";
-const VARIANTS: [&str; 4] = [
+const VARIANTS: [&str; 5] = [
     "{'share_all_embeddings': True}",
     "{'encoder_normalize_before': True, 'decoder_normalize_before': True, 'activation_fn': 'gelu', 'decoder_embed_dim': 20,
       'encoder_learned_pos': True, 'layernorm_embedding': True, 'no_scale_embedding': True}",
     "{'decoder_normalize_before': True, 'no_decoder_final_norm': True, 'activation_fn': 'gelu_accurate', 'decoder_layers': 1,
       'decoder_learned_pos': True, 'share_decoder_input_output_embed': True}",
     "{'encoder_layers': 0, 'encoder_normalize_before': True, 'activation_fn': 'gelu', 'decoder_attention_heads': 1}",
+    // Heads for the tensor cores.
+    "{'encoder_embed_dim': 64, 'encoder_attention_heads': 2, 'decoder_attention_heads': 1, 'decoder_layers': 3, 'activation_fn': 'gelu'}",
 ];
 
 struct Fixture {
@@ -73,6 +75,10 @@ impl Fixture {
     }
 }
 
+fn on_gpu(dtype: DType) -> Compute {
+    Compute::new(open_gpu(0, Precision::Of(dtype)).unwrap(), dtype)
+}
+
 fn parts<'a>(parameters: &'a Parameters, buffer: &Tensor) -> Result<Vec<(&'a str, Tensor)>> {
     let parts = parameters.named_parts(&buffer.to_device(&Device::Cpu)?.force_contiguous()?)?;
     assert!(!parts.is_empty());
@@ -115,8 +121,10 @@ fn assert_same_gradients(
 }
 
 fn assert_matches_autograd(compute: &Compute, tolerance: f32) -> Result<()> {
+    // In a half type, rounding may put a unit on the other side of relu's kink, where its gradient is another.
+    let smooth = if compute.dtype == DType::F32 { "{}" } else { "{'activation_fn': 'gelu'}" };
     for variant in VARIANTS {
-        let fixture = Fixture::new(&[SHAPE, variant], compute)?;
+        let fixture = Fixture::new(&[SHAPE, smooth, variant], compute)?;
         let plain = plain_twin(&fixture.parameters, fixture.model.config().settings())?;
         let losses = fixture
             .sources
@@ -138,7 +146,7 @@ fn every_gradient_matches_autograd_on_the_cpu() -> Result<()> {
 #[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
 fn every_gradient_matches_autograd_on_the_gpu() -> Result<()> {
     for (dtype, tolerance) in GPU_TOLERANCES {
-        assert_matches_autograd(&Compute::new(open_gpu(0, dtype).unwrap(), dtype), tolerance)?;
+        assert_matches_autograd(&on_gpu(dtype), tolerance)?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use candle_core::{DType, Device, Tensor};
 use ferroseq_data::PAD;
 use ferroseq_data::music::{Field, MASK};
-use ferroseq_kernels::{DropoutSeed, open_gpu};
+use ferroseq_kernels::DropoutSeed;
 use ferroseq_model::{
     Compute, Layout, MusicBert, MusicBertConfig, OctupleBatch, Parameters, Pass, Purpose, Result,
     Settings, Targets,
@@ -102,16 +102,12 @@ fn assert_matches_autograd(compute: &Compute, tolerance: f32) -> Result<()> {
         let parameters = Parameters::new(layout, compute, Purpose::Training)?;
         parameters.initialize(5)?;
         // At their starting size, the weights would leave attention with almost no gradient.
-        for buffer in [Some(parameters.weights()), parameters.half_weights()].into_iter().flatten()
-        {
-            for (_, weight) in parameters
-                .named_parts(buffer)?
-                .into_iter()
-                .filter(|(name, weight)| weight.rank() == 2 && name.starts_with("encoder"))
-            {
+        for (name, weight) in parameters.named_parts(parameters.weights())? {
+            if weight.rank() == 2 && name.starts_with("encoder") {
                 weight.slice_set(&(&weight * 8.0)?, 0, 0)?;
             }
         }
+        parameters.refresh_half_weights()?;
 
         let pass = Pass::training(&parameters, DropoutSeed { seed: 1, update: 2 });
         let batch = OctupleBatch::new(&[4, 5, 6], &lines, &compute.device)?;
@@ -156,7 +152,7 @@ fn every_gradient_matches_autograd_on_the_cpu() -> Result<()> {
 #[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
 fn every_gradient_matches_autograd_on_the_gpu() -> Result<()> {
     crate::GPU_TOLERANCES.into_iter().try_for_each(|(dtype, tolerance)| {
-        assert_matches_autograd(&Compute::new(open_gpu(0, dtype).unwrap(), dtype), tolerance)
+        assert_matches_autograd(&crate::on_gpu(dtype), tolerance)
     })
 }
 

@@ -1,5 +1,7 @@
 //! The flags of training on several GPUs.
 
+use std::net::IpAddr;
+
 use super::numbers::{check_positive, positive};
 use crate::Result;
 
@@ -17,7 +19,7 @@ pub struct DistributedOptions {
     /// On several machines without a launcher: where rank 0 listens, as tcp://HOST:PORT
     #[arg(long, value_name = "URL")]
     pub distributed_init_method: Option<String>,
-    /// On several machines without a launcher: the ranks of this machine [default: its GPUs]
+    /// On several machines, without a launcher or with srun's one task a node: the ranks of this machine [default: its GPUs]
     #[arg(long, alias = "distributed-num-procs", value_name = "N", value_parser = positive)]
     pub nprocs_per_node: Option<usize>,
     /// Start no other rank
@@ -26,6 +28,9 @@ pub struct DistributedOptions {
     /// Under torchrun or srun: the port on which rank 0 listens [default: MASTER_PORT + 1]
     #[arg(long, value_name = "PORT", default_value_t = Self::default().distributed_port, hide_default_value = true)]
     pub distributed_port: i32,
+    /// The IP address at which rank 0 listens and the others call it; with 0.0.0.0 or ::, it listens at all of its own
+    #[arg(long, value_name = "ADDRESS")]
+    pub distributed_listen_address: Option<IpAddr>,
     /// All-reduce each layer's gradients on a second stream while the backward pass goes on; untried on real GPUs
     #[arg(long)]
     pub overlap_gradient_sums: bool,
@@ -40,6 +45,7 @@ impl Default for DistributedOptions {
             nprocs_per_node: None,
             distributed_no_spawn: false,
             distributed_port: -1,
+            distributed_listen_address: None,
             overlap_gradient_sums: false,
         }
     }

@@ -38,6 +38,11 @@ impl<'a> GradientAllReduce<'a> {
         group.wait(Duration::from_secs(300))
     }
 
+    /// Whether it starts on layers as they are done.
+    pub(crate) fn overlaps(&self) -> bool {
+        !self.layers.is_empty()
+    }
+
     fn start(&self, part: &Range<usize>) -> Result<()> {
         if part.is_empty() {
             Ok(())
@@ -48,7 +53,7 @@ impl<'a> GradientAllReduce<'a> {
 
     /// Starts on the layers from `first` on.
     pub(crate) fn layers_done(&self, first: usize) -> Result<()> {
-        if first > self.left.get() && !self.layers.is_empty() {
+        if first > self.left.get() {
             return Err(Error::settings(
                 "the task runs a second backward pass over gradients that are being summed",
                 "leave out --overlap-gradient-sums",

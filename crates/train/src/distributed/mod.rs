@@ -2,9 +2,12 @@
 
 mod all_reduce;
 mod connections;
+mod followers;
+mod handshake;
 mod placement;
 mod process_group;
 mod rendezvous;
+mod secret;
 
 pub(crate) use all_reduce::GradientAllReduce;
 pub use placement::Placement;

@@ -1,5 +1,7 @@
 //! Which rank this process is, by its flags or by what its launcher has put in the environment.
 
+use std::net::IpAddr;
+
 use crate::{DistributedOptions, Error, Result, TrainOptions};
 
 /// Set for the ranks that another has started.
@@ -15,12 +17,27 @@ pub struct Placement {
     pub(crate) ranks: usize,
     /// Its GPU, unless the flags decide that.
     pub device: Option<usize>,
-    /// Where rank 0 listens.
+    /// Where the others call rank 0.
     pub(super) host: String,
+    /// Where it listens, if that is not decided by `host`.
+    pub(super) listen_address: Option<IpAddr>,
     /// Port 0 is any that is free.
     pub(super) port: u16,
     /// How many of the following ranks it starts.
     pub(super) followers: usize,
+}
+
+impl Placement {
+    /// One that starts no other rank, in a run on this machine.
+    fn new(rank: usize, ranks: usize) -> Self {
+        let host = "127.0.0.1".to_owned();
+        Self { rank, ranks, device: None, host, listen_address: None, port: 0, followers: 0 }
+    }
+
+    /// Makes it the first of this machine's `count` ranks, and the one that starts the rest.
+    fn leading(self, count: usize) -> Self {
+        Self { followers: count.saturating_sub(1), device: (count > 1).then_some(0), ..self }
+    }
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -55,6 +72,37 @@ fn first_host(list: &str) -> String {
     host + rest.split(',').next().unwrap_or_default()
 }
 
+/// What srun has started.
+#[derive(Clone, Copy)]
+struct SlurmStep {
+    task: usize,
+    tasks: usize,
+    nodes: Option<usize>,
+}
+
+impl SlurmStep {
+    fn of_this_process() -> Result<Option<Self>> {
+        // A batch script has Slurm's variables too, although it is one process.
+        let is_step = variable("SLURM_STEP_ID").is_some()
+            || variable("SLURM_JOB_ID").is_none()
+            || variable("SLURM_STEP_NODELIST").is_some();
+        let tasks = number("SLURM_STEP_NUM_TASKS")?.or(number("SLURM_NTASKS")?);
+        let nodes = number("SLURM_STEP_NUM_NODES")?.or(number("SLURM_NNODES")?);
+        Ok(match number("SLURM_PROCID")?.zip(tasks) {
+            Some((task, tasks @ 1..)) if is_step => Some(Self { task, tasks, nodes }),
+            _ => None,
+        })
+    }
+}
+
+/// From 20000 to 29999. Steps of one job may run at once, and so may neighbouring jobs.
+fn port_of_step() -> Result<u16> {
+    const STEP_DISTANCE: u64 = 1009;
+    let job = number::<u64>("SLURM_JOB_ID")?.unwrap_or(9501) % 10_000;
+    let step = number::<u64>("SLURM_STEP_ID")?.unwrap_or(0) % 10_000;
+    Ok((20_000 + (job + STEP_DISTANCE * step) % 10_000) as u16)
+}
+
 impl TrainOptions {
     /// Which rank this process is, by these flags or under torchrun or SLURM.
     #[doc(hidden)]
@@ -66,7 +114,7 @@ impl TrainOptions {
 impl DistributedOptions {
     fn placement(&self) -> Result<Placement> {
         let asked = self.distributed_world_size;
-        let placement = match self.by_launcher()? {
+        let mut placement = match self.by_launcher()? {
             Some(placement) => placement,
             None => self.by_flags(asked.unwrap_or(1))?,
         };
@@ -80,44 +128,65 @@ impl DistributedOptions {
                 "ranks count from 0, and the flag must agree with the launcher's number of processes",
             ));
         }
+        if let Some(address) = self.distributed_listen_address {
+            placement.listen_address = Some(address);
+            if !address.is_unspecified() {
+                placement.host = address.to_string();
+            }
+        }
         Ok(placement)
     }
 
+    fn port(&self) -> Option<u16> {
+        u16::try_from(self.distributed_port).ok().filter(|&port| port > 0)
+    }
+
     fn by_launcher(&self) -> Result<Option<Placement>> {
-        let port = u16::try_from(self.distributed_port).ok().filter(|&port| port > 0);
+        let (mut placement, is_one_machine) = match number("RANK")?.zip(number("WORLD_SIZE")?) {
+            Some((rank, ranks)) => {
+                let placement =
+                    Placement { device: number("LOCAL_RANK")?, ..Placement::new(rank, ranks) };
+                (placement, number("LOCAL_WORLD_SIZE")? == Some(ranks))
+            }
+            None => match SlurmStep::of_this_process()? {
+                // fairseq takes a single task for a launch only if it is given a port.
+                Some(step)
+                    if step.tasks > 1
+                        || self.port().is_some() && self.distributed_init_method.is_none() =>
+                {
+                    (self.by_slurm(&step)?, step.nodes == Some(1) || step.tasks == 1)
+                }
+                _ => return Ok(None),
+            },
+        };
         let host = variable("MASTER_ADDR")
             .or(variable("SLURM_STEP_NODELIST").map(|list| first_host(&list)));
-        // A batch script has SLURM's variables too, although it is one process.
-        let is_step = variable("SLURM_STEP_ID").is_some()
-            || variable("SLURM_JOB_ID").is_none()
-            || variable("SLURM_STEP_NODELIST").is_some();
-        let tasks = number("SLURM_STEP_NUM_TASKS")?
-            .or(number("SLURM_NTASKS")?)
-            .filter(|&tasks: &usize| tasks > 1 && is_step);
-        let (rank, ranks, device) = match (
-            number("RANK")?.zip(number("WORLD_SIZE")?),
-            number("SLURM_PROCID")?.zip(tasks),
-        ) {
-            (Some((rank, ranks)), _) => (rank, ranks, number("LOCAL_RANK")?),
-            // SLURM may show each task only its own GPU.
-            (_, Some((rank, ranks))) => {
-                let local = number("SLURM_LOCALID")?;
-                (rank, ranks, if visible_gpus() == 1 { None } else { local })
-            }
-            _ => return Ok(None),
-        };
+        // A run on one machine opens no port to the network.
+        if !is_one_machine && let Some(host) = host {
+            placement.host = host;
+        }
         // torchrun's own store holds MASTER_PORT.
         let after_master = number::<u16>("MASTER_PORT")?.map(|port| port.wrapping_add(1));
-        let of_job = 20_000 + number::<u64>("SLURM_JOB_ID")?.unwrap_or(9501) % 10_000;
-        let port = number(LAUNCHED)?.or(port).or(after_master).unwrap_or(of_job as u16);
-        Ok(Some(Placement {
-            rank,
-            ranks,
-            device,
-            host: host.unwrap_or_else(|| "127.0.0.1".to_owned()),
-            port,
-            followers: 0,
-        }))
+        placement.port =
+            number(LAUNCHED)?.or(self.port()).or(after_master).unwrap_or(port_of_step()?);
+        Ok(Some(placement))
+    }
+
+    fn by_slurm(&self, step: &SlurmStep) -> Result<Placement> {
+        let SlurmStep { task, tasks, nodes } = *step;
+        // As in fairseq, the only task of a node starts a rank for each of its GPUs.
+        if (nodes == Some(tasks) || tasks == 1) && !self.distributed_no_spawn {
+            let asked = self.distributed_world_size.map(|ranks| ranks / tasks);
+            let each = self.nprocs_per_node.or(asked).unwrap_or_else(visible_gpus);
+            if each > 1 {
+                return Ok(Placement::new(task.saturating_mul(each), tasks.saturating_mul(each))
+                    .leading(each));
+            }
+        }
+        // Slurm may show each task only its own GPU.
+        let device =
+            if tasks == 1 || visible_gpus() == 1 { None } else { number("SLURM_LOCALID")? };
+        Ok(Placement { device, ..Placement::new(task, tasks) })
     }
 
     fn by_flags(&self, ranks: usize) -> Result<Placement> {
@@ -129,14 +198,7 @@ impl DistributedOptions {
                     "add --distributed-init-method tcp://HOST:PORT, with the host of rank 0",
                 ));
             }
-            return Ok(Placement {
-                rank,
-                ranks,
-                device: (ranks > 1).then_some(0),
-                host: "127.0.0.1".to_owned(),
-                port: 0,
-                followers: ranks - 1,
-            });
+            return Ok(Placement::new(rank, ranks).leading(ranks));
         };
         let address = url.strip_prefix("tcp://").and_then(|rest| rest.rsplit_once(':')).and_then(
             |(host, port)| Some((host.trim_matches(['[', ']']).to_owned(), port.parse().ok()?)),
@@ -152,8 +214,8 @@ impl DistributedOptions {
         } else {
             self.nprocs_per_node.unwrap_or_else(visible_gpus)
         };
-        let followers = local.min(ranks.saturating_sub(rank)).saturating_sub(1);
-        Ok(Placement { rank, ranks, device: (followers > 0).then_some(0), host, port, followers })
+        let placement = Placement { host, port, ..Placement::new(rank, ranks) };
+        Ok(placement.leading(local.min(ranks.saturating_sub(rank))))
     }
 }
 

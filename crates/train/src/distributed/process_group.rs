@@ -3,14 +3,15 @@
 use std::time::{Duration, Instant};
 
 use candle_core::Tensor;
-use ferroseq_kernels::Communicator;
+use ferroseq_kernels::{Communicator, GpuUnavailable};
 use ferroseq_model::{Compute, Parameters};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::connections::Connections;
+use super::followers::Followers;
 use super::placement::{Placement, visible_gpus};
-use super::rendezvous::{self, Followers};
+use super::rendezvous;
 use crate::{DistributedOptions, Error, ErrorKind, Result};
 
 pub(crate) struct ProcessGroup {
@@ -42,7 +43,7 @@ impl ProcessGroup {
         }
     }
 
-    /// Fails if this build and this machine cannot have such a group.
+    /// Fails if this machine cannot have such a group.
     pub(crate) fn check(
         options: &DistributedOptions,
         placement: &Placement,
@@ -53,17 +54,17 @@ impl ProcessGroup {
         }
         let gpus = visible_gpus();
         let local = placement.followers + 1;
-        if placement.ranks > 1 && !Communicator::IS_BUILT {
-            return Err(Error::settings(
-                format!("{} GPUs need NCCL, and this build of ferroseq has none", placement.ranks),
-                "build it with `--features nccl`",
-            ));
-        }
         if local > gpus {
             return Err(Error::settings(
                 format!("{local} ranks need as many GPUs, but only {gpus} are visible"),
                 "lower --distributed-world-size and raise --update-freq by as much, or check CUDA_VISIBLE_DEVICES",
             ));
+        }
+        if placement.ranks > 1
+            && let Err(GpuUnavailable::Unusable { cause, remedy }) = Communicator::load()
+        {
+            let cause = format!("{} GPUs need NCCL, but {cause}", placement.ranks);
+            return Err(Error::new(ErrorKind::Device, cause, remedy));
         }
         if gpus > 1 && placement.ranks == 1 && options.distributed_world_size.is_none() {
             log::warn!(
@@ -81,18 +82,8 @@ impl ProcessGroup {
         compute: &Compute,
         fingerprint: String,
     ) -> Result<()> {
-        let Placement { host, port, .. } = placement;
-        let help =
-            "every machine must reach rank 0 on that port; --distributed-port chooses another";
-        let unreachable = |cause| {
-            let rank = placement.rank;
-            let fault =
-                format!("rank {rank} cannot meet the others at {host}, port {port}: {cause}");
-            Error::new(ErrorKind::Io, fault, help)
-        };
-        let connections = rendezvous::connect(placement, &mut self.followers)
-            .and_then(Connections::new)
-            .map_err(unreachable)?;
+        let connections = Connections::new(rendezvous::connect(placement, &mut self.followers)?)
+            .map_err(|cause| rendezvous::cannot_meet(placement, &cause))?;
         self.rank = placement.rank;
         self.size = placement.ranks;
         self.overlaps = options.overlap_gradient_sums;

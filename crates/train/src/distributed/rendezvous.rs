@@ -1,141 +1,165 @@
-//! The rendezvous: starting this machine's other ranks, and connecting all ranks to rank 0.
+//! The rendezvous: connecting all ranks to rank 0.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{IpAddr, TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use super::followers::Followers;
+use super::handshake::{admit, introduce};
 use super::placement::{LAUNCHED, Placement};
+use super::secret::{self, Secret};
+use crate::Error;
 
 /// Loading a very large corpus from a slow disk takes minutes.
 const PATIENCE: Duration = Duration::from_secs(1800);
+/// A machine that has only just started may not have its name yet. Nor has one that is mistyped.
+const PATIENCE_FOR_A_NAME: Duration = Duration::from_secs(120);
+/// Rank 0 answers one caller at a time.
+const TIME_FOR_A_CALLER: Duration = Duration::from_secs(5);
+const TIME_FOR_AN_ANSWER: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(10);
-const GREETING: &[u8; 8] = b"ferroseq";
 
-/// The ranks that this process has started.
-#[derive(Default)]
-pub(super) struct Followers(Vec<(usize, Child)>);
-
-impl Followers {
-    /// Each is this very command again.
-    fn start(&mut self, placement: &Placement, port: u16) -> io::Result<()> {
-        for local in 1..=placement.followers {
-            let mut command = Command::new(std::env::current_exe()?);
-            let mut arguments = std::env::args_os();
-            let _name = arguments.next().unwrap_or_default();
-            // A link's name may say which command this is.
-            #[cfg(unix)]
-            std::os::unix::process::CommandExt::arg0(&mut command, _name);
-            let rank = placement.rank + local;
-            let numbers = [
-                ("RANK", rank),
-                ("WORLD_SIZE", placement.ranks),
-                ("LOCAL_RANK", local),
-                (LAUNCHED, port.into()),
-            ];
-            command
-                .args(arguments)
-                .envs(numbers.map(|(name, number)| (name, number.to_string())))
-                .env("MASTER_ADDR", &placement.host);
-            self.0.push((rank, command.stdin(Stdio::null()).stdout(Stdio::null()).spawn()?));
-        }
-        Ok(())
-    }
-
-    fn check(&mut self) -> io::Result<()> {
-        let ended =
-            self.0.iter_mut().find_map(|(rank, child)| Some((rank, child.try_wait().ok()??)));
-        ended.map_or(Ok(()), |(rank, status)| {
-            Err(io::Error::other(format!("rank {rank} has ended ({status})")))
-        })
-    }
-}
-
-impl Drop for Followers {
-    fn drop(&mut self) {
-        let deadline = Instant::now() + Duration::from_secs(5);
-        for (_, child) in &mut self.0 {
-            while matches!(child.try_wait(), Ok(None)) && Instant::now() < deadline {
-                sleep(POLL);
-            }
-            let _ = child.kill().and_then(|()| child.wait());
-        }
-    }
-}
-
-/// Returns each connection with the rank at its other end, in the order of the ranks.
+/// Starts the followers, and returns each connection with the rank at its other end, in their order.
 pub(super) fn connect(
     placement: &Placement,
     followers: &mut Followers,
+) -> crate::Result<Vec<(usize, TcpStream)>> {
+    let starts_all = placement.followers + 1 == placement.ranks;
+    let secret = if starts_all { Secret::random() } else { Secret::shared() };
+    let secret = secret.map_err(|cause| cannot_meet(placement, &cause))?;
+    if placement.rank == 0 {
+        return listen(placement, followers, &secret)
+            .map_err(|cause| cannot_meet(placement, &cause));
+    }
+    let called = followers.start(placement, placement.port, &secret).and_then(|()| call(placement));
+    let stream = called.map_err(|cause| cannot_meet(placement, &cause))?;
+    match introduce(&stream, placement.rank, &secret) {
+        Ok(()) => Ok(vec![(0, stream)]),
+        Err(cause) if cause.kind() == ErrorKind::PermissionDenied => Err(Error::settings(
+            format!(
+                "rank {} and rank 0 at {} do not have the same secret; this one's is from {}",
+                placement.rank, placement.host, secret.origin
+            ),
+            format!(
+                "unless the machines share a home folder, set {} to the same text on each",
+                secret::VARIABLE
+            ),
+        )),
+        Err(cause) => Err(cannot_meet(placement, &cause)),
+    }
+}
+
+pub(super) fn cannot_meet(placement: &Placement, cause: &io::Error) -> Error {
+    let Placement { rank, host, port, .. } = placement;
+    Error::new(
+        crate::ErrorKind::Io,
+        format!("rank {rank} cannot meet the others at {host}, port {port}: {cause}"),
+        "every machine must reach rank 0 there; --distributed-listen-address and --distributed-port choose another place",
+    )
+}
+
+fn listen(
+    placement: &Placement,
+    followers: &mut Followers,
+    secret: &Secret,
 ) -> io::Result<Vec<(usize, TcpStream)>> {
     let host = &*placement.host;
-    let port = placement.port;
-    if placement.rank > 0 {
-        followers.start(placement, port)?;
-        return Ok(vec![(0, call(placement)?)]);
-    }
-    // A machine's own name often stands for its loopback address, which other machines cannot reach.
-    let is_literal = host == "localhost" || host.parse::<IpAddr>().is_ok();
-    let listener = TcpListener::bind((if is_literal { host } else { "0.0.0.0" }, port))?;
+    let listener = match placement.listen_address {
+        Some(address) => TcpListener::bind((address, placement.port))?,
+        None if host == "localhost" || host.parse::<IpAddr>().is_ok() => {
+            TcpListener::bind((host, placement.port))?
+        }
+        // A machine's own name often stands for its loopback address, which other machines cannot reach.
+        None => TcpListener::bind(("0.0.0.0", placement.port))?,
+    };
     listener.set_nonblocking(true)?;
-    followers.start(placement, listener.local_addr()?.port())?;
+    followers.start(placement, listener.local_addr()?.port(), secret)?;
     let started = Instant::now();
-    let mut streams = std::collections::BTreeMap::new();
+    let mut streams = BTreeMap::new();
+    let mut has_warned = false;
     while let Some(absent) = (1..placement.ranks).find(|rank| !streams.contains_key(rank)) {
-        match listener.accept() {
-            Ok((stream, _)) => streams.extend(
-                caller(&stream)
-                    .ok()
-                    .filter(|rank| (1..placement.ranks).contains(rank))
-                    .map(|rank| (rank, stream)),
-            ),
-            Err(cause) if cause.kind() != ErrorKind::WouldBlock => return Err(cause),
-            Err(_) if started.elapsed() > PATIENCE => {
-                return Err(io::Error::other(format!(
-                    "rank {absent} has not come in {} s",
-                    PATIENCE.as_secs()
-                )));
+        if started.elapsed() > PATIENCE {
+            return Err(io::Error::other(format!(
+                "rank {absent} has not come in {} s",
+                PATIENCE.as_secs()
+            )));
+        }
+        let (stream, address) = match listener.accept() {
+            Ok(caller) => caller,
+            Err(cause)
+                if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) =>
+            {
+                followers.check()?;
+                sleep(POLL);
+                continue;
             }
-            Err(_) => followers.check().map(|()| sleep(POLL))?,
+            Err(cause) => return Err(cause),
+        };
+        let ready = stream
+            .set_nonblocking(false)
+            .and_then(|()| stream.set_read_timeout(Some(TIME_FOR_A_CALLER)));
+        // Whatever else connects is turned away, and must not be able to end the run.
+        match ready.and_then(|()| admit(&stream, secret)) {
+            Ok(rank) if (1..placement.ranks).contains(&rank) => {
+                streams.insert(rank, stream);
+            }
+            Err(cause) if cause.kind() == ErrorKind::PermissionDenied && !has_warned => {
+                log::warn!(
+                    "a caller from {} is turned away: it does not have the secret from {}",
+                    address.ip(),
+                    secret.origin
+                );
+                has_warned = true;
+            }
+            _ => {}
         }
     }
     Ok(streams.into_iter().collect())
-}
-
-/// The rank that is calling. Anything else that connects is turned away.
-fn caller(mut stream: &TcpStream) -> io::Result<usize> {
-    let mut words = [[0; 8]; 2];
-    stream.set_nonblocking(false)?;
-    stream.set_read_timeout(Some(Duration::from_secs(5)))?;
-    stream.read_exact(words.as_flattened_mut())?;
-    if words[0] == *GREETING {
-        Ok(u64::from_le_bytes(words[1]) as usize)
-    } else {
-        Err(ErrorKind::InvalidData.into())
-    }
 }
 
 fn call(placement: &Placement) -> io::Result<TcpStream> {
     // Rank 0 listens before it starts a rank, so for those a refusal is final.
     let is_its_follower =
         std::env::var_os(LAUNCHED).is_some() && placement.device == Some(placement.rank);
+    let resolve = || Ok((&*placement.host, placement.port).to_socket_addrs()?.collect());
+    let stream = connect_in_time(resolve, if is_its_follower { Duration::ZERO } else { PATIENCE })?;
+    stream.set_read_timeout(Some(TIME_FOR_AN_ANSWER))?;
+    Ok(stream)
+}
+
+/// Tries until rank 0's machine has its name, is up, and listens.
+fn connect_in_time(
+    mut resolve: impl FnMut() -> io::Result<Vec<SocketAddr>>,
+    patience: Duration,
+) -> io::Result<TcpStream> {
+    use ErrorKind::{ConnectionRefused, HostUnreachable, TimedOut};
     let started = Instant::now();
     loop {
-        match TcpStream::connect((&*placement.host, placement.port)) {
-            Ok(mut stream) => {
-                return stream
-                    .write_all(&[*GREETING, (placement.rank as u64).to_le_bytes()].concat())
-                    .map(|()| stream);
-            }
-            Err(cause)
-                if is_its_follower
-                    || cause.kind() != ErrorKind::ConnectionRefused
-                    || started.elapsed() > PATIENCE =>
+        let (cause, limit) = match resolve().map(|addresses| TcpStream::connect(&addresses[..])) {
+            Ok(Ok(stream)) => return Ok(stream),
+            Ok(Err(cause))
+                if matches!(cause.kind(), ConnectionRefused | HostUnreachable | TimedOut) =>
             {
-                return Err(cause);
+                (cause, patience)
             }
-            Err(_) => sleep(10 * POLL),
+            Ok(Err(cause)) => return Err(cause),
+            Err(cause) => (cause, PATIENCE_FOR_A_NAME),
+        };
+        if started.elapsed() >= limit {
+            return Err(cause);
         }
+        sleep(20 * POLL);
     }
+}
+
+#[test]
+fn a_name_that_does_not_resolve_yet_is_tried_again() -> io::Result<()> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let address = listener.local_addr()?;
+    let unknown = || Err(io::Error::other("Name or service not known"));
+    let mut answers = [unknown(), unknown(), Ok(vec![address])].into_iter();
+    assert_eq!(connect_in_time(|| answers.next().unwrap(), PATIENCE)?.peer_addr()?, address);
+    Ok(())
 }

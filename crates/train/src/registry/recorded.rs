@@ -34,6 +34,10 @@ impl Task for Recorded {
         self.task.size(split, example)
     }
 
+    fn can_join_batches(&self) -> bool {
+        self.task.can_join_batches()
+    }
+
     fn prepare(&self, job: &Job<'_>) -> Result<Option<Prepared>> {
         self.task.prepare(job)
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ferroseq_data::Batches;
-use ferroseq_kernels::add_sum_of_squares;
+use ferroseq_kernels::{add_sum_of_squares, release_idle_gpu_memory};
 use ferroseq_model::{DropoutSeed, Parameters, Pass, Weight};
 use serde::{Deserialize, Serialize};
 
@@ -53,7 +53,7 @@ pub(crate) struct Accumulation<'a> {
     pub(crate) batcher: MicroBatcher,
     has_run_short: bool,
     has_checked_weights: bool,
-    /// This rank's first batch of the next update.
+    /// This rank's first job of the next update.
     ahead: Option<Prepared>,
     /// Why some rank was asked to stop, as all have last heard.
     pub(crate) interruption: Option<String>,
@@ -92,6 +92,8 @@ impl<'a> Accumulation<'a> {
     ) -> Result<Option<Gradients>> {
         // A lower limit holds for this update only, so that a resumed run cuts the same micro-batches.
         let mut batcher = self.batcher;
+        let device = &parameters.compute().device;
+        let mut is_first_try = true;
         loop {
             let report = self.attempt(update, parameters, group, reporter, &mut batcher)?;
             let reports = group.all_gather(report)?;
@@ -112,12 +114,18 @@ impl<'a> Accumulation<'a> {
             if self.interruption.is_some() {
                 return Ok(None);
             }
-            self.note_short_memory();
+            release_idle_gpu_memory(device)?;
+            // The pool may have held what a library needed, and the same cut gives the same bits.
+            if std::mem::take(&mut is_first_try) && !device.is_cpu() {
+                batcher = self.batcher;
+            } else {
+                self.note_short_memory();
+            }
         }
     }
 
     /// Runs this rank's shard, and joins the all-reduce however far it got. On a GPU it also prepares
-    /// its first batch of the next update, before it waits.
+    /// its first job of the next update, before it waits.
     fn attempt(
         &mut self,
         update: &Update<'_>,
@@ -129,30 +137,25 @@ impl<'a> Accumulation<'a> {
         let accumulator = Accumulator::new(self.task, parameters.compute())?;
         let all_reduce = GradientAllReduce::new(group, parameters)?;
         let pass = Pass::training(parameters, update.seed);
-        let job_of = |batch: usize| {
-            let mut job = Job::new(
-                update.split,
-                update.batches.get(batch),
-                update.epoch,
-                pass,
-                &accumulator.of_task,
-            );
-            job.loss_scale = Some(update.loss_scale as f32);
-            job
+        let mut job = Job::new(update.split, &[], update.epoch, pass, &accumulator.of_task);
+        job.loss_scale = Some(update.loss_scale as f32);
+        let jobs_of = |indices: &[usize], batcher: &MicroBatcher| {
+            let batches = group.shard(indices).map(|&index| update.batches.get(index));
+            batcher.join(self.task, update.split, batches)
         };
         let layers_done = |first| all_reduce.layers_done(first);
-        let shard: Vec<usize> = group.shard(update.indices).copied().collect();
+        let shard = jobs_of(update.indices, batcher);
         let ahead = self.ahead.take();
         let mut outcome = Outcome::default();
         let mut done = 0;
         batcher.runs = 0;
         while done < shard.len() && reporter.observer.interruption().is_none() {
             group.check_alive()?;
-            let mut job = job_of(shard[done]);
+            let mut job = Job { examples: &shard[done], ..job };
             if done == 0 {
                 job.prepared = ahead.as_ref();
             }
-            if done + 1 == shard.len() {
+            if done + 1 == shard.len() && all_reduce.overlaps() {
                 job.pass.on_layers_done = Some(&layers_done);
             }
             let Some(more) = batcher.run(self.task, &job)? else { break };
@@ -164,10 +167,10 @@ impl<'a> Accumulation<'a> {
             parameters.check_gradients()?;
         }
         if !parameters.compute().device.is_cpu()
-            && let Some(&batch) = group.shard(update.next_indices).next()
+            && let Some(examples) = jobs_of(update.next_indices, &self.batcher).first()
         {
             // A fault here comes again, and is dealt with, when the batch is run.
-            self.ahead = self.task.prepare(&job_of(batch)).ok().flatten();
+            self.ahead = self.task.prepare(&Job { examples, ..job }).ok().flatten();
         }
         // An upload may block, so it must not stand behind an all-reduce that waits for another rank.
         all_reduce.finish()?;

@@ -1,11 +1,18 @@
-//! Running a batch in micro-batches when it does not fit in memory. Dropout depends on the sentence
-//! and not on the batch, so they add up to the same update, unless the model has batch norm.
+//! Fitting an update's batches to the device: cut into micro-batches if one does not fit in memory,
+//! and on a GPU joined while they do. Dropout depends on the sentence and not on the batch, so
+//! either way they add up to the same update, unless the model has batch norm.
+
+use std::cmp::Reverse;
 
 use ferroseq_model::{Budget, Compute, Layout, format_bytes};
 
 use crate::{Error, ErrorKind, Job, Outcome, Result, Task};
 
-/// Cuts batches to fit the memory.
+/// Joined batches have at most so many activations, 8 GB in a half type or some 40,000 tokens of the
+/// base transformer. That fills any card, so more would only take memory.
+const MOST_JOINED: usize = u32::MAX as usize;
+
+/// Cuts and joins batches to fit the memory.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct MicroBatcher {
     /// The most activations that a micro-batch may have.
@@ -15,6 +22,7 @@ pub(crate) struct MicroBatcher {
     budget: Budget,
     /// The bytes of one activation.
     value_size: usize,
+    is_on_gpu: bool,
 }
 
 pub(super) fn cost(task: &dyn Task, split: &str, examples: &[u32]) -> usize {
@@ -36,7 +44,50 @@ impl MicroBatcher {
             .saturating_sub(16 * layout.largest_weight() + (16 << 20));
         // A GPU says when it is full, but a host that is full ends the process, so it is kept well below that.
         let limit = if compute.device.is_cpu() { room / value_size / 3 * 2 } else { usize::MAX };
-        Self { limit, runs: 0, budget, value_size }
+        Self { limit, runs: 0, budget, value_size, is_on_gpu: !compute.device.is_cpu() }
+    }
+
+    /// The most activations that batches are joined up to.
+    pub(super) fn join_limit(&self, task: &dyn Task) -> usize {
+        if self.is_on_gpu && task.can_join_batches() { self.limit.min(MOST_JOINED) } else { 0 }
+    }
+
+    /// The examples of each job: whole batches, joined in their order. This depends on nothing but the
+    /// limit, so that a resumed run joins the same.
+    pub(super) fn join<'b>(
+        &self,
+        task: &dyn Task,
+        split: &str,
+        batches: impl Iterator<Item = &'b [u32]>,
+    ) -> Vec<Vec<u32>> {
+        let limit = self.join_limit(task);
+        if limit == 0 {
+            return batches.map(<[u32]>::to_vec).collect();
+        }
+        let mut groups: Vec<Vec<&[u32]>> = Vec::new();
+        let mut sum = 0;
+        for batch in batches {
+            let more = cost(task, split, batch);
+            match groups.last_mut() {
+                Some(group) if sum + more <= limit => {
+                    group.push(batch);
+                    sum += more;
+                }
+                _ => {
+                    groups.push(vec![batch]);
+                    sum = more;
+                }
+            }
+        }
+        let examples_of = |group: Vec<&[u32]>| {
+            let mut examples = group.concat();
+            if group.len() > 1 {
+                // Attention takes a batch's long sentences as one run.
+                examples.sort_by_cached_key(|&example| Reverse(task.size(split, example).tokens));
+            }
+            examples
+        };
+        groups.into_iter().map(examples_of).collect()
     }
 
     /// Runs the job. If memory runs out, the limit is lowered and the result is `None`: the accumulator

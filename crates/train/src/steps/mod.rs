@@ -12,6 +12,6 @@ pub(crate) use accumulation::{Accumulation, Gradients, Update};
 pub(crate) use epochs::Epochs;
 pub(crate) use finite::{first_not_finite, squared_weights};
 pub(crate) use micro_batches::MicroBatcher;
-pub(crate) use trial::try_the_costliest;
+pub(crate) use trial::Trial;
 pub(crate) use validation::{Validated, ValidationSplit, Validator, check_metric};
 pub use validation::{validate, validate_with_seed};

@@ -28,6 +28,12 @@ pub trait Task {
         Size { tokens: 1, activations: 1 }
     }
 
+    /// Whether several batches may be run as one, which a GPU does faster. That is so if no example's
+    /// loss depends on the others in its batch or on their order, and no padding is computed.
+    fn can_join_batches(&self) -> bool {
+        false
+    }
+
     /// Does the host's part of a job to come, while a GPU is still busy with the one before.
     fn prepare(&self, _job: &Job<'_>) -> Result<Option<Prepared>> {
         Ok(None)

@@ -8,7 +8,7 @@ use crate::checkpoint::{Checkpointer, Start, fresh_state};
 use crate::distributed::{GradientAllReduce, ProcessGroup};
 use crate::logging::Reporter;
 use crate::optim::{LossScaler, Schedule, Updater};
-use crate::steps::{self, Accumulation, Epochs, MicroBatcher, ValidationSplit};
+use crate::steps::{self, Accumulation, Epochs, MicroBatcher, Trial, ValidationSplit};
 use crate::{Error, Placement, Result, RunSpec};
 
 impl<'a> Trainer<'a> {
@@ -86,42 +86,7 @@ impl<'a> Trainer<'a> {
             self.group.join(&self.options.distributed, placement, compute, self.fingerprint()?)?;
             GradientAllReduce::warm_up(&self.group, &self.parameters)?;
         }
-        let stored_limit = self
-            .state
-            .micro_batch_limit
-            .take()
-            .filter(|limit| limit.is_for_cpu == compute.device.is_cpu());
-        if let Some(stored) = stored_limit {
-            self.accumulation.batcher.limit =
-                self.accumulation.batcher.limit.min(stored.activations);
-        }
-        let mut try_split = |name, batches, is_training| {
-            steps::try_the_costliest(
-                self.task,
-                &self.parameters,
-                &mut self.accumulation.batcher,
-                name,
-                batches,
-                is_training,
-            )
-        };
-        let is_short = try_split(&self.options.train_subset, &self.epochs.batches, true)?;
-        for split in &self.validation_splits {
-            try_split(&split.name, &split.batches, false)?;
-        }
-        if is_short {
-            self.accumulation.note_short_memory();
-            let limit = MicroBatchLimit {
-                activations: self.accumulation.batcher.limit,
-                is_for_cpu: compute.device.is_cpu(),
-            };
-            if self.state.updates > 0 && stored_limit != Some(limit) {
-                log::warn!(
-                    "the micro-batches are smaller than they were, so the last bits will differ from an unbroken run's"
-                );
-            }
-            self.state.micro_batch_limit = Some(limit);
-        }
+        self.try_memory()?;
         self.accumulation.seconds = self.group.all_gather(self.state.seconds)?[0];
         self.checkpointer.open_folder()?;
         let settings = &self.checkpointer.description.settings;
@@ -131,6 +96,7 @@ impl<'a> Trainer<'a> {
         }
         self.reporter.begin(settings)?;
 
+        let compute = self.parameters.compute();
         let layout = self.parameters.layout();
         let trained = layout.weights().iter().filter(|weight| weight.is_trainable());
         let trained: usize = trained.map(|weight| weight.range().len()).sum();
@@ -148,6 +114,51 @@ impl<'a> Trainer<'a> {
             "training {trained}{of_all} parameters on {compute}{on_ranks}; {} batches an epoch",
             self.epochs.batches.count()
         );
+        if compute.could_use_tf32() {
+            log::info!("on this GPU, --bf16 trains several times faster than f32");
+        }
+        Ok(())
+    }
+
+    /// Finds the limit of a micro-batch. One that decides how batches are cut or joined goes into
+    /// checkpoints, so that a resumed run gives the same bits.
+    fn try_memory(&mut self) -> Result<()> {
+        let is_for_cpu = self.parameters.compute().device.is_cpu();
+        let stored =
+            self.state.micro_batch_limit.take().filter(|limit| limit.is_for_cpu == is_for_cpu);
+        let batcher = &mut self.accumulation.batcher;
+        if let Some(stored) = stored {
+            batcher.limit = batcher.limit.min(stored.activations);
+        }
+        let training = Trial {
+            split: &self.options.train_subset,
+            batches: &self.epochs.batches,
+            update_freq: self.options.update_freq.values().max().or(Some(1)),
+        };
+        training.run(self.task, &self.parameters, batcher)?;
+        for split in &self.validation_splits {
+            let validation =
+                Trial { split: &split.name, batches: &split.batches, update_freq: None };
+            validation.run(self.task, &self.parameters, batcher)?;
+        }
+        // Only rank 0's limit is stored, so all take the lowest.
+        batcher.limit =
+            self.group.all_gather(batcher.limit)?.into_iter().fold(usize::MAX, usize::min);
+
+        let limit = MicroBatchLimit { activations: batcher.limit, is_for_cpu };
+        let has_cut_batch = training.has_cut_batch(self.task, batcher);
+        if has_cut_batch {
+            self.accumulation.note_short_memory();
+        }
+        // A GPU has no limit until it has run out of memory.
+        if has_cut_batch || !is_for_cpu && limit.activations < usize::MAX {
+            if self.state.updates > 0 && stored != Some(limit) {
+                log::warn!(
+                    "the micro-batches are smaller than they were, so the last bits will differ from an unbroken run's"
+                );
+            }
+            self.state.micro_batch_limit = Some(limit);
+        }
         Ok(())
     }
 

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 /// Standard output, or standard error if the command fails.
 pub(crate) fn run(folder: &tempfile::TempDir, line: &str) -> Result<String, String> {
-    let data = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/joined");
-    let arguments = line.split(' ').map(|word| word.replace("DATA", data));
+    let data = std::path::absolute("../../tests/fixtures/joined").unwrap();
+    let arguments = line.split(' ').map(|word| word.replace("DATA", data.to_str().unwrap()));
     let output = Command::new(env!("CARGO_BIN_EXE_ferroseq-extension"))
         .args(arguments)
         .current_dir(folder)

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use candle_core::Device;
 use ferroseq_data::PAD;
-use ferroseq_data::music::FIELDS;
-use ferroseq_kernels::{Lookup, Sequences, send_together};
+use ferroseq_data::music::{FIELDS, Field};
+use ferroseq_kernels::{ClassRanges, Lookup, Sequences, send_together};
 
 use crate::Result;
 use crate::layers::FIRST_POSITION;
@@ -81,7 +81,9 @@ pub struct Targets {
     /// For each field, where its tokens lie in that order.
     pub(super) fields: [Range<usize>; FIELDS],
     /// Each one's true id.
-    pub(super) ids: Vec<u32>,
+    pub(super) ids: Lookup,
+    /// The ids of each one's field.
+    pub(super) field_ids: ClassRanges,
     /// Each one's place among the tokens as they were given.
     pub(super) given_order: Vec<usize>,
 }
@@ -111,12 +113,18 @@ impl Targets {
         tokens.sort_unstable();
         let start = |field| tokens.partition_point(|token| token.0 < field);
         let mut rows = Lookup::new(tokens.iter().map(|token| token.2).collect(), &Device::Cpu)?;
-        rows.prepare_backward()?;
-        send_together(&mut [&mut rows], device)?;
+        let mut ids = Lookup::new(tokens.iter().map(|token| token.3).collect(), &Device::Cpu)?;
+        let field_ids = tokens.iter().map(|token| Field::ALL[token.0].ids()).collect();
+        let mut field_ids = ClassRanges::new(field_ids, &Device::Cpu)?;
+        if !device.is_cpu() {
+            rows.prepare_backward()?;
+            send_together(&mut [&mut rows, &mut ids, &mut field_ids], device)?;
+        }
         Ok(Some(Self {
             rows,
             fields: std::array::from_fn(|field| start(field)..start(field + 1)),
-            ids: tokens.iter().map(|token| token.3).collect(),
+            ids,
+            field_ids,
             given_order: tokens.iter().map(|token| token.1).collect(),
         }))
     }

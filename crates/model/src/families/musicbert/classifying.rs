@@ -1,7 +1,9 @@
 //! The classification head, which is ordinary candle and trains through the bridge.
 
 use candle_core::{DType, Tensor};
-use ferroseq_kernels::{Lookup, Sequences, dropout, gather_rows, gather_rows_backward};
+use ferroseq_kernels::{
+    Lookup, PendingSums, Sequences, dropout, gather_rows, gather_rows_backward,
+};
 
 use super::{MusicBert, OctupleBatch};
 use crate::layers::DropoutSite;
@@ -56,12 +58,10 @@ impl MusicBert {
 
         if let Some(gradient) = differentiate(&logits) {
             let gradient = Tensor::from_vec(gradient, bridged.output.shape(), device)?;
-            let gradient = self.upsampling[0].backward(
-                parameters,
-                &octuples,
-                &bridged.backward(parameters, &gradient)?,
-                None,
-            )?;
+            let gradient = bridged.backward(parameters, &gradient)?;
+            let gradient = PendingSums::scope(|sums| {
+                self.upsampling[0].backward(parameters, &octuples, &gradient, None, sums)
+            })?;
             self.backward(
                 pass,
                 batch,

@@ -14,7 +14,8 @@ const TOKEN_HEAD: &str = "encoder.lm_head";
 pub(super) struct TokenHead {
     pub(super) dense: FeedForward,
     pub(super) norm: LayerNorm,
-    /// For each field, the output layer that predicts it, and the id of that layer's first class.
+    pub(super) whole_output: Linear,
+    /// For each field, the part of that which predicts it, and the id of the part's first class.
     pub(super) outputs: [(Linear, u32); FIELDS],
 }
 
@@ -32,7 +33,7 @@ impl TokenHead {
                 (whole, 0)
             }
         });
-        Self { dense, norm, outputs }
+        Self { dense, norm, whole_output: whole, outputs }
     }
 }
 

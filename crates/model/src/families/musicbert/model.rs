@@ -3,7 +3,8 @@
 use candle_core::Tensor;
 use ferroseq_data::music::{FIELDS, VOCABULARY};
 use ferroseq_kernels::{
-    AddNorm, Branch, Normed, dropout, embed, embed_backward, linear, linear_backward,
+    AddNorm, Branch, Normed, PendingSums, copy_into, dropout, embed, embed_backward, linear,
+    linear_backward,
 };
 
 use super::heads::{ClassificationHead, TokenHead};
@@ -119,11 +120,8 @@ impl MusicBert {
     ) -> Result<Tensor> {
         let values = dropout(values, self.dropout.at(pass, Some(&batch.rows)))?;
         for rows in batch.padding() {
-            values.slice_set(
-                &values.narrow(0, rows.start, rows.len())?.zeros_like()?,
-                0,
-                rows.start,
-            )?;
+            let padding = values.narrow(0, rows.start, rows.len())?;
+            copy_into(&padding.zeros_like()?, &padding)?;
         }
         Ok(values)
     }
@@ -158,21 +156,16 @@ impl MusicBert {
         gradient: Tensor,
     ) -> Result<()> {
         let parameters = pass.parameters;
-        let (gradient, _) = self.stack.backward(pass, tape.stack, context(batch), gradient)?;
-        let opened = self.opening(pass).backward(
-            tape.embedded,
-            self.dropout_and_mask(pass, batch, gradient)?,
-            None,
-        )?;
+        let opened = PendingSums::scope(|sums| -> Result<_> {
+            let (gradient, _) =
+                self.stack.backward(pass, tape.stack, context(batch), gradient, sums)?;
+            let gradient = self.dropout_and_mask(pass, batch, gradient)?;
+            Ok(self.opening(pass).backward(tape.embedded, gradient, None, sums)?)
+        })?;
         embed_backward((&parameters[self.positions], &batch.positions), 1.0, &opened.sum)?;
         let weight = &parameters[self.downsampling.weight];
-        let gradient = linear_backward(
-            &self.joined_embeddings(pass, batch)?,
-            weight,
-            None,
-            &opened.input,
-            None,
-        )?;
+        let gradient =
+            linear_backward(&self.joined_embeddings(pass, batch)?, weight, &opened.input, None)?;
         Ok(embed_backward(
             (&parameters[self.tokens], &batch.tokens),
             1.0,

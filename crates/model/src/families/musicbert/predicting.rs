@@ -5,12 +5,13 @@ use std::ops::Range;
 use candle_core::Tensor;
 use ferroseq_data::music::{FIELDS, VOCABULARY};
 use ferroseq_kernels::{
-    Activated, LOSS_COLUMNS, Lookup, Normed, OutputLoss, add_column_sums, gather_rows,
-    gather_rows_backward, log_probabilities,
+    Activated, LOSS_COLUMNS, Lookup, Normed, OutputLoss, PendingSums, add_column_sums, gather_rows,
+    gather_rows_backward, log_probabilities, logits,
 };
 
 use super::{MusicBert, Targets};
-use crate::{Pass, Result};
+use crate::layers::Linear;
+use crate::{Parameters, Pass, Result};
 
 /// The head's activations, from the states up to the output layer's input.
 struct HeadTape {
@@ -22,6 +23,15 @@ struct HeadTape {
 
 fn part(whole: &Tensor, rows: &Range<usize>) -> Result<Tensor> {
     Ok(whole.narrow(0, rows.start, rows.len())?)
+}
+
+fn loss_of<'a>(parameters: &'a Parameters, output: Linear, targets: &'a Lookup) -> OutputLoss<'a> {
+    let bias = Some(&parameters[output.bias]);
+    OutputLoss { weight: &parameters[output.weight], bias, targets, label_smoothing: 0.0 }
+}
+
+fn sums_of(field: usize, all: &Tensor) -> Result<Tensor> {
+    Ok(all.narrow(0, field * LOSS_COLUMNS, LOSS_COLUMNS)?)
 }
 
 impl MusicBert {
@@ -48,6 +58,63 @@ impl MusicBert {
         Ok(HeadTape { octuples, tokens, activated, normed })
     }
 
+    /// A loss for each field, which computes only that field's logits. Given a `scale`, it returns
+    /// the gradient of `hidden`.
+    fn losses_by_field(
+        &self,
+        parameters: &Parameters,
+        hidden: &Tensor,
+        targets: &Targets,
+        sums: &Tensor,
+        scale: Option<f32>,
+    ) -> Result<Option<Tensor>> {
+        let mut gradients = Vec::new();
+        for (field, rows) in targets.groups() {
+            let (output, first_id) = self.token_head.outputs[field];
+            let classes =
+                targets.ids.ids()[rows.clone()].iter().map(|id| id.wrapping_sub(first_id));
+            let classes = Lookup::new(classes.collect(), hidden.device())?;
+            let loss = loss_of(parameters, output, &classes);
+            let hidden = part(hidden, &rows)?;
+            let losses = match scale {
+                Some(scale) => {
+                    let (losses, gradient) = loss.forward_backward(&hidden, scale)?;
+                    gradients.push(gradient);
+                    losses
+                }
+                None => loss.forward(&hidden)?,
+            };
+            add_column_sums(&losses, &sums_of(field, sums)?)?;
+        }
+        Ok(scale.map(|_| Tensor::cat(&gradients, 0)).transpose()?)
+    }
+
+    /// The same as one loss over all ids. On a GPU, the calls would cost more than the spare logits.
+    fn losses_at_once(
+        &self,
+        parameters: &Parameters,
+        hidden: &Tensor,
+        targets: &Targets,
+        sums: &Tensor,
+        scale: Option<f32>,
+    ) -> Result<Option<Tensor>> {
+        let loss = loss_of(parameters, self.token_head.whole_output, &targets.ids);
+        let ranges = self.config.has_field_softmax().then_some(&targets.field_ids);
+        let (losses, gradient) = match scale {
+            Some(scale) => {
+                let (losses, gradient) = loss.forward_backward_within(hidden, ranges, scale)?;
+                (losses, Some(gradient))
+            }
+            None => (loss.forward_within(hidden, ranges)?, None),
+        };
+        PendingSums::scope(|pending| {
+            for (field, rows) in targets.groups() {
+                pending.add_partials(part(&losses, &rows)?, &sums_of(field, sums)?)?;
+            }
+            Ok(gradient)
+        })
+    }
+
     /// Adds each field's losses to its part of `sums`. Given a `scale`, it also adds to the head's
     /// gradients, and returns that of `states`, for `scale` times the summed loss.
     pub fn token_losses(
@@ -62,45 +129,29 @@ impl MusicBert {
         let head = &self.token_head;
         let HeadTape { octuples, tokens, activated, normed } =
             self.run_head(pass, states, targets)?;
-        let mut gradients = Vec::new();
-        for (field, rows) in targets.groups() {
-            let (output, first_id) = head.outputs[field];
-            let classes =
-                targets.ids[rows.clone()].iter().map(|id| id.wrapping_sub(first_id)).collect();
-            let classes = Lookup::new(classes, states.device())?;
-            let loss = OutputLoss {
-                weight: &parameters[output.weight],
-                bias: Some(&parameters[output.bias]),
-                targets: &classes,
-                label_smoothing: 0.0,
-            };
-            let hidden = part(&normed.output, &rows)?;
-            let losses = match scale {
-                Some(scale) => {
-                    let (losses, gradient) = loss.forward_backward(&hidden, scale)?;
-                    gradients.push(gradient);
-                    losses
-                }
-                None => loss.forward(&hidden)?,
-            };
-            add_column_sums(&losses, &sums.narrow(0, field * LOSS_COLUMNS, LOSS_COLUMNS)?)?;
-        }
-        if scale.is_none() {
+        let losses =
+            if states.device().is_cpu() { Self::losses_by_field } else { Self::losses_at_once };
+        let Some(gradient) = losses(self, parameters, &normed.output, targets, sums, scale)? else {
             return Ok(None);
-        }
+        };
 
-        let gradient =
-            head.norm.alone(parameters).backward(normed, Tensor::cat(&gradients, 0)?, None)?.input;
-        let gradient = head.dense.backward(pass, (&tokens, activated), None, gradient, None)?;
         let passed = octuples.zeros_like()?;
-        for (field, rows) in targets.groups() {
-            self.upsampling[field].backward(
-                parameters,
-                &part(&octuples, &rows)?,
-                &part(&gradient, &rows)?,
-                Some(part(&passed, &rows)?),
-            )?;
-        }
+        PendingSums::scope(|sums| -> Result<()> {
+            let gradient =
+                head.norm.alone(parameters).backward(normed, gradient, None, sums)?.input;
+            let gradient =
+                head.dense.backward(pass, (&tokens, activated), None, gradient, None, sums)?;
+            for (field, rows) in targets.groups() {
+                self.upsampling[field].backward(
+                    parameters,
+                    &part(&octuples, &rows)?,
+                    &part(&gradient, &rows)?,
+                    Some(part(&passed, &rows)?),
+                    sums,
+                )?;
+            }
+            Ok(())
+        })?;
         Ok(Some(gather_rows_backward(&passed, &targets.rows, states.dim(0)?)?))
     }
 
@@ -113,10 +164,11 @@ impl MusicBert {
         targets: &Targets,
     ) -> Result<Vec<Vec<f32>>> {
         let hidden = self.run_head(pass, states, targets)?.normed.output;
-        let mut scores = vec![vec![f32::NEG_INFINITY; VOCABULARY]; targets.ids.len()];
+        let mut scores = vec![vec![f32::NEG_INFINITY; VOCABULARY]; targets.given_order.len()];
         for (field, rows) in targets.groups() {
             let (output, first_id) = self.token_head.outputs[field];
-            let logits = output.forward(pass.parameters, &part(&hidden, &rows)?)?;
+            let bias = Some(&pass.parameters[output.bias]);
+            let logits = logits(&part(&hidden, &rows)?, &pass.parameters[output.weight], bias)?;
             for (&place, row) in targets.given_order[rows]
                 .iter()
                 .zip(log_probabilities(vec![logits], 1.0)?.to_vec2()?)

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use candle_core::Tensor;
 use ferroseq_data::Sides;
-use ferroseq_kernels::{attend_to_cache, linear};
+use ferroseq_kernels::{attend_to_cache, copy_into, logits};
 
 use super::{PairBatch, Transformer};
 use crate::layers::{Body, Memory};
@@ -60,7 +60,8 @@ impl Seq2Seq for Transformer {
         let PairBatch { source, previous, .. } =
             PairBatch::new(&[0], &[source.to_vec()], &[translation.to_vec()], device)?;
         let (states, _) = self.encoder.forward(pass, &source, None)?;
-        let context = previous.context(Some(Memory { states: &states, rows: &source.rows }));
+        let memory = Memory { states: &states, rows: &source.rows, projected: None };
+        let context = previous.context(Some(memory));
         let (input, _) = self.decoder.embedding.forward(pass, &previous.sentences, None)?;
         self.decoder.stack.memory_attention(pass, input, context)?.ok_or_else(|| {
             Error::settings(
@@ -96,7 +97,7 @@ impl Decoder for CachedDecoder<'_> {
                 layer.heads,
             )?)
         })?;
-        Ok(linear(&states, &parameters[self.model.output], None)?)
+        Ok(logits(&states, &parameters[self.model.output], None)?)
     }
 }
 
@@ -114,7 +115,7 @@ fn grown<'c>(
             let rows = (slots.end * 3 / 2).max(FIRST_STEPS * slots.len());
             let larger = Tensor::zeros((rows, 2 * input.dim(1)?), input.dtype(), input.device())?;
             if let Some(old) = cache {
-                larger.slice_set(&old.narrow(0, 0, slots.start)?, 0, 0)?;
+                copy_into(&old.narrow(0, 0, slots.start)?, &larger.narrow(0, 0, slots.start)?)?;
             }
             larger
         }

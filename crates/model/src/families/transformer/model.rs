@@ -2,10 +2,10 @@
 
 use candle_core::{Device, Tensor};
 use ferroseq_data::{EOS, Sides};
-use ferroseq_kernels::{Lookup, OutputLoss, send_together};
+use ferroseq_kernels::{Lookup, OutputLoss, PendingSums, send_together};
 
 use super::config::{Architecture, TransformerConfig};
-use crate::layers::{Embedded, Embedding, Memory, Packed, Stack, StackTape};
+use crate::layers::{Embedded, Embedding, Memory, Packed, ProjectedMemory, Stack, StackTape};
 use crate::{Parameters, Pass, Result, WeightId};
 
 /// fairseq's `transformer`.
@@ -70,6 +70,7 @@ impl PairBatch {
 pub struct TransformerTape {
     encoder: TowerTape,
     memory: Tensor,
+    projected: Option<ProjectedMemory>,
     decoder: TowerTape,
 }
 
@@ -94,10 +95,18 @@ impl Tower {
         input: &Packed,
         memory: Option<Memory<'_>>,
         gradient: Tensor,
+        sums: &mut PendingSums,
     ) -> Result<Option<Tensor>> {
         let (gradient, memory_gradient) =
-            self.stack.backward(pass, tape.stack, input.context(memory), gradient)?;
-        self.embedding.backward(pass, tape.embedded, &input.sentences, &input.rows, gradient)?;
+            self.stack.backward(pass, tape.stack, input.context(memory), gradient, sums)?;
+        self.embedding.backward(
+            pass,
+            tape.embedded,
+            &input.sentences,
+            &input.rows,
+            gradient,
+            sums,
+        )?;
         Ok(memory_gradient)
     }
 }
@@ -119,9 +128,12 @@ impl Transformer {
     /// The decoder's `[target tokens, width]` states, before the output projection.
     pub fn forward(&self, pass: Pass<'_>, batch: &PairBatch) -> Result<(Tensor, TransformerTape)> {
         let (memory, encoder) = self.encoder.forward(pass, &batch.source, None)?;
-        let attended = Memory { states: &memory, rows: &batch.source.rows };
+        let projections = self.decoder.stack.memory_projections();
+        let projected = ProjectedMemory::new(pass.parameters, projections, &memory)?;
+        let attended =
+            Memory { states: &memory, rows: &batch.source.rows, projected: projected.as_ref() };
         let (states, decoder) = self.decoder.forward(pass, &batch.previous, Some(attended))?;
-        Ok((states, TransformerTape { encoder, memory, decoder }))
+        Ok((states, TransformerTape { encoder, memory, projected, decoder }))
     }
 
     /// The `[vocabulary, width]` weight that turns those states into logits.
@@ -152,12 +164,29 @@ impl Transformer {
         tape: TransformerTape,
         gradient: Tensor,
     ) -> Result<()> {
-        let memory = Memory { states: &tape.memory, rows: &batch.source.rows };
-        if let Some(gradient) =
-            self.decoder.backward(pass, tape.decoder, &batch.previous, Some(memory), gradient)?
-        {
-            self.encoder.backward(pass, tape.encoder, &batch.source, None, gradient)?;
+        let TransformerTape { encoder, memory: states, mut projected, decoder } = tape;
+        let mut decoder_pass = pass;
+        if let Some(projected) = &mut projected {
+            projected.begin_backward()?;
+            // No layer of the decoder is done until all are. The encoder then reports them.
+            decoder_pass.on_layers_done = None;
         }
-        Ok(())
+        PendingSums::scope(|sums| {
+            let memory =
+                Memory { states: &states, rows: &batch.source.rows, projected: projected.as_ref() };
+            let own = self.decoder.backward(
+                decoder_pass,
+                decoder,
+                &batch.previous,
+                Some(memory),
+                gradient,
+                sums,
+            )?;
+            let shared = projected.map(|all| all.backward(pass.parameters, &states)).transpose()?;
+            if let Some(gradient) = own.or(shared) {
+                self.encoder.backward(pass, encoder, &batch.source, None, gradient, sums)?;
+            }
+            Ok(())
+        })
     }
 }

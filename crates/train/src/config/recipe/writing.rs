@@ -53,7 +53,7 @@ fn groups(
     let TrainOptions { batching, optimizer, schedule, distributed, .. } = options;
     let common = json!({
         "seed": options.seed, "log_interval": options.log_interval,
-        "cpu": compute.cpu, "fp16": compute.fp16, "bf16": compute.bf16,
+        "cpu": compute.cpu, "fp16": compute.fp16, "bf16": compute.bf16, "tf32": compute.tf32,
     });
     let paths = json!({
         "data": spec.data.to_string_lossy(),
@@ -171,7 +171,8 @@ impl RunSpec {
 #[test]
 fn no_flag_that_decides_the_results_is_forgotten() {
     let left_out = "config help save_dir tensorboard_logdir log_format log_file no_progress_bar device_id \
-        distributed_rank distributed_init_method distributed_no_spawn distributed_port nprocs_per_node";
+        distributed_rank distributed_init_method distributed_no_spawn distributed_port \
+        distributed_listen_address nprocs_per_node";
     let model = Settings::with_nulls(&ArchitectureOptions::default());
     let options = TrainOptions::default();
     let groups = groups(&RunSpec::new(""), &options, model);

@@ -279,6 +279,10 @@ impl Task for MaskedLm {
         MusicBert::ACCUMULATOR_SIZE
     }
 
+    fn can_join_batches(&self) -> bool {
+        true
+    }
+
     fn run(&self, job: &Job<'_>) -> Result<Outcome> {
         let made = job.prepared_or(|| self.batch(job))?;
         let pass = job.pass;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use candle_core::Tensor;
 use ferroseq_data::{Batches, DataFolder, Sides};
-use ferroseq_kernels::{LOSS_COLUMNS, add_column_sums};
+use ferroseq_kernels::{LOSS_COLUMNS, add_column_sums, add_into};
 use ferroseq_model::{
     Bridged, Description, Family, Layout, PairBatch, Resolver, Seq2Seq, Settings, Transformer,
     TransformerConfig, TransformerFamily,
@@ -198,6 +198,11 @@ impl Task for Translation {
         Size { tokens: source.max(target), activations: self.model.activations([source, target]) }
     }
 
+    fn can_join_batches(&self) -> bool {
+        // An added term may compare a batch's sentences with each other.
+        self.criteria.is_empty()
+    }
+
     fn prepare(&self, job: &Job<'_>) -> Result<Option<Prepared>> {
         Ok(Some(Rc::new(self.pairs(job)?)))
     }
@@ -214,7 +219,7 @@ impl Task for Translation {
         let (states, tape) = self.model.forward(pass, batch)?;
         let loss =
             self.model.output_loss(pass.parameters, batch, self.options.label_smoothing as f32);
-        let (losses, mut gradient) = match job.loss_scale {
+        let (losses, gradient) = match job.loss_scale {
             Some(scale) => loss
                 .forward_backward(&states, scale * self.cross_entropy_weight())
                 .map(|(losses, gradient)| (losses, Some(gradient)))?,
@@ -223,7 +228,9 @@ impl Task for Translation {
         add_column_sums(&losses, &job.accumulator().narrow(0, 0, LOSS_COLUMNS)?)?;
         for term in &self.criteria {
             let more = self.add_term(&**term, job, &states, targets)?;
-            gradient = gradient.zip(more).map(|(gradient, more)| gradient + more).transpose()?;
+            if let Some((gradient, more)) = gradient.as_ref().zip(more) {
+                add_into(&more, gradient)?;
+            }
         }
 
         let tokens = batch.target_tokens();

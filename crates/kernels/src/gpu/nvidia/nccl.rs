@@ -9,7 +9,9 @@ use candle_core::cuda::cudarc::driver::{CudaStream, result::event, sys::CUresult
 use candle_core::cuda::cudarc::nccl::{result as nccl, sys};
 use candle_core::{DType, Device, Error, Result, Tensor, bail};
 
+use super::libraries::Library;
 use crate::access::{expect, with_views};
+use crate::gpu::GpuUnavailable;
 
 const POLL_INTERVAL: Duration = Duration::from_micros(20);
 
@@ -30,8 +32,10 @@ fn failed(error: nccl::NcclError) -> Error {
 }
 
 impl Communicator {
-    /// Whether the program was built with the `nccl` feature.
-    pub const IS_BUILT: bool = true;
+    /// Loads NCCL, which nothing else does.
+    pub fn load() -> std::result::Result<(), GpuUnavailable> {
+        Library::Nccl.load().map(drop)
+    }
 
     /// NCCL's unique id, which rank 0 makes and sends to the other ranks.
     pub fn unique_id() -> Result<Vec<u8>> {

@@ -1,18 +1,24 @@
 //! Opening a GPU. An old driver or card would show only as an obscure code, so both are checked.
 
-use candle_core::cuda::cudarc::driver::result::{device, mem_pool};
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use candle_core::cuda::cudarc::driver::result::device;
 use candle_core::cuda::cudarc::driver::{CudaContext, DriverError, sys};
 use candle_core::{DType, Device};
+use parking_lot::Mutex;
 
-use super::ptx::{built_capability, target};
-use super::{Card, CudaVersions, GpuUnavailable};
+use super::context::Context;
+use super::libraries::Library;
+use super::memory::keep_freed_memory;
+use super::ptx::{build, major_and_minor};
+use crate::gpu::{Card, GpuUnavailable, Precision};
 
-fn unusable(cause: impl Into<String>, remedy: impl Into<String>) -> GpuUnavailable {
-    GpuUnavailable::Unusable { cause: cause.into(), remedy: remedy.into() }
-}
+/// candle's kernels do not compile for an older one.
+const OLDEST_CARD: [u32; 2] = [7, 0];
 
 fn failed(error: impl std::fmt::Display) -> GpuUnavailable {
-    unusable(
+    GpuUnavailable::unusable(
         format!("the GPU could not be opened: {error}"),
         "see whether `nvidia-smi` shows it free",
     )
@@ -22,35 +28,21 @@ fn dotted([major, minor]: [u32; 2]) -> String {
     format!("{major}.{minor}")
 }
 
-/// By default the pool hands freed memory back at each wait, and maps it anew for the next step.
-fn keep_pool_memory(index: i32) -> Result<(), DriverError> {
-    let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-    let mut bytes = u64::MAX;
-    // SAFETY: the handles come from the driver, and this attribute is a 64-bit number.
-    unsafe {
-        mem_pool::set_attribute(
-            device::get_default_mem_pool(device::get(index)?)?,
-            threshold,
-            (&raw mut bytes).cast(),
-        )
-    }
-}
-
-/// The versions of the build and of the driver.
-pub fn cuda_versions() -> Result<CudaVersions, GpuUnavailable> {
+/// The newest CUDA that the driver supports.
+pub fn driver_version() -> Result<[u32; 2], GpuUnavailable> {
+    Library::Driver.load()?;
     let mut supported = 0;
     // SAFETY: the call writes one integer, and needs no initialised driver.
     unsafe { sys::cuDriverGetVersion(&raw mut supported) }.result().map_err(failed)?;
-    let [toolkit, driver] =
-        [sys::CUDA_VERSION, supported as u32].map(|version| [version / 1000, version % 1000 / 10]);
-    Ok(CudaVersions { toolkit, driver, capability: built_capability() })
+    Ok(major_and_minor(supported as u32))
 }
 
 /// The visible GPUs, of which there is at least one. None is opened, so none loses memory.
 pub fn cards() -> Result<Vec<Card>, GpuUnavailable> {
-    let CudaVersions { toolkit, driver, .. } = cuda_versions()?;
+    let driver = driver_version()?;
+    let toolkit = build().toolkit;
     if driver < toolkit {
-        return Err(unusable(
+        return Err(GpuUnavailable::unusable(
             format!(
                 "the driver supports CUDA {}, but this build needs {}",
                 dotted(driver),
@@ -81,11 +73,12 @@ fn card(index: i32) -> Result<Card, DriverError> {
     Ok(Card { name: device::get_name(handle)?, capability, memory })
 }
 
-/// Opens the visible GPU with this `index`, having checked that it can compute in `dtype`.
-pub fn open_gpu(index: usize, dtype: DType) -> Result<Device, GpuUnavailable> {
+/// Opens the visible GPU with this `index`, having checked that it can compute in `precision`.
+/// Opened again, it is the same device.
+pub fn open_gpu(index: usize, precision: Precision) -> Result<Device, GpuUnavailable> {
     let cards = cards()?;
     let Some(Card { name, capability, .. }) = cards.get(index) else {
-        return Err(unusable(
+        return Err(GpuUnavailable::unusable(
             format!(
                 "GPU {index} is asked for, but only {} are visible, numbered from 0",
                 cards.len()
@@ -94,45 +87,56 @@ pub fn open_gpu(index: usize, dtype: DType) -> Result<Device, GpuUnavailable> {
         ));
     };
     let card = format!("{name} has compute capability {}", dotted(*capability));
-    if dtype == DType::BF16 && *capability < [8, 0] {
-        return Err(unusable(
+    if precision == Precision::Of(DType::BF16) && *capability < [8, 0] {
+        return Err(GpuUnavailable::unusable(
             format!("bf16 needs an Ampere GPU (8.0) or later, and {card}"),
             "use --fp16",
         ));
     }
-    // PTX for a target such as sm_90a runs on no later card.
-    let is_exact = target().ends_with(char::is_alphabetic);
-    if *capability < built_capability() || is_exact && *capability != built_capability() {
-        return Err(unusable(
-            format!(
-                "this build is for compute capability {}, but {card}",
-                dotted(built_capability())
-            ),
-            format!("rebuild with CUDA_COMPUTE_CAP={}{}", capability[0], capability[1]),
+    if *capability < build().capability {
+        let remedy = if *capability < OLDEST_CARD {
+            format!("no build runs on a card older than {}; use another", dotted(OLDEST_CARD))
+        } else {
+            let toolkit = if *capability < [7, 5] { " and CUDA 12" } else { "" };
+            format!("rebuild with CUDA_COMPUTE_CAP={}{}{toolkit}", capability[0], capability[1])
+        };
+        let oldest = dotted(build().capability);
+        return Err(GpuUnavailable::unusable(
+            format!("this build is for compute capability {oldest} and later, but {card}"),
+            remedy,
         ));
     }
-    let device = Device::new_cuda_with_stream(index).map_err(failed)?;
-    // SAFETY: buffers are made, used and freed on the device's one stream. The only other stream
-    // is a `Communicator`'s, which orders itself against that one with events of its own.
-    unsafe { device.as_cuda_device().map_err(failed)?.disable_event_tracking() };
-    // A device without pools has nothing to set.
-    let _ = keep_pool_memory(index as i32);
-    Ok(device)
+    Library::Blas.load()?;
+
+    // TF32 is a mode of cuBLAS's handle, of which candle has one for each device.
+    static OPEN: Mutex<BTreeMap<(usize, bool), Device>> = Mutex::new(BTreeMap::new());
+    let uses_tf32 = precision == Precision::Tf32;
+    match OPEN.lock().entry((index, uses_tf32)) {
+        Entry::Occupied(open) => Ok(open.get().clone()),
+        Entry::Vacant(place) => Ok(place.insert(open(index, uses_tf32).map_err(failed)?).clone()),
+    }
 }
 
-/// The bytes that a GPU has free.
-pub fn free_gpu_memory(device: &Device) -> Option<usize> {
-    let stream = device.as_cuda_device().ok()?.cuda_stream();
-    let (free, _total) = stream.context().mem_get_info().ok()?;
-    Some(free)
+fn open(index: usize, uses_tf32: bool) -> candle_core::Result<Device> {
+    let device = Device::new_cuda_with_stream(index)?;
+    let gpu = device.as_cuda_device()?;
+    // SAFETY: buffers are made, used and freed on the device's one stream. The only other stream
+    // is a `Communicator`'s, which orders itself against that one with events of its own.
+    unsafe { gpu.disable_event_tracking() };
+    keep_freed_memory(gpu)?;
+    Context::find_or_make(gpu, uses_tf32)?;
+    Ok(device)
 }
 
 fn no_device() -> GpuUnavailable {
     match std::env::var("CUDA_VISIBLE_DEVICES") {
-        Ok(visible) => unusable(
+        Ok(visible) => GpuUnavailable::unusable(
             format!("no GPU is visible with CUDA_VISIBLE_DEVICES={visible}"),
             "set it to a number that `nvidia-smi` lists (they start at 0)",
         ),
-        Err(_) => unusable("the driver finds no GPU", "see whether `nvidia-smi` lists one"),
+        Err(_) => GpuUnavailable::unusable(
+            "the driver finds no GPU",
+            "see whether `nvidia-smi` lists one",
+        ),
     }
 }

@@ -1,3 +1,3 @@
 // The kernels with activations stored as f32.
 using Real = float;
-#include "kernels.cuh"
+#include "../kernels.cuh"

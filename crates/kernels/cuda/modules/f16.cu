@@ -1,0 +1,3 @@
+// The kernels with activations stored as f16.
+#include "../f16.cuh"
+#include "../kernels.cuh"
