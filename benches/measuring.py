@@ -52,7 +52,10 @@ def measure(
     return Measurement(output, seconds, ended[2].ru_maxrss / 1024)
 
 
-def twin(shape: Shape, updates: int, interval: int, python: str = sys.executable) -> list[str]:
-    script = str(Path(__file__).with_name("twin.py"))
-    flags = [f"--shape={json.dumps(asdict(shape))}", f"--updates={updates}"]
-    return [python, "-B", script, *flags, f"--log-interval={interval}"]
+def twin_command(script: str, shape: Shape, *flags: str) -> list[str]:
+    path = str(Path(__file__).with_name(script))
+    return [sys.executable, "-B", path, f"--shape={json.dumps(asdict(shape))}", *flags]
+
+
+def twin(shape: Shape, updates: int, interval: int) -> list[str]:
+    return twin_command("twin.py", shape, f"--updates={updates}", f"--log-interval={interval}")

@@ -1,5 +1,6 @@
 """The models that the benchmarks train, as ferroseq's flags and as random data of their size."""
 
+import math
 import random
 import subprocess
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from itertools import chain, cycle, islice
 from pathlib import Path
 
 FIELD_SIZES = [256, 128, 129, 256, 128, 32, 254, 49]
-# More batches than these repeat them, which is quicker to write.
+# More of MusicBERT's batches than these repeat them, which is quicker to write.
 DISTINCT_BATCHES = 20
 
 
@@ -16,9 +17,23 @@ def zipf(draw: random.Random, words: list[str], count: int) -> list[str]:
     return draw.choices(words, [1 / rank for rank in range(1, len(words) + 1)], k=count)
 
 
+def batches_of(lengths: list[tuple[int, int]], tokens: int) -> list[list[tuple[int, int]]]:
+    """As fairseq cuts them: sorted by length, and with at most so many tokens once padded."""
+    batches: list[list[tuple[int, int]]] = [[]]
+    longest = 0
+    for pair in sorted(lengths):
+        if max(longest, *pair) * (len(batches[-1]) + 1) > tokens:
+            batches.append([])
+            longest = 0
+        batches[-1].append(pair)
+        longest = max(longest, *pair)
+    return batches
+
+
 @dataclass(frozen=True)
 class Shape:
-    """A batch has `sentences` of `length` tokens a side or, without a vocabulary, octuples."""
+    """A batch has `sentences` lines of `length` octuples. With a vocabulary it has that many tokens
+    a side, in sentences of about that length."""
 
     layers: int
     width: int
@@ -33,35 +48,51 @@ class Shape:
         sizes |= {"ffn-embed-dim": self.ffn_width, "attention-heads": self.heads}
         sides = ["encoder", "decoder"] if self.vocabulary else ["encoder"]
         flags = [f"--{side}-{name}={size}" for side in sides for name, size in sizes.items()]
-        task = "--arch musicbert_small --sample-break-mode eos"
+        task = f"--arch musicbert_small --sample-break-mode eos --batch-size {self.sentences}"
         if self.vocabulary:
             task = "--share-all-embeddings --criterion label_smoothed_cross_entropy"
-            task += " --label-smoothing 0.1"
-        rest = f"--batch-size {self.sentences} --required-batch-size-multiple 1 --lr 1e-4"
-        return [*flags, *f"{task} {rest} --no-save --disable-validation --log-format json".split()]
+            task += f" --label-smoothing 0.1 --max-tokens {self.sentences * self.length}"
+        rest = "--required-batch-size-multiple 1 --lr 1e-4 --disable-validation --log-format json"
+        return [*flags, *f"{task} {rest} --no-save".split()]
+
+    def pair_lengths(self, batches: int) -> list[tuple[int, int]]:
+        """Sources and targets with their `</s>`, log-normal as real sentences roughly are. With a
+        mean of 32, half are from 19 to 40 tokens long and 6% above 64."""
+        draw = random.Random(2)
+        spread, longest = 0.55, self.length * min(self.sentences, 8)
+
+        def clipped(length: float) -> int:
+            return min(max(round(length), 2), longest)
+
+        mean_of_logarithm = math.log(self.length) - spread**2 / 2
+        count = self.sentences * batches
+        sources = [draw.lognormvariate(mean_of_logarithm, spread) for _ in range(count)]
+        return [(clipped(size), clipped(size * draw.lognormvariate(0, 0.15))) for size in sources]
 
     def write_data(self, ferroseq: str, folder: Path, batches: int) -> None:
-        """All lines are equally long, so that a peer has no padding to compute."""
+        """For translation, `test` is a copy of `train`, and `valid` its first `sentences`."""
         draw = random.Random(1)
-        count = self.sentences * min(batches, DISTINCT_BATCHES)
         if self.vocabulary:
             words = [f"w{number}" for number in range(self.vocabulary - 4)]
-            text = zipf(draw, words, count * (self.length - 1))
-            lines = [text[line::count] for line in range(count)]
-            names, flags = ["text.a", "text.b"], "-s a -t b --joined-dictionary"
+            sides = zip(*self.pair_lengths(batches), strict=True)
+            for language, lengths in zip("ab", sides, strict=True):
+                text = iter(zipf(draw, words, sum(lengths)))
+                lines = [" ".join(islice(text, length - 1)) + "\n" for length in lengths]
+                (folder / f"text.{language}").write_text("".join(lines))
+                (folder / f"few.{language}").write_text("".join(lines[: self.sentences]))
+            flags = "-s a -t b --joined-dictionary --validpref few --testpref text"
         else:
+            # Songs are mostly longer than a line, so lines are all full.
             fields = [[f"<{at}-{n}>" for n in range(size)] for at, size in enumerate(FIELD_SIZES)]
             words = [word for field in fields for word in field]
             lines = []
-            for _ in range(count):
+            for _ in range(self.sentences * min(batches, DISTINCT_BATCHES)):
                 columns = [zipf(draw, field, self.length - 2) for field in fields]
                 notes = chain.from_iterable(zip(*columns, strict=True))
-                lines.append([*["<s>"] * 8, *notes, *["</s>"] * 7])
-            names, flags = ["text"], "--only-source"
+                lines.append(" ".join([*["<s>"] * 8, *notes, *["</s>"] * 7]) + "\n")
+            (folder / "text").write_text("".join(islice(cycle(lines), self.sentences * batches)))
+            flags = "--only-source"
         (folder / "words").write_text("".join(f"{word} 0\n" for word in words))
-        distinct = [" ".join(line) + "\n" for line in lines]
-        for name in names:
-            (folder / name).write_text("".join(islice(cycle(distinct), self.sentences * batches)))
         line = f"preprocess {flags} --srcdict words --trainpref text --destdir ."
         subprocess.run([ferroseq, *line.split()], cwd=folder, check=True, capture_output=True)
 
