@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use ferroseq_data::InputError;
@@ -68,10 +69,21 @@ pub(crate) fn report(error: &Error) {
     say(format_args!("error: {error}\nhelp: {}", error.help()));
 }
 
+static IS_FOLLOWER: AtomicBool = AtomicBool::new(false);
+
+/// For a rank that would only repeat rank 0. It still says what goes wrong before they meet.
+pub(crate) fn follow_quietly() {
+    IS_FOLLOWER.store(true, Ordering::Relaxed);
+}
+
 struct Messages;
 
 impl log::Log for Messages {
     fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+        if IS_FOLLOWER.load(Ordering::Relaxed) {
+            return metadata.level() == log::Level::Error
+                || metadata.target().ends_with("::rendezvous");
+        }
         // An extension's crate may have any name.
         metadata.level() <= log::Level::Warn || metadata.target().starts_with("ferroseq")
     }

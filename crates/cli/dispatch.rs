@@ -54,8 +54,7 @@ pub(crate) fn run(words: Vec<OsString>, registry: &Registry) -> Result<()> {
 
 fn train(spec: &RunSpec, registry: &Registry) -> Result<()> {
     if spec.training.placement()?.rank > 0 {
-        // It would only repeat rank 0.
-        log::set_max_level(log::LevelFilter::Error);
+        crate::console::follow_quietly();
     }
     match spec.train(registry, &mut Log::new(&spec.log, spec.task.files())?) {
         // The log has said why, and the exit status names any signal.

@@ -9,7 +9,7 @@ pub(crate) fn explain() {
     let _ = signal_hook::flag::register(libc::SIGXFSZ, std::sync::Arc::default());
     let cut_short = || {
         fail(
-            "error: a dataset or a model was cut short while it was being read, or its disk has gone\n\
+            "error: a dataset, a model or a library was cut short while it was being read, or its disk has gone\n\
              help: let the program that writes it finish, and run the command again; files written earlier are whole\n",
         )
     };

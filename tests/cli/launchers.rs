@@ -2,7 +2,7 @@
 
 #![cfg(unix)]
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -113,6 +113,14 @@ fn torchrun_and_srun_give_the_run_that_starts_its_own_ranks() {
     };
     assert_same("torchrun", &|line| torchrun(&sandbox, &[line; 4]));
     assert_same("a_task_a_gpu", &|line| Step::new(2, 2, 20_000).run(&sandbox, line));
+    assert_same("at_a_given_address", &|line| {
+        let port = free_port();
+        let line = format!("{line} --distributed-init-method tcp://127.0.0.1:{port}");
+        let step = Step::new(2, 2, 20_000);
+        let first = step.task(&sandbox, &line, 0);
+        drop(wait_for("127.0.0.1", port));
+        [first].into_iter().chain((1..4).map(|task| step.task(&sandbox, &line, task))).collect()
+    });
     assert_same("a_task_a_node", &|line| {
         let line = format!("{line} --distributed-world-size 4 --distributed-port {}", free_port());
         Step::new(2, 1, 20_000).run(&sandbox, &line)
@@ -129,6 +137,35 @@ fn ranks_that_differ_or_do_not_fit_the_launch_are_refused() {
     let uneven =
         Step::new(2, 1, 21_000).task(&sandbox, &format!("{line} --distributed-world-size 5"), 0);
     finish(uneven).refused(&["--distributed-world-size is 5"]);
+    let port = free_port();
+    let [first, beyond] =
+        [[0, 2], [2, 3]].map(|place| under_torchrun(&sandbox, &line, place, port).spawn().unwrap());
+    finish(first).refused(&["rank 2 has called", "is 2"]);
+    finish(beyond).refused(&["rank 0"]);
+}
+
+#[test]
+fn the_shell_that_salloc_gives_is_no_launch() {
+    let sandbox = Sandbox::new();
+    let shell = Step { step: 0xFFFF_FFFA, ..Step::new(1, 2, 24_000) };
+    let run = finish(shell.task(&sandbox, &format!("{} --no-save", line()), 0)).succeeded();
+    assert!(!run.stderr.contains("ranks"), "{}", run.stderr);
+}
+
+#[test]
+fn ranks_that_miss_each_other_say_where_they_wait() {
+    let sandbox = Sandbox::new();
+    let ports = [free_port(), free_port()];
+    let children = [0, 1]
+        .map(|index| under_torchrun(&sandbox, &line(), [index, 2], ports[index]).spawn().unwrap());
+    let said = children.map(|mut child| {
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+        let waiting = lines.find(|line| line.contains("is waiting"));
+        child.kill().and_then(|()| child.wait()).unwrap();
+        waiting.unwrap()
+    });
+    assert!(said[0].ends_with(&format!("127.0.0.1:{} for rank 1", ports[0])), "{said:?}");
+    assert!(said[1].contains(&format!("for rank 0 at 127.0.0.1, port {}", ports[1])), "{said:?}");
 }
 
 #[test]

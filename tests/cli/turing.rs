@@ -5,7 +5,7 @@
 use crate::midi::with_songs;
 use crate::musicbert::TINY_BERT;
 use crate::simulator::{counters, simulate};
-use crate::support::{TINY, assert_close};
+use crate::support::{LAST, TINY, assert_close};
 
 #[test]
 #[ignore = "needs the CUDA simulator, and a build with CUDA_COMPUTE_CAP=75"]
@@ -33,5 +33,29 @@ fn it_runs_f16_on_its_own_card_and_bf16_on_the_tensor_cores_of_a_later_one() {
             );
             assert_eq!(counters(&sandbox, &line)["kernel_mma_flops"] != 0, has_tensor_cores);
         }
+    }
+}
+
+/// In such a build candle has no bf16 kernels, so any use of one fails.
+#[test]
+#[ignore = "needs the CUDA simulator, and a build with CUDA_COMPUTE_CAP=75"]
+fn every_command_takes_bf16_on_a_later_card() {
+    let sandbox = with_songs();
+    let translation = "joined --path models/post.pt --batch-size 4 --num-shards 8 --shard-id 0";
+    let short = "--batch-size 2 --max-update 1 --max-valid-steps 0";
+    let song = "songs/waltz/0.mid";
+    for line in [
+        // It goes on until its cache has to grow.
+        format!("generate {translation} --beam 1 --min-len 34 --max-len-b 34 --replace-unk"),
+        format!(
+            "train joined {TINY} {short} --eval-bleu --eval-bleu-args {{\"max_len_b\":3}} --checkpoint-activations --no-save"
+        ),
+        format!("train songs {TINY_BERT} {short}"),
+        format!("embed --path {LAST} {song} --out vectors.safetensors"),
+        format!("fill --path {LAST} {song} --bars 2 --out filled.mid"),
+        format!("train songs {TINY_BERT} {short} --task sentence_prediction --save-dir tuned"),
+        format!("classify --path tuned/checkpoint_last.safetensors {song}"),
+    ] {
+        simulate(&sandbox, &format!("CUDASIM_COMPUTE_CAP=90 {line} --bf16")).succeeded();
     }
 }

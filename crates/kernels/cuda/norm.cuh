@@ -89,15 +89,16 @@ add_norm_backward(const Real* sum, const float2* moments, const float* norm_weig
                   Real* gradient, Real* output, Real* branch, float* partials, unsigned rows, unsigned width,
                   unsigned team, Mask mask) {
   const unsigned first_column = blockIdx.y * team * GROUP, offset = threadIdx.x % team * GROUP;
-  const unsigned block_rows = BLOCK_THREADS / team * TEAM_ROWS, own_row = threadIdx.x / team * TEAM_ROWS;
+  const unsigned block_teams = BLOCK_THREADS / team, all_teams = gridDim.x * block_teams;
   const Spot own = {0, first_column + offset, width};
   const Group weight = moments && own.column < width ? own.read_vector(norm_weight) : Group{};
   Group weight_sum = {}, shift_sum = {}, bias_sum = {};
-  for (size_t first = size_t(blockIdx.x) * block_rows; first < rows; first += gridDim.x * block_rows) {
+  for (size_t first = blockIdx.x * block_teams; first < rows; first += TEAM_ROWS * all_teams) {
+    const auto row_of = [&](unsigned r) { return first + threadIdx.x / team + r * all_teams; };
     Stored<Real> incoming[TEAM_ROWS] = {}, values[TEAM_ROWS] = {}, bypassed[TEAM_ROWS] = {};
     float2 moment[TEAM_ROWS] = {};
     UNROLLED(r, TEAM_ROWS) {
-      const size_t row = first + own_row + r;
+      const size_t row = row_of(r);
       if (row >= rows) continue;
       if (moments) moment[r] = moments[row];
       if (own.column >= width) continue;
@@ -110,7 +111,7 @@ add_norm_backward(const Real* sum, const float2* moments, const float* norm_weig
     if (moments) {
       UNROLLED(r, TEAM_ROWS) {
         // Every block of a row adds its parts in the same order.
-        for (Spot spot = {first + own_row + r, offset, width}; spot.row < rows && spot.column < width; spot.column += team * GROUP) {
+        for (Spot spot = {row_of(r), offset, width}; spot.row < rows && spot.column < width; spot.column += team * GROUP) {
           if (spot.column == own.column) redundant[r].add(incoming[r].widen(), weight, standardize(values[r].widen(), moment[r]));
           else redundant[r].add(spot.read(gradient), spot.read_vector(norm_weight), standardize(spot.read(sum), moment[r]));
         }
@@ -119,7 +120,7 @@ add_norm_backward(const Real* sum, const float2* moments, const float* norm_weig
     }
 
     UNROLLED(r, TEAM_ROWS) {
-      const Spot spot = {first + own_row + r, own.column, width};
+      const Spot spot = {row_of(r), own.column, width};
       if (spot.row >= rows || spot.column >= width) continue;
       Group passed = incoming[r].widen();
       if (moments) {

@@ -25,6 +25,7 @@ mod cpu;
 mod descriptors;
 mod gpu;
 mod mask;
+mod mask_key;
 mod memory;
 mod ops;
 mod out_of_memory;

@@ -1,6 +1,7 @@
 //! What decides a dropout mask. The mask is a function of these values, so it is never stored.
 
 use crate::Sequences;
+use crate::mask_key::MaskKey;
 
 /// One call of Philox decides this many adjacent elements, with 16 bits each.
 pub(crate) const GROUP: usize = 8;
@@ -22,25 +23,6 @@ pub struct Dropout<'a> {
     seed: DropoutSeed,
     site: u16,
     pub(crate) sequences: &'a Sequences,
-}
-
-/// Everything that decides a mask except the rows' positions.
-#[derive(Debug, Clone, Copy)]
-#[repr(C)]
-pub(crate) struct MaskKey {
-    pub(crate) seed: u32,
-    pub(crate) update: u32,
-    /// The site, and the attention head above its 16 bits.
-    pub(crate) site: u32,
-    /// A 16-bit draw below this drops its element.
-    pub(crate) threshold: u32,
-    pub(crate) scale: f32,
-}
-
-impl MaskKey {
-    pub(crate) fn for_head(self, head: usize) -> Self {
-        Self { site: self.site | (head as u32) << 16, ..self }
-    }
 }
 
 impl<'a> Dropout<'a> {

@@ -37,6 +37,19 @@ fn the_task_trains_on_its_term_and_its_checkpoint_works_in_every_command() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
+fn an_added_term_follows_the_cpu_in_bf16_on_the_gpu() {
+    let folder = tempfile::tempdir().unwrap();
+    let line = format!(
+        "{TRAIN} --task translation_z_loss --z-loss 0.1 --max-update 3 --max-tokens 60 --no-save --disable-validation"
+    );
+    let [cpu, gpu] = [line.clone(), line.replace("--cpu", "--bf16")]
+        .map(|line| series(&run(&folder, &line).unwrap(), "loss"));
+    assert!(cpu.len() == 3 && gpu.len() == 3);
+    assert!(cpu.iter().zip(&gpu).all(|(a, b)| (a - b).abs() < 0.05), "{cpu:?} {gpu:?}");
+}
+
+#[test]
 fn a_criterion_in_candle_that_equals_the_fused_one_trains_alike() {
     let folder = tempfile::tempdir().unwrap();
     let [fused, plain] = ["--no-save", "--no-save --criterion focal --focal-gamma 0"]

@@ -53,6 +53,7 @@ fn f32_on_ampere_gets_advice_and_may_use_tf32() {
     .map(train);
     let says = |text| [&plain, &rounded, &half, &cpu].map(|run| run.stderr.contains(text));
     assert_eq!(says("--bf16 trains several times faster"), [true, true, false, false]);
+    assert_eq!(says("in f32, with TF32"), [false, true, false, false]);
     assert_eq!(says("--tf32 has no effect"), [false, false, true, true]);
     assert_close(&rounded.series("loss"), &plain.series("loss"), 0.01, "the loss in TF32");
     assert!(crate::ranks::last(&sandbox, "tf32") != crate::ranks::last(&sandbox, "f32"));

@@ -87,6 +87,16 @@ fn a_card_without_its_libraries_is_an_error_that_names_them() {
         "nvidia-nccl-cu13",
     ]);
 
+    let half = install(&sandbox, "half", &[]);
+    let whole = sandbox.read(&format!("driver/{}", BLAS[0]));
+    std::fs::write(half.join(BLAS[0]), &whole[..whole.len() / 2]).unwrap();
+    run_bare(
+        &sandbox,
+        &program(),
+        &train(""),
+        &[("LD_LIBRARY_PATH", &driver), ("FERROSEQ_CUDA_PATH", &half)],
+    )
+    .refused(&["half/libcublas.so.13 is cut short"]);
     for name in [BLAS[0], "libcuda.so.1"] {
         std::fs::remove_file(driver.join(name)).unwrap();
         std::fs::write(driver.join(name), "a download that was cut short").unwrap();

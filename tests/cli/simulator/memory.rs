@@ -67,10 +67,30 @@ fn a_resumed_run_joins_the_batches_that_the_smaller_gpu_did() {
     );
     let train = |more: &str| simulate(&sandbox, &format!("{line} {more}")).succeeded();
     let small = train("CUDASIM_MEMORY=3M --max-update 2 --save-dir small");
-    assert!(!small.stderr.contains("micro-batches"), "{}", small.stderr);
+    assert!(small.stderr.contains("memory limits how many"), "{}", small.stderr);
     train("--max-update 2 --save-dir large");
     train("CUDASIM_MEMORY=3M --max-update 1 --save-dir moved");
     train("--max-update 2 --save-dir moved");
     assert!(last(&sandbox, "moved") == last(&sandbox, "small"));
     assert!(last(&sandbox, "large") != last(&sandbox, "small"));
+}
+
+#[test]
+#[ignore = "needs the CUDA simulator"]
+fn a_gpu_with_room_for_one_batch_cuts_none_when_two_do_not_fit() {
+    let sandbox = Sandbox::new();
+    let line = format!("train joined {TINY} {WIDE} --max-update 1 --disable-validation");
+    let needed = counters(&sandbox, &format!("CUDASIM_MEMORY=8M {line}"))["peak_device_bytes"]
+        .as_u64()
+        .unwrap();
+    let run = simulate(
+        &sandbox,
+        &format!("CUDASIM_MEMORY={} {line} --update-freq 2", needed + needed / 8),
+    )
+    .succeeded();
+    assert!(
+        run.stderr.contains("memory limits how many") && !run.stderr.contains("micro-batches"),
+        "{}",
+        run.stderr
+    );
 }

@@ -87,12 +87,19 @@ fn an_odd_vocabulary_gives_no_odd_gemm() {
 fn a_kernel_that_finds_no_memory_to_load_costs_one_try_and_no_bit() {
     let sandbox = Sandbox::new();
     let run = spied(&sandbox);
-    let line = format!("train joined {TINY} --max-update 2 --disable-validation");
+    let line = format!("train joined {TINY} --batch-size 1 --max-update 2 --max-valid-steps 0");
     let whole = run(&format!("CUDASIM_MEMORY=100M {line} --save-dir whole")).succeeded();
-    let failing = format!("SPY_FAILING_GEMM={} {line}", told(&whole, "aligned GEMM") - 3);
-    let tried_again = run(&format!("CUDASIM_MEMORY=100M {failing} --save-dir again")).succeeded();
-    assert_eq!([told(&whole, "trim"), told(&tried_again, "trim")], [0, 1]);
-    assert!(last(&sandbox, "again") == last(&sandbox, "whole"));
+    assert_eq!(told(&whole, "trim"), 0);
+    // The first is in the last update, and the second in the validation.
+    let [failing, _] = [40, 3].map(|from_the_end| {
+        let failing =
+            format!("SPY_FAILING_GEMM={} {line}", told(&whole, "aligned GEMM") - from_the_end);
+        let again =
+            run(&format!("CUDASIM_MEMORY=100M {failing} --save-dir {from_the_end}")).succeeded();
+        assert_eq!(told(&again, "trim"), 1);
+        assert!(last(&sandbox, &from_the_end.to_string()) == last(&sandbox, "whole"));
+        failing
+    });
     // On a card with room to spare, the fault is another.
     let failed = run(&format!("{failing} --no-save"));
     assert!(

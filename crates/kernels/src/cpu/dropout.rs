@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::MatrixMut;
 use super::matrix::Scratch;
 use super::rows::map_blocks;
-use crate::mask::{Dropout, GROUP, MaskKey};
+use crate::mask::{Dropout, GROUP};
+use crate::mask_key::MaskKey;
 use crate::philox::philox;
 use crate::tables::sequences::RowPosition;
 

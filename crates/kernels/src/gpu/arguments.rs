@@ -1,6 +1,6 @@
 //! The structs that kernels take by value. Each is laid out as its twin in cuda/.
 
-use crate::mask::MaskKey;
+use crate::mask_key::MaskKey;
 use crate::view::Region;
 
 /// The twin of `Mask` in cuda/mask.cuh.

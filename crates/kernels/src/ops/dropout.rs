@@ -5,7 +5,8 @@ use candle_core::{Result, Tensor, bail};
 use crate::access::{MatrixShape, matrix_shape, with_views};
 use crate::cpu;
 use crate::gpu::{Launch, MaskArgument};
-use crate::mask::{Dropout, MaskKey};
+use crate::mask::Dropout;
+use crate::mask_key::MaskKey;
 use crate::view::View;
 
 /// The table that a kernel reads to mask `rows` rows.

@@ -49,6 +49,21 @@ fn linear_layers(target: &Target) -> Outcome {
     Ok(())
 }
 
+/// Only an epilogue gives 1: in f16 the product alone, 2049, would be rounded to 2048.
+#[test]
+#[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
+fn on_the_gpu_cublaslt_adds_a_bias_before_it_rounds() -> Outcome {
+    let target = Target::gpu(DType::F16);
+    let constant =
+        |value: Tensor| Parameter::for_inference(target.put_f32(&value), Some(target.put(&value)));
+    let row = Tensor::new(&[[2048f32, 1.0]], &Device::Cpu)?.pad_with_zeros(1, 0, 62)?;
+    let weight = constant(Tensor::ones((64, 64), DType::F32, &Device::Cpu)?);
+    let bias = constant(Tensor::full(-2048f32, 64, &Device::Cpu)?);
+    let output = linear(&target.put(&row.repeat((64, 1))?), &weight, Some(&bias))?;
+    assert_equal("outputs", &values(&output), &[1.0; 64 * 64]);
+    Ok(())
+}
+
 fn activations(target: &Target) -> Outcome {
     let rows = target.sequences(&LENGTHS);
     for activation in [Activation::Relu, Activation::Gelu, Activation::GeluTanh] {

@@ -37,15 +37,16 @@ pub struct Compute {
     pub device: Device,
     /// f32, or on a GPU also f16 or bf16.
     pub dtype: DType,
+    uses_tf32: bool,
 }
 
 impl Compute {
     /// f32 on the CPU.
-    pub const CPU: Self = Self { device: Device::Cpu, dtype: DType::F32 };
+    pub const CPU: Self = Self { device: Device::Cpu, dtype: DType::F32, uses_tf32: false };
 
     /// [`ComputeOptions::open`] also checks that the device can compute in the type.
     pub fn new(device: Device, dtype: DType) -> Self {
-        Self { device, dtype }
+        Self { device, dtype, uses_tf32: false }
     }
 
     /// Whether this is f32 on a card whose tensor cores take TF32 and bf16.
@@ -83,7 +84,7 @@ impl ComputeOptions {
             let uses_tf32 = self.tf32 && dtype == DType::F32;
             let precision = if uses_tf32 { Precision::Tf32 } else { Precision::Of(dtype) };
             match open_gpu(index.unwrap_or(self.device_id), precision) {
-                Ok(device) => Compute { device, dtype },
+                Ok(device) => Compute { device, dtype, uses_tf32 },
                 Err(unavailable) => without_a_gpu(unavailable, flag)?,
             }
         };
@@ -127,6 +128,9 @@ impl std::fmt::Display for Compute {
         match self.device {
             Device::Cpu => {
                 write!(formatter, "the CPU in f32, with {} threads", rayon::current_num_threads())
+            }
+            _ if self.uses_tf32 && self.could_use_tf32() => {
+                write!(formatter, "the GPU in f32, with TF32")
             }
             _ => write!(formatter, "the GPU in {}", self.dtype.as_str()),
         }

@@ -2,12 +2,14 @@
 
 mod all_reduce;
 mod connections;
+mod environment;
 mod followers;
 mod handshake;
 mod placement;
 mod process_group;
 mod rendezvous;
 mod secret;
+mod slurm;
 
 pub(crate) use all_reduce::GradientAllReduce;
 pub use placement::Placement;

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use super::environment::{number, variable};
+use super::slurm::{SlurmStep, first_host, port_of_step};
 use crate::{DistributedOptions, Error, Result, TrainOptions};
 
 /// Set for the ranks that another has started.
@@ -38,69 +40,6 @@ impl Placement {
     fn leading(self, count: usize) -> Self {
         Self { followers: count.saturating_sub(1), device: (count > 1).then_some(0), ..self }
     }
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-fn number<T: std::str::FromStr>(name: &str) -> Result<Option<T>> {
-    let parse = |text: String| {
-        text.parse().map_err(|_| {
-            Error::settings(
-                format!(
-                    "the environment variable {name} is {text:?}, which is not a number in range"
-                ),
-                "mend it, or unset it",
-            )
-        })
-    };
-    variable(name).map(parse).transpose()
-}
-
-/// The first host of a list such as `node[03-05,08],other`.
-fn first_host(list: &str) -> String {
-    let mut host = String::new();
-    let mut rest = list;
-    while let Some((before, inside)) =
-        rest.split_once('[').filter(|(before, _)| !before.contains(','))
-    {
-        let (numbers, after) = inside.split_once(']').unwrap_or((inside, ""));
-        host.extend([before, numbers.split([',', '-']).next().unwrap_or_default()]);
-        rest = after;
-    }
-    host + rest.split(',').next().unwrap_or_default()
-}
-
-/// What srun has started.
-#[derive(Clone, Copy)]
-struct SlurmStep {
-    task: usize,
-    tasks: usize,
-    nodes: Option<usize>,
-}
-
-impl SlurmStep {
-    fn of_this_process() -> Result<Option<Self>> {
-        // A batch script has Slurm's variables too, although it is one process.
-        let is_step = variable("SLURM_STEP_ID").is_some()
-            || variable("SLURM_JOB_ID").is_none()
-            || variable("SLURM_STEP_NODELIST").is_some();
-        let tasks = number("SLURM_STEP_NUM_TASKS")?.or(number("SLURM_NTASKS")?);
-        let nodes = number("SLURM_STEP_NUM_NODES")?.or(number("SLURM_NNODES")?);
-        Ok(match number("SLURM_PROCID")?.zip(tasks) {
-            Some((task, tasks @ 1..)) if is_step => Some(Self { task, tasks, nodes }),
-            _ => None,
-        })
-    }
-}
-
-/// From 20000 to 29999. Steps of one job may run at once, and so may neighbouring jobs.
-fn port_of_step() -> Result<u16> {
-    const STEP_DISTANCE: u64 = 1009;
-    let job = number::<u64>("SLURM_JOB_ID")?.unwrap_or(9501) % 10_000;
-    let step = number::<u64>("SLURM_STEP_ID")?.unwrap_or(0) % 10_000;
-    Ok((20_000 + (job + STEP_DISTANCE * step) % 10_000) as u16)
 }
 
 impl TrainOptions {
@@ -141,6 +80,13 @@ impl DistributedOptions {
         u16::try_from(self.distributed_port).ok().filter(|&port| port > 0)
     }
 
+    /// The host and port of `--distributed-init-method`.
+    fn address(&self) -> Option<(String, u16)> {
+        let (host, port) =
+            self.distributed_init_method.as_ref()?.strip_prefix("tcp://")?.rsplit_once(':')?;
+        Some((host.trim_matches(['[', ']']).to_owned(), port.parse().ok()?))
+    }
+
     fn by_launcher(&self) -> Result<Option<Placement>> {
         let (mut placement, is_one_machine) = match number("RANK")?.zip(number("WORLD_SIZE")?) {
             Some((rank, ranks)) => {
@@ -154,7 +100,11 @@ impl DistributedOptions {
                     if step.tasks > 1
                         || self.port().is_some() && self.distributed_init_method.is_none() =>
                 {
-                    (self.by_slurm(&step)?, step.nodes == Some(1) || step.tasks == 1)
+                    let placement = self.by_slurm(&step)?;
+                    if let Some((host, port)) = self.address() {
+                        return Ok(Some(Placement { host, port, ..placement }));
+                    }
+                    (placement, step.nodes == Some(1) || step.tasks == 1)
                 }
                 _ => return Ok(None),
             },
@@ -166,7 +116,8 @@ impl DistributedOptions {
             placement.host = host;
         }
         // torchrun's own store holds MASTER_PORT.
-        let after_master = number::<u16>("MASTER_PORT")?.map(|port| port.wrapping_add(1));
+        let after_master =
+            number::<u16>("MASTER_PORT")?.map(|port| port.checked_add(1).unwrap_or(u16::MAX - 1));
         placement.port =
             number(LAUNCHED)?.or(self.port()).or(after_master).unwrap_or(port_of_step()?);
         Ok(Some(placement))
@@ -200,10 +151,7 @@ impl DistributedOptions {
             }
             return Ok(Placement::new(rank, ranks).leading(ranks));
         };
-        let address = url.strip_prefix("tcp://").and_then(|rest| rest.rsplit_once(':')).and_then(
-            |(host, port)| Some((host.trim_matches(['[', ']']).to_owned(), port.parse().ok()?)),
-        );
-        let (host, port) = address.ok_or_else(|| {
+        let (host, port) = self.address().ok_or_else(|| {
             Error::settings(
                 format!("--distributed-init-method cannot be {url}"),
                 "give tcp://HOST:PORT",
@@ -221,12 +169,4 @@ impl DistributedOptions {
 
 pub(super) fn visible_gpus() -> usize {
     ferroseq_kernels::cards().map_or(0, |cards| cards.len())
-}
-
-#[test]
-fn the_first_host_of_a_slurm_list_is_found() {
-    assert_eq!(
-        ["gpu7", "a,b[1-2]", "node[03-05,08],other", "r[1,2]n[7-9]x,y"].map(first_host),
-        ["gpu7", "a", "node03", "r1n7x"]
-    );
 }

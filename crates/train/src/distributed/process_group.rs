@@ -82,6 +82,12 @@ impl ProcessGroup {
         compute: &Compute,
         fingerprint: String,
     ) -> Result<()> {
+        if options.distributed_port > u16::MAX.into() {
+            log::warn!(
+                "--distributed-port {} is no port, and is ignored",
+                options.distributed_port
+            );
+        }
         let connections = Connections::new(rendezvous::connect(placement, &mut self.followers)?)
             .map_err(|cause| rendezvous::cannot_meet(placement, &cause))?;
         self.rank = placement.rank;
@@ -90,7 +96,7 @@ impl ProcessGroup {
         self.connections = Some(connections);
         let fingerprints = self.all_gather(format!(
             "{fingerprint}, {}, overlap {}",
-            if compute.device.is_cpu() { "CPU" } else { compute.dtype.as_str() },
+            if compute.device.is_cpu() { "CPU".to_owned() } else { compute.to_string() },
             self.overlaps
         ))?;
         if let Some(odd) = fingerprints.iter().position(|other| *other != fingerprints[0]) {
@@ -106,13 +112,19 @@ impl ProcessGroup {
             let unique_id = self
                 .all_gather((self.rank == 0).then(Communicator::unique_id).transpose()?)?
                 .swap_remove(0);
-            self.communicator = Some(Communicator::join(
+            let unique_id = unique_id.unwrap_or_default();
+            let joined = Communicator::join(
                 &compute.device,
-                &unique_id.unwrap_or_default(),
+                &unique_id,
                 self.rank,
                 self.size,
                 self.overlaps,
-            )?);
+            );
+            self.communicator = Some(joined.map_err(|cause| {
+                let fault = format!("rank {} cannot join the other GPUs: {cause}", self.rank);
+                let help = "each rank needs a GPU of its own; check the launcher's GPUs, CUDA_VISIBLE_DEVICES and --device-id";
+                Error::new(ErrorKind::Device, fault, help)
+            })?);
         }
         Ok(())
     }

@@ -19,6 +19,8 @@ const PATIENCE_FOR_A_NAME: Duration = Duration::from_secs(120);
 /// Rank 0 answers one caller at a time.
 const TIME_FOR_A_CALLER: Duration = Duration::from_secs(5);
 const TIME_FOR_AN_ANSWER: Duration = Duration::from_secs(120);
+/// After this a rank says what it is waiting for.
+const SILENT_WAIT: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_millis(10);
 
 /// Starts the followers, and returns each connection with the rank at its other end, in their order.
@@ -56,7 +58,7 @@ pub(super) fn cannot_meet(placement: &Placement, cause: &io::Error) -> Error {
     Error::new(
         crate::ErrorKind::Io,
         format!("rank {rank} cannot meet the others at {host}, port {port}: {cause}"),
-        "every machine must reach rank 0 there; --distributed-listen-address and --distributed-port choose another place",
+        "every machine must reach rank 0 there; --distributed-init-method chooses another place, as do --distributed-listen-address and, under a launcher, --distributed-port",
     )
 }
 
@@ -79,12 +81,20 @@ fn listen(
     let started = Instant::now();
     let mut streams = BTreeMap::new();
     let mut has_warned = false;
+    let mut is_silent = true;
     while let Some(absent) = (1..placement.ranks).find(|rank| !streams.contains_key(rank)) {
         if started.elapsed() > PATIENCE {
             return Err(io::Error::other(format!(
                 "rank {absent} has not come in {} s",
                 PATIENCE.as_secs()
             )));
+        }
+        if started.elapsed() > SILENT_WAIT && std::mem::take(&mut is_silent) {
+            log::warn!(
+                "rank 0 of {} is waiting at {} for rank {absent}",
+                placement.ranks,
+                listener.local_addr()?
+            );
         }
         let (stream, address) = match listener.accept() {
             Ok(caller) => caller,
@@ -105,6 +115,12 @@ fn listen(
             Ok(rank) if (1..placement.ranks).contains(&rank) => {
                 streams.insert(rank, stream);
             }
+            Ok(rank) => {
+                let ranks = placement.ranks;
+                return Err(io::Error::other(format!(
+                    "rank {rank} has called, but this one's --distributed-world-size is {ranks}"
+                )));
+            }
             Err(cause) if cause.kind() == ErrorKind::PermissionDenied && !has_warned => {
                 log::warn!(
                     "a caller from {} is turned away: it does not have the secret from {}",
@@ -124,7 +140,15 @@ fn call(placement: &Placement) -> io::Result<TcpStream> {
     let is_its_follower =
         std::env::var_os(LAUNCHED).is_some() && placement.device == Some(placement.rank);
     let resolve = || Ok((&*placement.host, placement.port).to_socket_addrs()?.collect());
-    let stream = connect_in_time(resolve, if is_its_follower { Duration::ZERO } else { PATIENCE })?;
+    let stream = if is_its_follower {
+        connect_in_time(resolve, Duration::ZERO)?
+    } else {
+        connect_in_time(resolve, SILENT_WAIT).or_else(|cause| {
+            let Placement { rank, host, port, .. } = placement;
+            log::warn!("rank {rank} is waiting for rank 0 at {host}, port {port}: {cause}");
+            connect_in_time(resolve, PATIENCE)
+        })?
+    };
     stream.set_read_timeout(Some(TIME_FOR_AN_ANSWER))?;
     Ok(stream)
 }
@@ -145,7 +169,7 @@ fn connect_in_time(
                 (cause, patience)
             }
             Ok(Err(cause)) => return Err(cause),
-            Err(cause) => (cause, PATIENCE_FOR_A_NAME),
+            Err(cause) => (cause, patience.min(PATIENCE_FOR_A_NAME)),
         };
         if started.elapsed() >= limit {
             return Err(cause);

@@ -53,7 +53,9 @@ fn owner_if_private(file: &File) -> io::Result<u32> {
     use std::os::unix::fs::MetadataExt;
     let metadata = file.metadata()?;
     if metadata.mode() & 0o077 != 0 {
-        return Err(io::Error::other("other users may read or write the secret's file"));
+        return Err(io::Error::other(
+            "other users may read or write the secret's file, whose mode should be 600",
+        ));
     }
     Ok(metadata.uid())
 }
@@ -79,18 +81,32 @@ impl Secret {
                 .map_err(|_| io::Error::other(format!("{VARIABLE} is not UTF-8")))?;
             return Ok(Self { text, origin: VARIABLE.to_owned() });
         }
-        let in_home =
-            std::env::home_dir().and_then(|home| read_or_make(&home.join(".config")).ok());
-        // A container's user may have no home to write in.
-        let (text, path) = match in_home {
-            Some(found) => found,
-            None => read_or_make(&std::env::temp_dir()).map_err(|cause| {
-                io::Error::other(format!(
-                    "no file can keep the ranks' secret ({cause}), so set {VARIABLE}"
-                ))
-            })?,
+        let config = std::env::home_dir().unwrap_or_default().join(".config");
+        let in_home = if config.is_absolute() {
+            read_or_make(&config)
+        } else {
+            Err(io::Error::other("there is no home"))
         };
-        Ok(Self { text: text.trim().to_owned(), origin: path.display().to_string() })
+        let (text, origin) = match in_home {
+            Ok((text, path)) => (text, path.display().to_string()),
+            // A container's user may have no home to write in.
+            Err(fault) => {
+                let (text, path) = read_or_make(&std::env::temp_dir()).map_err(|cause| {
+                    io::Error::other(format!(
+                        "no file can keep the ranks' secret ({cause}), so set {VARIABLE}"
+                    ))
+                })?;
+                (
+                    text,
+                    format!(
+                        "{}, since {} cannot keep it: {fault}",
+                        path.display(),
+                        config.display()
+                    ),
+                )
+            }
+        };
+        Ok(Self { text: text.trim().to_owned(), origin })
     }
 }
 

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use ferroseq_data::Batches;
-use ferroseq_kernels::{add_sum_of_squares, release_idle_gpu_memory};
+use ferroseq_kernels::add_sum_of_squares;
 use ferroseq_model::{DropoutSeed, Parameters, Pass, Weight};
 use serde::{Deserialize, Serialize};
 
 use super::accumulator::Accumulator;
-use super::micro_batches::{MicroBatcher, say_that_memory_is_short};
+use super::micro_batches::{Joined, MicroBatcher, say_that_memory_is_short};
 use crate::distributed::{GradientAllReduce, ProcessGroup};
 use crate::logging::Reporter;
 use crate::{Job, Outcome, Prepared, Result, Task, Totals};
@@ -92,8 +92,8 @@ impl<'a> Accumulation<'a> {
     ) -> Result<Option<Gradients>> {
         // A lower limit holds for this update only, so that a resumed run cuts the same micro-batches.
         let mut batcher = self.batcher;
-        let device = &parameters.compute().device;
-        let mut is_first_try = true;
+        // A GPU's second try cuts as its first did.
+        let mut tries_alike = !parameters.compute().device.is_cpu();
         loop {
             let report = self.attempt(update, parameters, group, reporter, &mut batcher)?;
             let reports = group.all_gather(report)?;
@@ -114,11 +114,7 @@ impl<'a> Accumulation<'a> {
             if self.interruption.is_some() {
                 return Ok(None);
             }
-            release_idle_gpu_memory(device)?;
-            // The pool may have held what a library needed, and the same cut gives the same bits.
-            if std::mem::take(&mut is_first_try) && !device.is_cpu() {
-                batcher = self.batcher;
-            } else {
+            if !std::mem::take(&mut tries_alike) {
                 self.note_short_memory();
             }
         }
@@ -151,14 +147,16 @@ impl<'a> Accumulation<'a> {
         batcher.runs = 0;
         while done < shard.len() && reporter.observer.interruption().is_none() {
             group.check_alive()?;
-            let mut job = Job { examples: &shard[done], ..job };
+            let mut job = Job { examples: &shard[done].examples, ..job };
             if done == 0 {
                 job.prepared = ahead.as_ref();
             }
             if done + 1 == shard.len() && all_reduce.overlaps() {
                 job.pass.on_layers_done = Some(&layers_done);
             }
-            let Some(more) = batcher.run(self.task, &job)? else { break };
+            let Some(more) = batcher.run_joined(self.task, &job, shard[done].largest_batch)? else {
+                break;
+            };
             outcome += more;
             done += 1;
         }
@@ -167,7 +165,8 @@ impl<'a> Accumulation<'a> {
             parameters.check_gradients()?;
         }
         if !parameters.compute().device.is_cpu()
-            && let Some(examples) = jobs_of(update.next_indices, &self.batcher).first()
+            && let Some(Joined { examples, .. }) =
+                jobs_of(update.next_indices, &self.batcher).first()
         {
             // A fault here comes again, and is dealt with, when the batch is run.
             self.ahead = self.task.prepare(&Job { examples, ..job }).ok().flatten();

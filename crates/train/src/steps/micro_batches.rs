@@ -4,6 +4,7 @@
 
 use std::cmp::Reverse;
 
+use ferroseq_kernels::release_idle_gpu_memory;
 use ferroseq_model::{Budget, Compute, Layout, format_bytes};
 
 use crate::{Error, ErrorKind, Job, Outcome, Result, Task};
@@ -23,6 +24,15 @@ pub(crate) struct MicroBatcher {
     /// The bytes of one activation.
     value_size: usize,
     is_on_gpu: bool,
+    /// Whether it has met a lack of memory, and only emptied the GPU's pool.
+    pub(super) has_retried: bool,
+}
+
+/// One or more batches, as one job.
+pub(super) struct Joined {
+    pub(super) examples: Vec<u32>,
+    /// The activations of the costliest of them.
+    pub(super) largest_batch: usize,
 }
 
 pub(super) fn cost(task: &dyn Task, split: &str, examples: &[u32]) -> usize {
@@ -44,7 +54,14 @@ impl MicroBatcher {
             .saturating_sub(16 * layout.largest_weight() + (16 << 20));
         // A GPU says when it is full, but a host that is full ends the process, so it is kept well below that.
         let limit = if compute.device.is_cpu() { room / value_size / 3 * 2 } else { usize::MAX };
-        Self { limit, runs: 0, budget, value_size, is_on_gpu: !compute.device.is_cpu() }
+        Self {
+            limit,
+            runs: 0,
+            budget,
+            value_size,
+            is_on_gpu: !compute.device.is_cpu(),
+            has_retried: false,
+        }
     }
 
     /// The most activations that batches are joined up to.
@@ -52,46 +69,57 @@ impl MicroBatcher {
         if self.is_on_gpu && task.can_join_batches() { self.limit.min(MOST_JOINED) } else { 0 }
     }
 
-    /// The examples of each job: whole batches, joined in their order. This depends on nothing but the
+    /// Each job: whole batches, joined in their order. This depends on nothing but the
     /// limit, so that a resumed run joins the same.
     pub(super) fn join<'b>(
         &self,
         task: &dyn Task,
         split: &str,
         batches: impl Iterator<Item = &'b [u32]>,
-    ) -> Vec<Vec<u32>> {
+    ) -> Vec<Joined> {
         let limit = self.join_limit(task);
-        if limit == 0 {
-            return batches.map(<[u32]>::to_vec).collect();
-        }
-        let mut groups: Vec<Vec<&[u32]>> = Vec::new();
+        let mut jobs: Vec<Joined> = Vec::new();
         let mut sum = 0;
         for batch in batches {
             let more = cost(task, split, batch);
-            match groups.last_mut() {
-                Some(group) if sum + more <= limit => {
-                    group.push(batch);
+            match jobs.last_mut() {
+                Some(job) if limit > 0 && sum + more <= limit => {
+                    job.examples.extend(batch);
+                    job.largest_batch = job.largest_batch.max(more);
                     sum += more;
                 }
                 _ => {
-                    groups.push(vec![batch]);
+                    jobs.push(Joined { examples: batch.to_vec(), largest_batch: more });
                     sum = more;
                 }
             }
         }
-        let examples_of = |group: Vec<&[u32]>| {
-            let mut examples = group.concat();
-            if group.len() > 1 {
-                // Attention takes a batch's long sentences as one run.
-                examples.sort_by_cached_key(|&example| Reverse(task.size(split, example).tokens));
+        if limit > 0 {
+            for job in &mut jobs {
+                // Attention takes a job's long sentences as one run.
+                job.examples
+                    .sort_by_cached_key(|&example| Reverse(task.size(split, example).tokens));
             }
-            examples
-        };
-        groups.into_iter().map(examples_of).collect()
+        }
+        jobs
     }
 
-    /// Runs the job. If memory runs out, the limit is lowered and the result is `None`: the accumulator
-    /// and the gradients are then spoilt, and the caller begins again.
+    /// As [`run`](Self::run). That joined batches do not fit is no reason to cut a single one.
+    pub(super) fn run_joined(
+        &mut self,
+        task: &dyn Task,
+        job: &Job<'_>,
+        largest_batch: usize,
+    ) -> Result<Option<Outcome>> {
+        let outcome = self.run(task, job)?;
+        if outcome.is_none() && cost(task, job.split, job.examples) > largest_batch {
+            self.limit = self.limit.max(largest_batch);
+        }
+        Ok(outcome)
+    }
+
+    /// Runs the job. If memory runs out, the result is `None`: the accumulator and the gradients are
+    /// then spoilt, and the caller begins again, with a limit that may now be lower.
     pub(super) fn run(&mut self, task: &dyn Task, job: &Job<'_>) -> Result<Option<Outcome>> {
         let mut outcome = Outcome::default();
         let mut rest = job.examples;
@@ -112,6 +140,11 @@ impl MicroBatcher {
             }
             match task.run(&micro_batch) {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                    release_idle_gpu_memory(job.device())?;
+                    // The pool may have held what a library needed, and the same cut gives the same bits.
+                    if self.is_on_gpu && !std::mem::replace(&mut self.has_retried, true) {
+                        return Ok(None);
+                    }
                     if let &[example] = micro_batch.examples {
                         return Err(self.refusal(task, job.split, example));
                     }

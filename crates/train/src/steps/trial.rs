@@ -7,7 +7,7 @@ use ferroseq_kernels::{hold_back_gpu_memory, release_idle_gpu_memory};
 use ferroseq_model::{DropoutSeed, Parameters, Pass};
 
 use super::accumulator::Accumulator;
-use super::micro_batches::{MicroBatcher, cost};
+use super::micro_batches::{Joined, MicroBatcher, cost};
 use crate::{Job, Result, Task};
 
 /// A split to try.
@@ -46,6 +46,7 @@ impl Trial<'_> {
             drop(held);
             release_idle_gpu_memory(device)?;
         }
+        batcher.has_retried = false;
         Ok(())
     }
 
@@ -65,42 +66,39 @@ impl Trial<'_> {
         let alone = [example];
         let mut job =
             Job::new(self.split, &alone, 1, Pass::inference(parameters), &accumulator.of_task);
-        let device = &parameters.compute().device;
-        let fits = |batcher: &mut MicroBatcher, job: &Job<'_>| -> Result<bool> {
-            let fits = batcher.run(task, job)?.is_some();
-            if !fits {
-                release_idle_gpu_memory(device)?;
-            }
-            Ok(fits)
-        };
         let mut tried = Vec::new();
         if let Some(update_freq) = self.update_freq {
             job.pass = Pass::training(parameters, DropoutSeed { seed: 0, update: 0 });
             job.loss_scale = Some(1.0);
             loop {
-                tried = self.costliest_job(task, update_freq, batcher.join_limit(task));
-                if fits(batcher, &Job { examples: &tried, ..job })? {
+                let joined = self.costliest_job(task, update_freq, batcher.join_limit(task));
+                tried = joined.examples;
+                if batcher
+                    .run_joined(task, &Job { examples: &tried, ..job }, joined.largest_batch)?
+                    .is_some()
+                {
                     break;
                 }
             }
         }
         if !tried.contains(&example) {
-            while !fits(batcher, &job)? {}
+            while batcher.run(task, &job)?.is_none() {}
         }
         Ok(parameters.gradients()?.zero_set()?)
     }
 
     /// The costliest batch, and as many examples of the next costliest as could be joined to it.
-    fn costliest_job(&self, task: &dyn Task, update_freq: usize, join_limit: usize) -> Vec<u32> {
+    fn costliest_job(&self, task: &dyn Task, update_freq: usize, join_limit: usize) -> Joined {
         let mut batches: Vec<&[u32]> = self.batches.iter().collect();
         batches.sort_by_cached_key(|batch| Reverse(cost(task, self.split, batch)));
         let mut examples = batches.first().map_or(Vec::new(), |batch| batch.to_vec());
-        let mut sum = cost(task, self.split, &examples);
+        let largest_batch = cost(task, self.split, &examples);
+        let mut sum = largest_batch;
         let others = batches.into_iter().take(update_freq).skip(1).flatten();
         examples.extend(others.take_while(|&&example| {
             sum += task.size(self.split, example).activations;
             sum <= join_limit
         }));
-        examples
+        Joined { examples, largest_batch }
     }
 }

@@ -152,6 +152,11 @@ impl<'a> Trainer<'a> {
         }
         // A GPU has no limit until it has run out of memory.
         if has_cut_batch || !is_for_cpu && limit.activations < usize::MAX {
+            if !has_cut_batch && training.update_freq > Some(1) {
+                log::info!(
+                    "memory limits how many of an update's batches run at once, and a resumed run keeps that limit"
+                );
+            }
             if self.state.updates > 0 && stored != Some(limit) {
                 log::warn!(
                     "the micro-batches are smaller than they were, so the last bits will differ from an unbroken run's"

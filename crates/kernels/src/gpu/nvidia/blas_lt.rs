@@ -1,6 +1,7 @@
 //! GEMMs through cuBLASLt, which adds a bias in its epilogue. Nothing depends on it being there.
 
 use std::ffi::c_void;
+use std::sync::Once;
 
 use candle_core::DType;
 use candle_core::cuda::cudarc::cublas::sys::cublasStatus_t as BlasStatus;
@@ -74,13 +75,25 @@ fn alignment(address: u64) -> u32 {
     1 << address.trailing_zeros().min(8)
 }
 
+fn warn_once(status: Status) {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        log::warn!(
+            "cuBLASLt failed with {status:?}, so a slower kernel adds biases; please report it"
+        )
+    });
+}
+
 impl BlasLt {
     pub(super) fn open(uses_tf32: bool) -> Option<Self> {
         if std::env::var_os(SWITCH).is_some_and(|value| !value.is_empty() && value != "0") {
             return None;
         }
         Library::BlasLt.load().ok()?;
-        Some(Self { handle: result::create_handle().ok()?, uses_tf32 })
+        Some(Self {
+            handle: result::create_handle().inspect_err(|error| warn_once(error.0)).ok()?,
+            uses_tf32,
+        })
     }
 
     /// Returns false, having done nothing, if cuBLASLt has no kernel for it.
@@ -108,7 +121,11 @@ impl BlasLt {
             Status::CUBLAS_STATUS_EXECUTION_FAILED => {
                 Err(BlasStatus::CUBLAS_STATUS_EXECUTION_FAILED)
             }
-            _ => Ok(false),
+            Status::CUBLAS_STATUS_NOT_SUPPORTED => Ok(false),
+            other => {
+                warn_once(other);
+                Ok(false)
+            }
         }
     }
 

@@ -323,11 +323,11 @@ impl Task for Classification {
         0
     }
 
-    /// An example's row is its logits, then 1 or 0 for each class.
     fn can_join_batches(&self) -> bool {
         true
     }
 
+    /// An example's row is its logits, then 1 or 0 for each class.
     fn run(&self, job: &Job<'_>) -> Result<Outcome> {
         let classes = &self.splits[job.split].classes;
         let truth = |&example: &u32| {

@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::ffi::c_void;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering;
@@ -26,8 +27,20 @@ pub(in crate::gpu::nvidia) struct Loaded {
     path: PathBuf,
 }
 
+/// The loader would map such a file, and fault on reading it. A 64-bit ELF ends in its section headers.
+fn is_cut_short(path: &Path) -> Option<bool> {
+    let mut file = std::fs::File::open(path).ok()?;
+    let mut header = [0; 48];
+    file.read_exact(&mut header).ok()?;
+    let section_headers = u64::from_le_bytes(*header.last_chunk()?);
+    Some(header.starts_with(b"\x7fELF\x02") && section_headers >= file.metadata().ok()?.len())
+}
+
 /// The loader's own words, if it fails.
 fn open(file: &Path) -> Result<libloading::Library, String> {
+    if file.parent() != Some(Path::new("")) && is_cut_short(file) == Some(true) {
+        return Err(format!("{} is cut short", file.display()));
+    }
     // SAFETY: NVIDIA's libraries are made to be loaded at any time, and none is ever unloaded.
     unsafe { libloading::Library::new(file) }
         .map_err(|error| error.source().map_or(error.to_string(), ToString::to_string))
@@ -96,12 +109,11 @@ impl Library {
     pub(in crate::gpu::nvidia) fn load(self) -> Result<&'static Loaded, GpuUnavailable> {
         static LOADED: [OnceLock<Result<Loaded, GpuUnavailable>>; Library::ALL.len()] =
             [const { OnceLock::new() }; _];
-        let loaded =
-            LOADED[self as usize].get_or_init(|| self.find().and_then(|found| self.bind(found)));
+        let loaded = LOADED[self as usize].get_or_init(|| self.find());
         loaded.as_ref().map_err(Clone::clone)
     }
 
-    fn find(self) -> Result<libloading::Library, GpuUnavailable> {
+    fn find(self) -> Result<Loaded, GpuUnavailable> {
         let locations = match self {
             Self::Driver => locations::of_driver(),
             // It must be the one that cuBLAS has loaded.
@@ -112,11 +124,12 @@ impl Library {
         for location in locations {
             match location {
                 Location::Folder(folder) if folder.join(&file).exists() => {
-                    return self.open_in(&folder).map_err(|cause| self.broken(&cause));
+                    let library = self.open_in(&folder).map_err(|cause| self.broken(&cause))?;
+                    return self.bind(library, &folder.join(&file));
                 }
                 Location::Folder(_) => {}
                 Location::LoaderPath => match open(file.as_ref()) {
-                    Ok(library) => return Ok(library),
+                    Ok(library) => return self.bind(library, file.as_ref()),
                     // A file that is there but does not load is named by its whole path.
                     Err(cause) if cfg!(windows) || cause.starts_with(&file) => {}
                     Err(cause) => return Err(self.broken(&cause)),
@@ -135,7 +148,7 @@ impl Library {
         open(&folder.join(self.file()))
     }
 
-    fn bind(self, handle: libloading::Library) -> Result<Loaded, GpuUnavailable> {
+    fn bind(self, handle: libloading::Library, file: &Path) -> Result<Loaded, GpuUnavailable> {
         let mut path = None;
         for (name, slot) in self.imports() {
             // SAFETY: only the address is taken here, and the library is never unloaded.
@@ -148,11 +161,11 @@ impl Library {
                 Err(_) if self == Self::Driver && name != "cuDriverGetVersion" => {}
                 Err(_) => {
                     std::mem::forget(handle);
-                    return Err(self.broken(&format!("{} has no {name}", self.file())));
+                    return Err(self.broken(&format!("{} has no {name}", file.display())));
                 }
             }
         }
-        Ok(Loaded { handle, path: path.unwrap_or_else(|| self.file().into()) })
+        Ok(Loaded { handle, path: path.unwrap_or_else(|| file.into()) })
     }
 
     fn broken(self, cause: &str) -> GpuUnavailable {
@@ -182,9 +195,11 @@ impl Library {
             Self::Rand => (pip_package("curand", major), "libcurand"),
             Self::Blas | Self::BlasLt => (pip_package("cublas", major), "libcublas"),
         };
+        let named = std::env::var(OVERRIDE)
+            .map_or(String::new(), |folders| format!("in {OVERRIDE} ({folders}), "));
         GpuUnavailable::unusable(
             format!(
-                "{} ({file}) is not in pip's nvidia packages, in conda's environment or on the loader's path",
+                "{} ({file}) is not {named}in pip's nvidia packages, in conda's environment or on the loader's path",
                 self.name()
             ),
             format!(
