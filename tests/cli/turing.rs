@@ -41,12 +41,13 @@ fn it_runs_f16_on_its_own_card_and_bf16_on_the_tensor_cores_of_a_later_one() {
 #[ignore = "needs the CUDA simulator, and a build with CUDA_COMPUTE_CAP=75"]
 fn every_command_takes_bf16_on_a_later_card() {
     let sandbox = with_songs();
-    let translation = "joined --path models/post.pt --batch-size 4 --num-shards 8 --shard-id 0";
+    sandbox.write("in.txt", "a wombat\n");
+    let translation = "joined --path models/post.pt --input in.txt --unkpen=-9";
     let short = "--batch-size 2 --max-update 1 --max-valid-steps 0";
     let song = "songs/waltz/0.mid";
     for line in [
         // It goes on until its cache has to grow.
-        format!("generate {translation} --beam 1 --min-len 34 --max-len-b 34 --replace-unk"),
+        format!("interactive {translation} --beam 1 --min-len 34 --max-len-b 34 --replace-unk"),
         format!(
             "train joined {TINY} {short} --eval-bleu --eval-bleu-args {{\"max_len_b\":3}} --checkpoint-activations --no-save"
         ),
