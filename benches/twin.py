@@ -60,12 +60,23 @@ def main() -> None:
         for inputs, tokens in draw_batches(shape, options.updates)
     ]
 
-    started, counted = time.perf_counter(), 0
-    for update in range(1, options.updates + 1):
-        inputs, tokens = batches[update % len(batches)]
+    def differentiate(inputs: list[Tensor]) -> Tensor:
         with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
             loss = model(*inputs)
         loss.backward()
+        return loss
+
+    if options.compile:
+        # A new shape may be compiled anew, which must neither be timed nor fall back on eager code.
+        torch._dynamo.config.cache_size_limit = 64
+        for inputs, _ in batches:
+            differentiate(inputs)
+        optimizer.zero_grad()
+
+    started, counted = time.perf_counter(), 0
+    for update in range(1, options.updates + 1):
+        inputs, tokens = batches[update % len(batches)]
+        loss = differentiate(inputs)
         optimizer.step()
         optimizer.zero_grad()
         counted += tokens

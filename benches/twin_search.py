@@ -69,6 +69,7 @@ def main() -> None:
     model = Transformer(shape).to(device, dtype).eval()
     step: Step = step_layer
     if options.compile:
+        torch._dynamo.config.cache_size_limit = 64
         step = torch.compile(step_layer, backend=options.compile, dynamic=True)
     lengths = sorted(source for source, _ in shape.pair_lengths(options.batches))
     batches = [
@@ -77,7 +78,8 @@ def main() -> None:
     ]
 
     with torch.inference_mode():
-        for sources in (batches[0], batches[-1]):
+        # A new shape may be compiled anew, which must not be timed.
+        for sources in batches if options.compile else batches[:1]:
             search(model, step, sources, options.beam, shape.length)
         started = time.perf_counter()
         for sources in batches:
