@@ -107,7 +107,8 @@ impl BlasLt {
         workspace: (u64, usize),
         stream: &CudaStream,
     ) -> Result<bool, BlasStatus> {
-        // Some versions have left the bias out of a product with a side of 1, or failed on one that is not aligned.
+        // Some versions have left the bias out of a product with a side of 1, and others want it
+        // aligned to 16 bytes.
         if gemm.output.rows.min(gemm.output.columns).min(gemm.k()) == 1 || alignment(bias) < 16 {
             return Ok(false);
         }
