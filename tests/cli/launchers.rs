@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use crate::ranks::{last, run};
-use crate::support::{Run, Sandbox, TINY};
+use crate::support::{Run, Sandbox, TINY, finish};
 
 pub(crate) fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
@@ -20,13 +20,6 @@ fn rank(sandbox: &Sandbox, line: &str) -> Command {
     command.env("HOME", sandbox.path("home")).env_remove("FERROSEQ_SECRET");
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     command
-}
-
-pub(crate) fn finish(child: Child) -> Run {
-    let output = child.wait_with_output().unwrap();
-    let [stdout, stderr] =
-        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Run { code: output.status.code(), stdout, stderr }
 }
 
 /// One of torchrun's ranks, of which rank 0 is to listen on `port`.

@@ -4,11 +4,11 @@
 
 use std::io::{BufRead, BufReader};
 
-use crate::launchers::{finish, free_port, torchrun};
+use crate::launchers::{free_port, torchrun};
 use crate::midi::with_songs;
 use crate::musicbert::TINY_BERT;
 use crate::stopping::assert_survives;
-use crate::support::{Run, Sandbox, TINY, assert_close};
+use crate::support::{Run, Sandbox, TINY, assert_close, finish};
 
 pub(crate) fn run(sandbox: &Sandbox, line: &str) -> Run {
     Run::of(&mut sandbox.command(line.split_whitespace()), "").succeeded()

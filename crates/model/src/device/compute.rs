@@ -53,8 +53,11 @@ impl Compute {
     #[doc(hidden)]
     pub fn could_use_tf32(&self) -> bool {
         let DeviceLocation::Cuda { gpu_id } = self.device.location() else { return false };
+        if self.dtype != DType::F32 {
+            return false;
+        }
         let card = cards().ok().and_then(|cards| cards.into_iter().nth(gpu_id));
-        self.dtype == DType::F32 && card.is_some_and(|card| card.capability >= [8, 0])
+        card.is_some_and(|card| card.capability >= [8, 0])
     }
 }
 
