@@ -11,6 +11,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 
+import torch
 from fairseq import options
 from fairseq.data import Dictionary
 from fairseq.models.transformer import TransformerModel
@@ -58,6 +59,30 @@ def training_logs_the_same_numbers_across_an_epoch_boundary() -> None:
             assert ours[key] == theirs[key], (key, ours, theirs)
         for key in ("loss", "nll_loss", "gnorm"):
             assert abs(float(ours[key]) - float(theirs[key])) < 0.0015, (key, ours, theirs)
+
+
+def the_average_of_the_weights_and_rdrop_are_fairseqs() -> None:
+    rdrop = "--criterion label_smoothed_cross_entropy_with_rdrop --rdrop-alpha 5"
+    # fairseq moves a tied weight's average once for each of its names.
+    untied = TRAIN.replace("--share-all-embeddings", "")
+    line = f"{untied} {rdrop} --store-ema --ema-decay 0.8 --ema-start-update 2 --max-tokens 512"
+    fairseq(f"{line} --max-update 4 --max-valid-steps 1 --save-dir averaged")
+    line += " --max-update 8 --max-valid-steps 1 --restore-file averaged/checkpoint_last.pt"
+    losses = []
+    for name, program in BOTH.items():
+        output = program(f"{line} --save-dir averaged-{name}")
+        losses.append(
+            [float(x) for x in re.findall(r'"(?:valid_)?(?:nll_)?loss": "(.*?)"', output)]
+        )
+        ferroseq(f"export averaged-{name}/checkpoint_last.pt --use-ema --out {name}.safetensors")
+    assert len(losses[0]) == 10
+    assert all(abs(a - b) < 0.0015 for a, b in zip(*losses, strict=True)), losses
+    ours, theirs = (load_file(f"{name}.safetensors") for name in BOTH)
+    stored = torch.load("averaged-fairseq/checkpoint_last.pt", weights_only=False)
+    for name in (name for name in ours if name.endswith(".weight")):
+        assert theirs[name].equal(stored["extra_state"]["ema"][name]), name
+        lag = (theirs[name] - stored["model"][name]).norm()
+        assert (ours[name] - theirs[name]).norm() < 0.01 * lag, name
 
 
 def search_finds_the_same_translations() -> None:
@@ -119,6 +144,7 @@ if __name__ == "__main__":
     run_checks(
         preprocess_writes_the_same_bytes,
         training_logs_the_same_numbers_across_an_epoch_boundary,
+        the_average_of_the_weights_and_rdrop_are_fairseqs,
         search_finds_the_same_translations,
         validation_logs_the_same_bleu,
         an_export_loads_into_fairseqs_model,

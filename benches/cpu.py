@@ -1,9 +1,9 @@
-"""Times whole jobs beside their peers, on the same data and cores, in turn.
+"""Times whole jobs beside their peers, on the same data and cores, in alternating slices of time.
 
     python benches/cpu.py FERROSEQ MULTI30K_FOLDER [--rounds N] [--jobs NAME...]
 
-Run it with a Python that has fairseq, and run nothing else meanwhile. Each figure
-is the median of the rounds; memory is the peak resident size of the largest process.
+Run it with a Python that has fairseq, and run nothing else meanwhile. Each row
+is the round with the median ratio; memory is the peak resident size of the largest process.
 """
 
 import argparse
@@ -13,10 +13,10 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from statistics import median
 
-from measuring import Measurement, measure, twin
+from measuring import measure, twin
 from shapes import SHAPES
+from taking_turns import Timed, in_turns
 
 BENCHES = Path(__file__).resolve().parent
 TRAIN = (
@@ -42,19 +42,34 @@ def fairseq(line: str) -> list[str]:
 
 
 def compare(
-    job: str, peer: str, commands: Callable[[int], list[list[str]]], unit: str = "tokens/s"
+    job: str, peer: str, commands: Callable[[int], list[list[str]]], interval: int = 0
 ) -> float:
-    """`commands` gives the peer's and ours for each round. Returns our figure."""
-    rounds = [[measure(command) for command in commands(n)] for n in range(OPTIONS.rounds)]
-    figure = (lambda run: run.seconds) if unit == "s" else Measurement.tokens_per_second
-    speed = [median(figure(runs[side]) for runs in rounds) for side in (0, 1)]
-    memory = [median(runs[side].megabytes for runs in rounds) for side in (0, 1)]
+    """`commands` gives the peer's and ours for each round. A job that logs every `interval`
+    updates is measured in tokens/s, and any other in seconds. Returns our figure."""
+    unit = "tokens/s" if interval else "s"
+    rounds: list[list[Timed]] = []
+    slices = [1.0, 1.0]
+    for number in range(OPTIONS.rounds):
+        rounds.append(in_turns(commands(number), slices))
+        # From now on the two end at about the same time.
+        slices[0] = rounds[-1][0].seconds / rounds[-1][1].seconds
+
+    def figure(run: Timed) -> float:
+        return run.tokens_per_second(interval) if interval else run.seconds
+
+    middle = sorted(rounds, key=lambda runs: figure(runs[0]) / figure(runs[1]))[len(rounds) // 2]
+    speed = [figure(run) for run in middle]
+    memory = [run.megabytes or 0.0 for run in middle]
     ratio = speed[0] / speed[1] if unit == "s" else speed[1] / speed[0]
     digits = 2 if unit == "s" else 0
     cells = [f"{speed[side]:,.{digits}f} {unit}, {memory[side]:,.0f} MiB" for side in (0, 1)]
-    ratios = f"{ratio:.1f} | {memory[1] / memory[0]:.2f}"
+    ratios = f"{ratio:.2f} | {memory[1] / memory[0]:.2f}"
     print(f"| {job} | {peer} | {cells[0]} | {cells[1]} | {ratios} |", flush=True)
     return speed[1]
+
+
+def each_round(commands: list[list[str]]) -> Callable[[int], list[list[str]]]:
+    return lambda _: commands
 
 
 def compare_with_the_limit(tokens_per_second: float, multiplications: float) -> None:
@@ -86,13 +101,15 @@ def both(line: str) -> list[list[str]]:
 
 def small() -> None:
     line = f"train {TRAIN} {SMALL} --no-save --log-interval 10 --max-update 40"
-    speed = compare("Train Multi30k, 4 + 4 layers of width 128", "fairseq", lambda _: both(line))
+    speed = compare(
+        "Train Multi30k, 4 + 4 layers of width 128", "fairseq", lambda _: both(line), 10
+    )
     compare_with_the_limit(speed, for_a_target_token(4, 128, 256))
 
 
 def base() -> None:
     line = f"train {TRAIN} --no-save --log-interval 1 --max-update 4"
-    speed = compare("Train Transformer base on Multi30k", "fairseq", lambda _: both(line))
+    speed = compare("Train Transformer base on Multi30k", "fairseq", lambda _: both(line), 1)
     compare_with_the_limit(speed, for_a_target_token(6, 512, 2048))
 
 
@@ -102,7 +119,7 @@ def musicbert() -> None:
     shape.write_data(OPTIONS.ferroseq, Path("music"), 8)
     own = ours("train music --cpu --max-update 8 --log-interval 2") + shape.flags()
     job = "Train `musicbert_small`, 2 x 1,002 octuples"
-    speed = compare(job, "PyTorch", lambda _: [twin(shape, 8, 2), own])
+    speed = compare(job, "PyTorch", lambda _: [twin(shape, 8, 2), own], 2)
     width = shape.width
     layer = 4 * width**2 + 2 * width * shape.ffn_width + 2 * shape.length * width
     head = 0.15 * width * (2 * width + 1237)
@@ -115,15 +132,20 @@ def trained(name: str, flags: str) -> str:
 
 
 def compare_translation(name: str, model: str, search: str) -> None:
+    """Each side loads a file in the type that it computes in."""
     measure(ours(f"export {model} --format fairseq --out {name}.pt"))
-    measure(ours(f"export {model} --out {name}.safetensors"))
+    Path("one.en").write_text(Path("text/test.en").read_text().splitlines()[1] + "\n")
     converter = str(Path(sys.executable).with_name("ct2-fairseq-converter"))
-    places = f"--model_path {name}.pt --data_dir data --output_dir {name}.ct2"
-    measure([converter, *places.split(), "--unsafe_deserialization"])
-    flags = f"--input text/test.en --beam 5 {search}"
-    peer = [sys.executable, str(BENCHES / "ct2.py"), *f"{name}.ct2 {flags}".split()]
-    commands = [peer, ours(f"translate {name}.safetensors --cpu {flags}")]
-    compare(f"Translate the test set, {name} model", "CTranslate2", lambda _: commands, "s")
+    for theirs, own in [("float32", "f32"), ("int8", "int8")]:
+        measure(ours(f"export {model} --dtype {own} --out {name}.{own}.safetensors"))
+        places = f"--model_path {name}.pt --data_dir data --output_dir {name}.{own}.ct2"
+        measure([converter, *places.split(), "--quantization", theirs, "--unsafe_deserialization"])
+        for what, text in [("the test set", "text/test.en"), ("one sentence", "one.en")]:
+            flags = f"--input {text} --beam 5 --compute-type {theirs} {search}"
+            peer = [sys.executable, str(BENCHES / "ct2.py"), *f"{name}.{own}.ct2 {flags}".split()]
+            commands = [peer, ours(f"translate {name}.{own}.safetensors --cpu {flags}")]
+            job = f"Translate {what}, {name} model, {own}"
+            compare(job, "CTranslate2", each_round(commands))
 
 
 def translate_small() -> None:
@@ -150,18 +172,18 @@ def preprocess() -> None:
         line = f"preprocess {PREPROCESS} --trainpref long --destdir {number}"
         return [fairseq(line + "theirs"), ours(line + "ours")]
 
-    compare("`preprocess` Multi30k, repeated 20 times", "fairseq", commands, "s")
+    compare("`preprocess` Multi30k, repeated 20 times", "fairseq", commands)
 
 
 def start() -> None:
     line = f"train {TRAIN} {SMALL} --no-save --max-update 1 --batch-size 8"
-    compare("Start, one update of 8 pairs, and exit", "fairseq", lambda _: both(line), "s")
+    compare("Start, one update of 8 pairs, and exit", "fairseq", lambda _: both(line))
 
 
 def threads() -> None:
     own = ours(f"train {TRAIN} {SMALL} --no-save --log-interval 5 --max-update 20")
     commands = [["env", "RAYON_NUM_THREADS=1", *own], own]
-    compare("Train the small model on all cores", "One thread", lambda _: commands)
+    compare("Train the small model on all cores", "One thread", lambda _: commands, 5)
 
 
 ALL = [small, base, musicbert, translate_small, translate_base, preprocess, start, threads]

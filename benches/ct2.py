@@ -1,4 +1,4 @@
-"""Translates a file with CTranslate2 in f32, with the flags that `ferroseq translate` is given."""
+"""Translates a file with CTranslate2, with the flags that `ferroseq translate` is given."""
 
 import argparse
 import os
@@ -16,17 +16,21 @@ parser.add_argument("--beam", type=int)
 parser.add_argument("--min-len", type=int, default=1)
 parser.add_argument("--max-len-b", type=int, default=200)
 parser.add_argument("--batch-size", type=int, default=64)
+parser.add_argument("--compute-type", default="float32")
 options = parser.parse_args()
 
-# One batch to a core is its fastest way.
+lines = [line.split() for line in options.input.read_text().splitlines()]
+cores = len(os.sched_getaffinity(0))
+# One batch to a core is its fastest way, if there are enough.
+workers = cores if len(lines) > options.batch_size else 1
 translator = ctranslate2.Translator(
     options.model,
-    compute_type="float32",
-    inter_threads=len(os.sched_getaffinity(0)),
-    intra_threads=1,
+    compute_type=options.compute_type,
+    inter_threads=workers,
+    intra_threads=cores // workers,
 )
 results = translator.translate_batch(
-    [line.split() for line in options.input.read_text().splitlines()],
+    lines,
     max_batch_size=options.batch_size,
     beam_size=options.beam,
     min_decoding_length=options.min_len,

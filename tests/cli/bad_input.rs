@@ -128,9 +128,9 @@ fn a_checkpoint_that_is_cut_or_has_a_flipped_bit_is_refused() {
     let mut newer = whole.clone();
     let version =
         newer.windows(19).position(|window| window == br#""ferroseq_format":""#).unwrap() + 19;
-    newer[version] = b'2';
+    newer[version] = b'3';
     sandbox.write("newer.safetensors", newer);
-    sandbox.refuse("validate joined --path newer.safetensors", &["version 2", "update ferroseq"]);
+    sandbox.refuse("validate joined --path newer.safetensors", &["version 3", "update ferroseq"]);
 }
 
 #[test]

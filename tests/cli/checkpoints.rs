@@ -202,6 +202,27 @@ fn files_of_format_version_1_still_open() {
 }
 
 #[test]
+fn files_of_format_version_2_still_open() {
+    let sandbox = Sandbox::new();
+    let loss = |model: &str| {
+        let line = format!("validate joined --log-format json --path format/{model}");
+        sandbox.run(&line).series("valid_loss")[0]
+    };
+    // What the program that wrote them printed.
+    let models =
+        ["v2-checkpoint.safetensors", "v2-checkpoint.safetensors --no-ema", "v2-int8.safetensors"];
+    assert_eq!(models.map(loss), [4.603, 4.533, 4.601]);
+    let decoded = sandbox.run("generate joined --path format/v2-int8.safetensors --max-len-b 3");
+    assert!(decoded.stdout.contains("H-8\t-3.21"), "{}", decoded.stdout);
+
+    let flags = "--optimizer muon --use-ema --ema-decay 0.5 --max-update 12 --log-interval 12";
+    let resumed =
+        train(&sandbox, &format!("{flags} --restore-file format/v2-checkpoint.safetensors"));
+    let whole = train(&sandbox, &format!("{flags} --save-dir whole"));
+    assert_eq!(resumed.series("valid_loss").last(), whole.series("valid_loss").last());
+}
+
+#[test]
 fn a_changed_flag_does_not_rewind_a_run_that_began_elsewhere() {
     let sandbox = Sandbox::new();
     train(&sandbox, "--max-update 2 --save-dir first");

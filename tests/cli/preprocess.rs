@@ -121,3 +121,11 @@ fn an_existing_dictionary_is_kept_unless_the_new_one_is_the_same() {
     );
     assert_eq!(sandbox.read("joined/dict.en.txt"), before);
 }
+
+/// They were short for `--source-lang` and `--target-lang` before there was a `--source-column`.
+#[test]
+fn source_and_target_name_the_languages() {
+    let sandbox = Sandbox::new();
+    sandbox.run("preprocess --source en --target de --trainpref text/train --destdir short");
+    assert!(sandbox.path("short/train.en-de.de.bin").exists());
+}

@@ -39,5 +39,5 @@ pub use {
         table_cell,
     },
     metrics::{AVERAGES, ClassScores, Prediction, warn_of_unsplit_script},
-    text::{NormalForms, SentenceSplitter, append_sentence},
+    text::{NormalForms, SentenceSplitter, SubwordSampler, SubwordSampling, append_sentence},
 };

@@ -1,8 +1,15 @@
-// Fused Adam with decoupled weight decay, and a grid-stride sum of squares, over flat buffers.
+// Fused Adam with decoupled weight decay, a moving average, and a grid-stride sum of squares, over flat buffers.
 #pragma once
 #include "common.cuh"
 
 DEVICE size_t first_element() { return (size_t(blockIdx.x) * BLOCK_THREADS + threadIdx.x) * GROUP; }
+
+// A part of the flat buffers, as src/tables/spans.rs writes it.
+struct Span {
+  unsigned low, high, length;
+
+  __device__ size_t start() const { return size_t(high) << 32 | low; }
+};
 
 KERNEL square_partials(const float* values, float* partials, size_t length) {
   float sum = 0;
@@ -14,10 +21,25 @@ KERNEL square_partials(const float* values, float* partials, size_t length) {
   if (threadIdx.x == 0) partials[blockIdx.x] = sum;
 }
 
-KERNEL adam(float* weights, float* gradients, float* first, float* second, Real* half_weights,
+KERNEL move_towards(float* average, const float* values, size_t length, float share) {
+  const size_t at = first_element();
+  if (at >= length) return;
+  const Group value = load(values + at, length - at);
+  Group mean = load(average + at, length - at);
+  FOR_GROUP(i) mean[i] += (value[i] - mean[i]) * share;
+  store(average + at, length - at, mean);
+}
+
+// With `spans`, each block takes one of them.
+KERNEL adam(const Span* spans, float* weights, float* gradients, float* first, float* second, Real* half_weights,
             size_t length, float gradient_scale, float beta1, float one_minus_beta1, float beta2, float one_minus_beta2,
             float epsilon, float decay, float step_size) {
-  const size_t at = first_element();
+  size_t at = first_element();
+  if (spans) {
+    const Span span = spans[blockIdx.x];
+    at = span.start() + threadIdx.x * GROUP;
+    length = span.start() + span.length;
+  }
   if (at >= length) return;
   const size_t left = length - at;
   const Group gradient = load(gradients + at, left) * gradient_scale;

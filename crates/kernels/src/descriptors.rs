@@ -58,6 +58,22 @@ pub(crate) struct AdamCoefficients {
     pub(crate) step_size: f32,
 }
 
+/// The quintic whose repeats take every singular value to about 1, from Jordan et al. (2024).
+pub(crate) const NEWTON_SCHULZ: [f32; 3] = [3.4445, -4.775, 2.0315];
+/// The least norm that a matrix is divided by before that.
+pub(crate) const LEAST_NORM: f32 = 1e-7;
+
+/// A `MuonStep` for matrices of one shape, in the form that its kernels use.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct MuonCoefficients {
+    pub(crate) gradient_scale: f32,
+    /// One minus the momentum.
+    pub(crate) pull: f32,
+    pub(crate) iterations: usize,
+    pub(crate) decay: f32,
+    pub(crate) step_size: f32,
+}
+
 /// Something for each of attention's three inputs.
 pub(crate) struct Qkv<T> {
     pub(crate) queries: T,

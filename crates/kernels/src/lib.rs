@@ -34,6 +34,7 @@ mod philox;
 mod tables;
 mod view;
 
+pub use cpu::int8::QuantizedRows;
 pub use descriptors::{Activation, Attention};
 pub use gpu::{
     Card, Communicator, CudaBuild, FoundLibrary, GpuUnavailable, Precision, cards, cuda_build,
@@ -46,16 +47,18 @@ pub use ops::activation::{Activated, activate, activate_backward};
 pub use ops::attention::backward::AttentionGradients;
 pub use ops::attention::forward::Attended;
 pub use ops::attention::projections::Projections;
-pub use ops::cached_attention::attend_to_cache;
+pub use ops::cached_attention::{KeyValueCache, attend_to_cache};
 pub use ops::copy::{add_into, copy_as, copy_into};
 pub use ops::dropout::dropout;
 pub use ops::embedding::{embed, embed_backward, gather_rows, gather_rows_backward};
 pub use ops::linear::{linear, linear_backward, linear_into};
 pub use ops::logits::logits;
-pub use ops::loss::{LOSS_COLUMNS, OutputLoss};
+pub use ops::loss::{LOSS_COLUMNS, OutputLoss, RDropLosses};
+pub use ops::muon::{MuonBuffers, MuonMatrices, MuonStep};
 pub use ops::norm::{AddNorm, AddNormGradients, Branch, Norm, Normed};
-pub use ops::optimizer::{AdamBuffers, AdamStep, add_sum_of_squares};
-pub use ops::ranking::{Ranking, log_probabilities, rank};
+pub use ops::optimizer::{AdamBuffers, AdamStep, add_sum_of_squares, move_towards};
+pub use ops::packed::PackedMatrix;
+pub use ops::ranking::{Ranking, log_probabilities, rank, rank_logits};
 pub use ops::sampling::{Draws, Sampling};
 pub use ops::stacked::StackedLinear;
 pub use ops::sums::{PendingSums, add_column_sums};
@@ -65,4 +68,5 @@ pub use tables::class_ranges::ClassRanges;
 pub use tables::key_lists::KeyLists;
 pub use tables::lookup::Lookup;
 pub use tables::sequences::Sequences;
+pub use tables::spans::Spans;
 pub use tables::upload::{Table, Tables, send_together};

@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use candle_core::{DType, Result, Tensor, bail};
+use candle_core::{DType, Device, Result, Tensor, bail};
 
+use crate::PackedMatrix;
 use crate::access::expect;
 use crate::cpu::PackedB;
 
@@ -17,6 +18,8 @@ pub struct Parameter {
     pub(crate) packed: OnceLock<Arc<PackedB>>,
     /// And an output layer's is padded for the GPU's only once.
     pub(crate) padded: OnceLock<Tensor>,
+    /// If there is one, it has the values, and `value` only their shape.
+    matrix: Option<Arc<PackedMatrix>>,
 }
 
 impl Parameter {
@@ -27,7 +30,33 @@ impl Parameter {
 
     /// A weight without a gradient. It must not change after its first use, which may cache a copy.
     pub fn for_inference(value: Tensor, half: Option<Tensor>) -> Self {
-        Self { value, half, gradient: None, packed: OnceLock::new(), padded: OnceLock::new() }
+        Self {
+            value,
+            half,
+            gradient: None,
+            packed: OnceLock::new(),
+            padded: OnceLock::new(),
+            matrix: None,
+        }
+    }
+
+    /// A weight that has only its `shape`, in a tensor that no kernel accepts.
+    #[doc(hidden)]
+    pub fn without_values(shape: &[usize]) -> Result<Self> {
+        Ok(Self::for_inference(Tensor::new(f32::NAN, &Device::Cpu)?.broadcast_as(shape)?, None))
+    }
+
+    /// One whose values are in a packed `matrix`, for linear layers and for looking up its rows.
+    #[doc(hidden)]
+    pub fn of_packed(matrix: PackedMatrix) -> Result<Self> {
+        let shaped = Self::without_values(&matrix.shape)?;
+        Ok(Self { matrix: Some(Arc::new(matrix)), ..shaped })
+    }
+
+    /// That matrix.
+    #[doc(hidden)]
+    pub fn packed_matrix(&self) -> Option<&PackedMatrix> {
+        self.matrix.as_deref()
     }
 
     /// The old name of [`for_inference`](Self::for_inference).

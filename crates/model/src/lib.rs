@@ -25,7 +25,7 @@ mod translation;
 mod weights;
 
 pub use config::{ArchitectureOptions, Resolver, Settings};
-pub use device::{Compute, ComputeOptions};
+pub use device::{Compute, ComputeOptions, ComputeType};
 pub use error::{Error, Result};
 pub use families::musicbert::{
     EncoderTape, Infill, MusicBert, MusicBertConfig, MusicBertInference, OctupleBatch, Targets,
@@ -35,7 +35,7 @@ pub use families::{Export, Families, Family, average, export};
 pub use ferroseq_data::ErrorKind;
 pub use ferroseq_kernels::{DropoutSeed, OutputLoss, Parameter, add_column_sums};
 pub use formats::{
-    DICTIONARY_ROLES, Description, ExportFormat, ExportType, LanguageOptions, ModelFile,
+    DICTIONARY_ROLES, Description, EmaChoice, ExportFormat, ExportType, LanguageOptions, ModelFile,
     ModelOptions, TrainingState,
 };
 pub use layers::Pass;

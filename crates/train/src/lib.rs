@@ -36,8 +36,9 @@ mod trainer;
 pub use checkpoint::{Series, select_checkpoints};
 pub use config::{
     AdamOptions, BatchOptions, BestOptions, BleuOptions, CheckpointOptions, DistributedOptions,
-    EvaluationOptions, LogFormat, LogOptions, LossScaleOptions, MusicOptions, OptimizerOptions,
-    PerEpoch, RunSpec, ScheduleOptions, Scheduler, TaskOptions, TrainOptions, ValidationOptions,
+    EmaOptions, EvaluationOptions, LogFormat, LogOptions, LossScaleOptions, MuonOptions,
+    MusicOptions, OptimizerOptions, PerEpoch, RunSpec, ScheduleOptions, Scheduler,
+    SubwordSamplingOptions, TaskOptions, TrainOptions, ValidationOptions,
 };
 pub use ferroseq_model::{Error, ErrorKind, Result};
 pub use logging::{Meters, Observer, Progress, Record, Stage};

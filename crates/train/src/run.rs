@@ -6,7 +6,8 @@ use crate::checkpoint::Start;
 use crate::config::{Choices, keep_course};
 use crate::trainer::Run;
 use crate::{
-    Error, ErrorKind, Observer, Registry, Result, RunSpec, RunSummary, Task, TrainOptions,
+    EmaOptions, Error, ErrorKind, Observer, Registry, Result, RunSpec, RunSummary, Task,
+    TrainOptions,
 };
 
 impl RunSpec {
@@ -26,6 +27,10 @@ impl RunSpec {
         observer: &mut dyn Observer,
     ) -> Result<RunSummary> {
         let mut options = self.training.clone();
+        // An extension may have had such a flag before the program did.
+        if ["store_ema", "use_ema"].iter().any(|key| self.added_flags.contains(key)) {
+            options.ema = EmaOptions::default();
+        }
         options.check()?;
         self.check_finite()?;
         let start = Start::preview(&options.checkpoints);

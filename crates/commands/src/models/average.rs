@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use ferroseq_model::{Error, ModelFile, Result, Writes, output_path};
+use ferroseq_model::{EmaChoice, Error, ModelFile, Result, Writes, output_path};
 use ferroseq_train::{Registry, Series, select_checkpoints};
 
 /// Averaging the weights of several checkpoints.
@@ -28,6 +28,9 @@ pub struct Average {
     /// Take none beyond this epoch or update
     #[arg(long, value_name = "N", requires = "series")]
     pub checkpoint_upper_bound: Option<u64>,
+    /// Each one's weights, or their moving average.
+    #[command(flatten)]
+    pub ema: EmaChoice,
 }
 
 impl Average {
@@ -40,13 +43,15 @@ impl Average {
             num_update_checkpoints: None,
             num_best_checkpoints: None,
             checkpoint_upper_bound: None,
+            ema: EmaChoice::default(),
         }
     }
 
     /// Writes the average, and returns its path.
     pub fn run(&self, registry: &Registry) -> Result<PathBuf> {
-        let files =
+        let mut files =
             self.paths()?.iter().map(|path| registry.open(path)).collect::<Result<Vec<_>>>()?;
+        files.iter_mut().try_for_each(|file| self.ema.apply(file))?;
         let output = output_path(&self.output, &files)?;
         Writes::Average.check(&output, files.iter().map(ModelFile::path))?;
         registry.families().average(&files, &output)?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use ferroseq_data::TokenizerOptions;
 use ferroseq_model::{
-    ExportFormat, ExportType, LanguageOptions, Layout, Result, Writes, output_path,
+    EmaChoice, ExportFormat, ExportType, LanguageOptions, Layout, Result, Writes, output_path,
 };
 use ferroseq_train::Registry;
 
@@ -26,6 +26,9 @@ pub struct Export {
     /// A data folder whose dictionaries and tokenizers go into the export; a .pt has none of its own
     #[arg(long, value_name = "DIR")]
     pub data: Option<PathBuf>,
+    /// The weights, or their average.
+    #[command(flatten)]
+    pub ema: EmaChoice,
     /// The direction of translation.
     #[command(flatten)]
     pub languages: LanguageOptions,
@@ -43,6 +46,7 @@ impl Export {
             out: out.into(),
             dtype: ExportType::F32,
             data: None,
+            ema: EmaChoice::default(),
             languages: LanguageOptions::default(),
             tokenizers: TokenizerOptions::default(),
         }
@@ -52,6 +56,7 @@ impl Export {
     pub fn run(&self, registry: &Registry) -> Result<PathBuf> {
         let families = registry.families();
         let mut file = registry.open(&self.checkpoint)?;
+        self.ema.apply(&mut file)?;
         let data = self.languages.open_any(self.data.as_deref(), &file.description().settings)?;
         if let Some(data) = &data {
             let model = families.of_file(&file)?.seq2seq(&file, &mut Layout::default())?;

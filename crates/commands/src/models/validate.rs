@@ -64,7 +64,10 @@ impl Validate {
     /// Gives `observer` a record for each split.
     pub fn run(&self, registry: &Registry, observer: &mut dyn Observer) -> Result<()> {
         let compute = self.compute.open()?;
-        let mut file = self.model.open_one()?;
+        let mut model = self.model.clone();
+        // An extension may have had such a flag before the program did.
+        model.ema.use_ema &= !self.added_flags.contains("use_ema");
+        let mut file = model.open_one()?;
         registry.adopt(&mut file);
         let task = StoredTask {
             data: &self.data,

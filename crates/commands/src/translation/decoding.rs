@@ -8,8 +8,8 @@ use ferroseq_data::{
     DataFolder, Dictionary, KeptText, Overlong, Sides, SubwordMarks, Tokenizer, TokenizerOptions,
 };
 use ferroseq_model::{
-    ComputeOptions, Glossary, LanguageOptions, LongLines, ModelOptions, Result, SearchOptions,
-    TranslateOptions, Translation, Translator, UnknownWordOptions,
+    ComputeOptions, ComputeType, Glossary, LanguageOptions, LongLines, ModelOptions, Result,
+    SearchOptions, TranslateOptions, Translation, Translator, UnknownWordOptions,
 };
 use ferroseq_train::{BatchOptions, Registry};
 
@@ -52,6 +52,9 @@ pub struct DecodingOptions {
     /// The device and the precision.
     #[command(flatten)]
     pub compute: ComputeOptions,
+    /// What to compute in [default: int8 for an int8 export on the CPU, else float32]
+    #[arg(long, value_name = "TYPE", help_heading = "Device")]
+    pub compute_type: Option<ComputeType>,
 }
 
 impl DecodingOptions {
@@ -68,6 +71,7 @@ impl DecodingOptions {
             search: SearchOptions::default(),
             batching: BatchOptions::default(),
             compute: ComputeOptions::default(),
+            compute_type: None,
         }
     }
 
@@ -78,7 +82,7 @@ impl DecodingOptions {
     ) -> Result<(Translator, Option<DataFolder>)> {
         self.search.check()?;
         self.batching.check()?;
-        let compute = self.compute.open()?;
+        let compute = self.compute.open_in(self.compute_type)?;
         let mut files = self.model.open()?;
         for file in &mut files {
             registry.adopt(file);
@@ -91,7 +95,7 @@ impl DecodingOptions {
             &self.tokenizers,
             &compute,
         )?;
-        log::info!("translating on {compute}; scores are base-2 logarithms");
+        log::info!("translating on {}; scores are base-2 logarithms", translator.compute());
         Ok((translator, data))
     }
 

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use clap::parser::ValueSource;
 use ferroseq_data::{Lines, SubwordMarks, TokenizerOptions, rejoin_paths};
 use ferroseq_model::{
-    ComputeOptions, Error, LanguageOptions, PlainTextOptions, Result, SearchOptions, Shortfalls,
-    TranslateOptions, Translator, UnknownWordOptions, resolve_checkpoint,
+    ComputeOptions, ComputeType, EmaChoice, Error, LanguageOptions, PlainTextOptions, Result,
+    SearchOptions, Shortfalls, TranslateOptions, Translator, UnknownWordOptions,
+    resolve_checkpoint,
 };
 use ferroseq_train::{BatchOptions, Registry};
 
@@ -20,6 +21,8 @@ pub struct Translate {
     /// A checkpoint or a safetensors export; several, joined by colons, form an ensemble
     #[arg(required = true, value_delimiter = ':', num_args = 1, action = clap::ArgAction::Set)]
     model: Vec<PathBuf>,
+    #[command(flatten)]
+    ema: EmaChoice,
     /// The file to translate, or - for standard input
     #[arg(long, value_name = "FILE", default_value = "-")]
     input: PathBuf,
@@ -50,6 +53,9 @@ pub struct Translate {
     batching: BatchOptions,
     #[command(flatten)]
     compute: ComputeOptions,
+    /// What to compute in [default: int8 for an int8 export on the CPU, else float32]
+    #[arg(long, value_name = "TYPE", help_heading = "Device")]
+    compute_type: Option<ComputeType>,
 }
 
 /// The flags of the search. `SearchOptions` has fairseq's defaults, and cannot tell them from typed values.
@@ -101,10 +107,11 @@ impl Translate {
             ));
         }
         self.search.options.check()?;
-        let compute = self.compute.open()?;
+        let compute = self.compute.open_in(self.compute_type)?;
         let glossary = self.unknown_words.glossary()?;
         let paths = rejoin_paths(&self.model, ":", |path| resolve_checkpoint(path).exists());
-        let files = paths.iter().map(|path| registry.open(path)).collect::<Result<Vec<_>>>()?;
+        let mut files = paths.iter().map(|path| registry.open(path)).collect::<Result<Vec<_>>>()?;
+        files.iter_mut().try_for_each(|file| self.ema.apply(file))?;
         let data =
             self.languages.open_any(self.data.as_deref(), &files[0].description().settings)?;
         let translator = Translator::load_with(

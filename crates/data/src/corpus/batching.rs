@@ -31,7 +31,7 @@ impl BatchLimits {
     }
 }
 
-/// Batches of example indices. Their contents stay the same for a whole run.
+/// Batches of example indices.
 #[derive(Debug, Clone)]
 pub struct Batches {
     examples: Vec<u32>,

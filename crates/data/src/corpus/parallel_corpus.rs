@@ -147,23 +147,34 @@ impl ParallelCorpus {
             first += part.source.count();
         }
 
+        Ok(self.batches_by(limits, seed, |pair| fits(pair).then(|| self.lengths(pair))))
+    }
+
+    /// fairseq's batches of the pairs to which `lengths` gives any.
+    #[doc(hidden)]
+    pub fn batches_by(
+        &self,
+        limits: BatchLimits,
+        seed: u32,
+        lengths: impl Fn(u32) -> Option<[usize; 2]> + Sync,
+    ) -> Batches {
         let mut pairs: Vec<u32> = (0..self.count() as u32).collect();
         if self.shuffled {
             shuffle(&mut pairs, seed);
         }
 
+        const LEFT_OUT: usize = u32::MAX as usize;
         let sized = |pair| {
-            let [source, target] = self.lengths(pair);
+            let [source, target] = lengths(pair).unwrap_or([LEFT_OUT; 2]);
             SizedPair { pair, source: source as u32, target: target as u32 }
         };
+        // Filtering afterwards lets the threads write straight into one vector.
         let mut sorted: Vec<SizedPair> = pairs.into_par_iter().map(sized).collect();
-        sorted.retain(|sized| {
-            sized.source as usize <= lengths.source && sized.target as usize <= lengths.target
-        });
+        sorted.retain(|sized| sized.source as usize != LEFT_OUT);
         sorted.par_sort_by_key(|sized| (sized.source, sized.target));
         let pairs = sorted.iter().map(|sized| sized.pair).collect();
         let cost = |position: usize| sorted[position].source.max(sorted[position].target) as usize;
-        Ok(Batches::new(pairs, cost, limits))
+        Batches::new(pairs, cost, limits)
     }
 
     fn report_overlong(&self, limits: LengthLimits, fits: impl Fn(u32) -> bool) -> Result<()> {

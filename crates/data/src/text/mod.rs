@@ -16,5 +16,8 @@ pub use lines::Lines;
 pub(crate) use lines::{find, without_line_ends};
 pub use normal_form::NormalForms;
 pub use sentences::{SentenceSplitter, append_sentence};
-pub use tokenize::{SubwordKind, SubwordLearningOptions, Tokenizer, TokenizerOptions, WordKind};
+pub use tokenize::{
+    SubwordKind, SubwordLearningOptions, SubwordSampler, SubwordSampling, Tokenizer,
+    TokenizerOptions, WordKind,
+};
 pub use words::words;

@@ -10,9 +10,11 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::dropout::Mask;
-use super::gemm::{Beta, KC, gemm_block};
+use super::gemm::{Beta, gemm_block};
 use super::matrix::Scratch;
+use super::microkernel::KC;
 use super::rows::for_each_block;
+use super::short_attention::{self, ShortHead};
 use super::simd::*;
 use super::{Matrix, MatrixMut, PackedB};
 use crate::descriptors::{Attention, Qkv};
@@ -53,6 +55,44 @@ struct Workspace {
     scores: Scratch,
     score_gradients: Scratch,
     mask: Mask,
+    short: short_attention::Buffers,
+}
+
+impl Workspace {
+    /// The `head`, if it is short.
+    fn short_head<'a>(
+        &'a mut self,
+        attention: &Attention<'_>,
+        head: &Head,
+        all: Qkv<Matrix<'a>>,
+    ) -> Option<ShortHead<'a>> {
+        if !short_attention::takes(head.queries.len(), head.keys.len(), head.columns.len()) {
+            return None;
+        }
+        self.mask.redraw(
+            attention.dropout.as_ref(),
+            head.index,
+            head.queries.clone(),
+            0..head.keys.len(),
+        );
+        let of_keys = |all: Matrix<'a>| all.block(head.keys.clone(), head.columns.clone());
+        let inputs = Qkv {
+            queries: all.queries.block(head.queries.clone(), head.columns.clone()),
+            keys: of_keys(all.keys),
+            values: of_keys(all.values),
+        };
+        // The next sentence lies below this one, and is most likely in no cache.
+        for own in [inputs.queries, inputs.keys, inputs.values] {
+            own.prefetch_below();
+        }
+        Some(ShortHead {
+            inputs,
+            causal: head.causal,
+            scale: head.scale,
+            mask: &mut self.mask,
+            buffers: &mut self.short,
+        })
+    }
 }
 
 /// Into how many parts to cut each head, when the longest sentence has `longest` rows.
@@ -99,20 +139,6 @@ fn score<'a>(
     scores
 }
 
-/// The vector of `row` at `at`, with `hidden` in the lanes from `visible` on.
-#[inline(always)]
-fn load_visible<S: Simd, const FULL: bool>(
-    at: Lanes<S, FULL>,
-    row: &[f32],
-    visible: usize,
-    hidden: f32,
-) -> S::f32s {
-    const INDICES: [f32; MAX_LANES] =
-        [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
-    let indices = S::f32s::from_slice(at.simd, &INDICES[..lanes(at.simd)]);
-    indices.simd_lt(visible as f32 - at.start as f32).select(at.load(row), splat(at.simd, hidden))
-}
-
 pub(crate) fn forward(
     attention: &Attention<'_>,
     Qkv { queries, keys, values }: Qkv<Matrix<'_>>,
@@ -121,6 +147,21 @@ pub(crate) fn forward(
 ) {
     let parts = parts_of(attention, attention.queries.longest());
     for_each_head(attention, queries.columns, parts, |work, head, part| {
+        if let Some(short) = work.short_head(attention, &head, Qkv { queries, keys, values }) {
+            if part == 0 {
+                let rows = || head.queries.clone();
+                // SAFETY: sentences share no queries, and heads no columns, so no other task has these.
+                let (output, logsumexp) = unsafe {
+                    (
+                        output.claim(rows(), head.columns.clone()),
+                        logsumexp.claim(rows(), head.index..head.index + 1),
+                    )
+                };
+                output.shared().prefetch_below();
+                vectorized!(simd => short.forward(simd, output, logsumexp));
+            }
+            return;
+        }
         work.keys_transposed
             .refill(keys.block(head.keys.clone(), head.columns.clone()).transposed());
         work.values.refill(values.block(head.keys.clone(), head.columns.clone()));
@@ -146,7 +187,7 @@ pub(crate) fn forward(
                 let visible = head.visible(row);
                 let mut largest = splat(simd, f32::NEG_INFINITY);
                 each_vector!(simd, scores.len(), |at| {
-                    let score = load_visible(at, scores, visible, f32::NEG_INFINITY);
+                    let score = at.load_first(scores, visible, f32::NEG_INFINITY);
                     largest = largest.max(score);
                     at.store(scores, score);
                 });
@@ -185,6 +226,29 @@ pub(crate) fn backward(
             return;
         }
         let columns = || head.columns.clone();
+        if let Some(short) = work.short_head(attention, &head, Qkv { queries, keys, values }) {
+            let rows = || head.queries.clone();
+            // SAFETY: sentences share no queries or keys, heads no columns, and a short head is one part.
+            let results = unsafe {
+                Qkv {
+                    queries: query_gradient.claim(rows(), columns()),
+                    keys: key_gradient.claim(head.keys.clone(), columns()),
+                    values: value_gradient.claim(head.keys.clone(), columns()),
+                }
+            };
+            let [output, gradient] = [output, gradient].map(|all| all.block(rows(), columns()));
+            let logsumexp = logsumexp.block(rows(), head.index..head.index + 1);
+            for own in [
+                output,
+                gradient,
+                results.queries.shared(),
+                results.keys.shared(),
+                results.values.shared(),
+            ] {
+                own.prefetch_below();
+            }
+            return vectorized!(simd => short.backward(simd, output, logsumexp, gradient, results));
+        }
         let key_rows = |count: usize| head.keys.start + first..head.keys.start + first + count;
         let [keys, values] = [keys, values].map(|all| all.block(key_rows(end - first), columns()));
         work.keys_transposed.refill(keys.transposed());
@@ -223,7 +287,7 @@ pub(crate) fn backward(
                 // FlashAttention's D: dO · O equals the sum of each weight times its gradient.
                 let delta = dot(simd, gradient.row(local), output.row(local));
                 each_vector!(simd, weights.len(), |at| {
-                    let score = load_visible(at, weights, visible, f32::NEG_INFINITY);
+                    let score = at.load_first(weights, visible, f32::NEG_INFINITY);
                     let weight = exp(simd, score.mul_add(head.scale, -row_logsumexp));
                     at.store(d_scores, weight * (at.masked(at.load(d_scores), factors) - delta) * head.scale);
                     at.store(weights, at.masked(weight, factors));

@@ -4,36 +4,28 @@
 //! Each element is summed in the same order whatever the number of rows or threads.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
 use rayon::prelude::*;
 
 use super::matrix::{Block, Scratch};
-use super::microkernel::{InitialValues, TILE_ROWS, Tile};
-use super::pack::pack;
+pub(crate) use super::microkernel::Beta;
+use super::microkernel::{InitialValues, KC, TILE_ROWS, Tile};
 use super::rows::map_blocks;
 use super::simd::*;
+use super::sparse;
 use super::{Matrix, MatrixMut, PackedB};
 
 /// The most tiles in the height of a block.
 const BLOCK_TILES: usize = 16;
-/// K is cut into steps of this length, so that both operands' parts stay in the cache.
-pub(super) const KC: usize = 256;
-
-/// The beta of `C = A × B + beta × C`, or a bias in C's place.
-#[derive(Clone, Copy)]
-pub(crate) enum Beta<'a> {
-    /// The output is overwritten, and need not be initialised.
-    Zero,
-    /// The output is added to.
-    One,
-    /// As `Zero`, with this added to each row.
-    Bias(&'a [f32]),
-}
 
 /// `output = lhs × rhs + beta × output`, on all threads.
 pub(crate) fn gemm(lhs: Matrix<'_>, rhs: &PackedB, beta: Beta<'_>, output: MatrixMut<'_>) {
     assert!(lhs.rows == output.rows && lhs.columns == rhs.k && rhs.columns == output.columns);
     let is_transposed = lhs.column_stride != 1;
+    if !is_transposed && sparse::pays(lhs, rhs) {
+        return sparse::gemm(lhs, rhs, beta, output);
+    }
     let [block_rows, block_columns] = block_shape(output.rows, rhs, is_transposed);
     let blocks = output.into_blocks(block_rows, block_columns);
     blocks.into_par_iter().with_max_len(4).for_each(|Block { row, column, matrix: block }| {
@@ -130,8 +122,8 @@ fn block_shape(rows: usize, rhs: &PackedB, is_transposed: bool) -> [usize; 2] {
     }
 }
 
-/// Columns that lie a power of two apart evict each other from the cache, so they are gathered
-/// into rows.
+/// Columns that lie a power of two apart evict each other from the cache, so each tile's are
+/// gathered end to end.
 fn gemm_transposed_block(
     lhs: Matrix<'_>,
     rhs: &PackedB,
@@ -143,15 +135,44 @@ fn gemm_transposed_block(
     GATHERED.with_borrow_mut(|scratch| {
         for first_k in (0..lhs.columns).step_by(KC) {
             let step = lhs.block(0..lhs.rows, first_k..lhs.columns.min(first_k + KC));
-            let width = rhs.padded(step.columns);
-            pack(step, scratch.take(step.rows * width));
-            let gathered = scratch.matrix(step.rows, width);
-            let gathered = gathered.shared().block(0..step.rows, 0..step.columns);
+            let gathered = gather_tiles(step.transposed(), scratch);
             let beta = if first_k == 0 { beta } else { Beta::One };
             let output = output.block(0..output.rows, 0..output.columns);
-            gemm_block(gathered, rhs, [first_k, column], beta, output);
+            let tile_of = |rows: Range<usize>, k: Range<usize>| {
+                let first = rows.start / TILE_ROWS * (step.columns + 1);
+                gathered.block(first + k.start..first + k.end, 0..rows.len()).transposed()
+            };
+            gemm_tiles(
+                tile_of,
+                [step.columns, (step.columns + 1) * TILE_ROWS],
+                rhs,
+                [first_k, column],
+                beta,
+                output,
+            );
         }
     });
+}
+
+/// Stacks each [`TILE_ROWS`] columns of `source` on the next, with a row between them.
+fn gather_tiles<'a>(source: Matrix<'_>, scratch: &'a mut Scratch) -> Matrix<'a> {
+    const AHEAD: usize = 12;
+    let height = source.rows + 1;
+    let rows = height * source.columns.div_ceil(TILE_ROWS);
+    let (target, _) = scratch.take(rows * TILE_ROWS).as_chunks_mut::<TILE_ROWS>();
+    for k in 0..source.rows {
+        for column in (0..source.columns + MAX_LANES - 1).step_by(MAX_LANES) {
+            prefetch(source.start.wrapping_add((k + AHEAD) * source.row_stride + column));
+        }
+        let (whole, rest) = source.row(k).as_chunks();
+        for (tile, values) in whole.iter().enumerate() {
+            target[tile * height + k] = *values;
+        }
+        if !rest.is_empty() {
+            target[whole.len() * height + k][..rest.len()].copy_from_slice(rest);
+        }
+    }
+    scratch.matrix(rows, TILE_ROWS).into_shared()
 }
 
 /// [`gemm`] on this thread, for the part of `rhs` that starts at the given row and column.
@@ -159,44 +180,65 @@ fn gemm_transposed_block(
 pub(super) fn gemm_block(
     lhs: Matrix<'_>,
     rhs: &PackedB,
+    start: [usize; 2],
+    beta: Beta<'_>,
+    output: MatrixMut<'_>,
+) {
+    assert!(lhs.rows == output.rows);
+    gemm_tiles(
+        |rows, k| lhs.block(rows, k),
+        [lhs.columns, TILE_ROWS * lhs.row_stride],
+        rhs,
+        start,
+        beta,
+        output,
+    );
+}
+
+/// The same for an lhs of `depth` columns, of which `lhs_of` gives the block that is asked for. It
+/// has the output's rows, and each tile starts `lhs_step` after the last.
+#[inline(always)]
+fn gemm_tiles<'a>(
+    lhs_of: impl Fn(Range<usize>, Range<usize>) -> Matrix<'a>,
+    [depth, lhs_step]: [usize; 2],
+    rhs: &PackedB,
     [first_k, first_column]: [usize; 2],
     beta: Beta<'_>,
     output: MatrixMut<'_>,
 ) {
-    assert!(lhs.rows == output.rows && first_k + lhs.columns <= rhs.k);
+    assert!(first_k + depth <= rhs.k);
     assert!(
         first_column.is_multiple_of(rhs.panel_width)
             && first_column + output.columns <= rhs.padded(rhs.columns)
     );
-    let mut addend = match beta {
-        Beta::Zero => None,
-        Beta::One => Some(InitialValues { start: output.start, stride: output.stride }),
-        Beta::Bias(bias) => Some(InitialValues {
-            start: bias[first_column..][..output.columns].as_ptr(),
-            stride: 0,
-        }),
-    };
-    vectorized!(simd => for k in (0..lhs.columns).step_by(KC) {
-        let lhs = lhs.block(0..lhs.rows, k..lhs.columns.min(k + KC));
+    let mut addend = beta.addend(first_column, &output);
+    vectorized!(simd => for k in (0..depth).step_by(KC) {
+        let end = depth.min(k + KC);
         for column in (0..output.columns).step_by(rhs.panel_width) {
             let panel = rhs.panel(first_column + column, first_k + k);
             let next_panel = match column + rhs.panel_width {
                 next if next < output.columns => rhs.panel(first_column + next, first_k + k),
-                _ => rhs.panel(first_column, first_k + k + lhs.columns),
+                _ => rhs.panel(first_column, first_k + end),
             };
-            let share = lhs.columns * rhs.panel_width / BLOCK_TILES;
-            for row in (0..lhs.rows).step_by(TILE_ROWS) {
+            // The whole tiles, and then the rest.
+            let whole = output.rows / TILE_ROWS;
+            for (row, count) in [(0, whole), (whole * TILE_ROWS, 1)] {
+                if count == 0 || row == output.rows {
+                    continue;
+                }
                 let tile = Tile {
-                    lhs: lhs.row_range(row..lhs.rows.min(row + TILE_ROWS)),
+                    lhs: lhs_of(row..output.rows.min(row + TILE_ROWS), k..end),
                     panel: panel.start,
                     panel_stride: panel.width,
-                    upcoming: next_panel.start.wrapping_add(row / TILE_ROWS % BLOCK_TILES * share),
+                    upcoming: next_panel.start,
                     columns: rhs.panel_width.min(output.columns - column),
                     addend: addend.map(|addend| addend.at(row, column)),
                     output: output.start.wrapping_add(row * output.stride + column),
                     output_stride: output.stride,
+                    count,
+                    lhs_step,
                 };
-                // SAFETY: by the assertions above, the tile is within both operands, the addend
+                // SAFETY: by the assertions above, the tiles are within both operands, the addend
                 // and the output, which this call owns; the rhs was packed for this `simd`.
                 unsafe { tile.run(simd) };
             }
@@ -240,4 +282,23 @@ fn the_narrow_gemm_of_a_chunk_of_logits_has_a_block_for_each_of_64_threads() {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(64).build().unwrap();
     let [rows, columns] = pool.install(|| block_shape(192, &packed, false));
     assert!(192usize.div_ceil(rows) * 128usize.div_ceil(columns) >= 64);
+}
+
+#[test]
+fn skipping_zeros_gives_the_same_bits() {
+    let [rows, k, columns] = [131, 2 * KC + 64, 640];
+    let values = |count: usize| (0..count).map(|index| (index as f32).sin()).collect::<Vec<_>>();
+    let mut lhs: Vec<f32> =
+        values(rows * k).into_iter().map(|value| (value - 0.8).max(0.0)).collect();
+    let lhs = MatrixMut::from_slice(&mut lhs, rows, k).into_shared();
+    let mut weights = values(k * columns);
+    let weights = MatrixMut::from_slice(&mut weights, k, columns).into_shared();
+    let rhs = PackedB::new(weights);
+    assert!(sparse::pays(lhs, &rhs) && !sparse::pays(weights, &rhs));
+    for beta in [Beta::Zero, Beta::One, Beta::Bias(&values(columns))] {
+        let [mut found, mut wanted] = [(); 2].map(|()| values(rows * columns));
+        gemm(lhs, &rhs, beta, MatrixMut::from_slice(&mut found, rows, columns));
+        gemm_block(lhs, &rhs, [0, 0], beta, MatrixMut::from_slice(&mut wanted, rows, columns));
+        assert!(found == wanted);
+    }
 }

@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::simd::{MAX_LANES, prefetch};
+
 /// A matrix to read. Either its rows or, once transposed, its columns are contiguous.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Matrix<'a> {
@@ -82,6 +84,16 @@ impl<'a> Matrix<'a> {
         }
     }
 
+    /// Asks for as many rows again, below these, which need not exist.
+    #[inline(always)]
+    pub(super) fn prefetch_below(self) {
+        for row in self.rows..2 * self.rows {
+            for column in (0..self.columns).step_by(MAX_LANES) {
+                prefetch(self.start.wrapping_add(row * self.row_stride + column));
+            }
+        }
+    }
+
     #[inline(always)]
     pub(super) fn row_range(self, rows: Range<usize>) -> Self {
         self.block(rows, 0..self.columns)
@@ -115,8 +127,13 @@ impl<'a> MatrixMut<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn shared(&self) -> Matrix<'_> {
+    pub(crate) fn shared(&self) -> Matrix<'_> {
         // SAFETY: nothing can write while `self` is borrowed.
+        unsafe { Matrix::from_raw(self.start, self.rows, self.columns, self.stride) }
+    }
+
+    pub(super) fn into_shared(self) -> Matrix<'a> {
+        // SAFETY: the only way to write is given up.
         unsafe { Matrix::from_raw(self.start, self.rows, self.columns, self.stride) }
     }
 
@@ -197,6 +214,11 @@ impl Scratch {
     #[inline(always)]
     pub(super) fn matrix(&mut self, rows: usize, columns: usize) -> MatrixMut<'_> {
         MatrixMut::from_slice(self.take(rows * columns), rows, columns)
+    }
+
+    pub(super) fn as_slice(&self) -> &[f32] {
+        // SAFETY: cache lines are floats without padding.
+        unsafe { std::slice::from_raw_parts(self.as_ptr(), 16 * self.0.len()) }
     }
 
     #[inline(always)]

@@ -3,14 +3,40 @@
 
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
-use super::Matrix;
 use super::pack::tile_vectors;
 use super::simd::*;
+use super::{Matrix, MatrixMut};
 
 /// MR in BLIS.
 pub(super) const TILE_ROWS: usize = 6;
 /// The steps along K in one iteration of the loop, which share a prefetch.
 const UNROLLED: usize = 4;
+/// K is cut into steps of this length, so that both operands' parts stay in the cache.
+pub(super) const KC: usize = 256;
+
+/// The beta of `C = A × B + beta × C`, or a bias in C's place.
+#[derive(Clone, Copy)]
+pub(crate) enum Beta<'a> {
+    /// The output is overwritten, and need not be initialised.
+    Zero,
+    /// The output is added to.
+    One,
+    /// As `Zero`, with this added to each row.
+    Bias(&'a [f32]),
+}
+
+impl Beta<'_> {
+    /// What the `output` is added to, if that starts at this `column` of the whole.
+    pub(super) fn addend(self, column: usize, output: &MatrixMut<'_>) -> Option<InitialValues> {
+        match self {
+            Self::Zero => None,
+            Self::One => Some(InitialValues { start: output.start, stride: output.stride }),
+            Self::Bias(bias) => {
+                Some(InitialValues { start: bias[column..][..output.columns].as_ptr(), stride: 0 })
+            }
+        }
+    }
+}
 
 /// The matrix that a tile's result is added to: the output itself, or a bias with stride 0.
 #[derive(Clone, Copy)]
@@ -37,13 +63,16 @@ pub(super) struct Tile<'a> {
     pub(super) addend: Option<InitialValues>,
     pub(super) output: *mut f32,
     pub(super) output_stride: usize,
+    /// How many such tiles there are, each below the last, and how far apart their parts of the lhs lie.
+    pub(super) count: usize,
+    pub(super) lhs_step: usize,
 }
 
 impl Tile<'_> {
     /// # Safety
     /// The addend and the output must be valid for `lhs.rows` by `columns` elements, and the
     /// panel for `lhs.columns` rows of `columns` elements rounded up to whole vectors. Only an
-    /// output that is also the addend need be initialised.
+    /// output that is also the addend need be initialised. All that holds for each of the tiles.
     #[inline(always)]
     pub(super) unsafe fn run<S: Simd>(&self, simd: S) {
         macro_rules! for_shapes {
@@ -74,8 +103,16 @@ impl Tile<'_> {
             // matrix whose column stride is not 1 has a row stride of 1.
             || unsafe {
                 match self.lhs.column_stride {
-                    1 => self.sum::<S, ROWS, VECTORS>(simd, [self.lhs.row_stride, 1]),
-                    stride => self.sum::<S, ROWS, VECTORS>(simd, [1, stride]),
+                    1 => {
+                        for index in 0..self.count {
+                            self.sum::<S, ROWS, VECTORS>(simd, index, [self.lhs.row_stride, 1]);
+                        }
+                    }
+                    stride => {
+                        for index in 0..self.count {
+                            self.sum::<S, ROWS, VECTORS>(simd, index, [1, stride]);
+                        }
+                    }
                 }
             },
         );
@@ -88,26 +125,32 @@ impl Tile<'_> {
     unsafe fn sum<S: Simd, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
+        index: usize,
         strides: [usize; 2],
     ) {
+        let first_row = index * ROWS;
         let k = self.lhs.columns;
         let lanes = lanes(simd);
         let mut sums = [[splat(simd, 0.0); VECTORS]; ROWS];
         for row in 0..ROWS {
             for column in (0..VECTORS * lanes).step_by(MAX_LANES) {
-                prefetch(self.output.wrapping_add(row * self.output_stride + column));
+                prefetch(self.output.wrapping_add((first_row + row) * self.output_stride + column));
             }
         }
-        // SAFETY: each step is less than K.
+        let mut lhs = self.lhs.start.wrapping_add(index * self.lhs_step);
+        let mut panel = self.panel;
+        let mut upcoming = self.upcoming.wrapping_add(index * k * VECTORS * lanes / MAX_LANES);
+        // SAFETY: each pointer takes K steps.
         unsafe {
-            for first in (0..k / UNROLLED).map(|turn| turn * UNROLLED) {
-                prefetch(self.upcoming.wrapping_add(first * VECTORS * lanes / MAX_LANES));
-                for step in 0..UNROLLED {
-                    self.add_step(simd, &mut sums, strides, first + step);
+            for _ in 0..k / UNROLLED {
+                prefetch(upcoming);
+                upcoming = upcoming.wrapping_add(UNROLLED * VECTORS * lanes / MAX_LANES);
+                for _ in 0..UNROLLED {
+                    add_step(simd, &mut sums, &mut lhs, strides, &mut panel, self.panel_stride);
                 }
             }
-            for step in k - k % UNROLLED..k {
-                self.add_step(simd, &mut sums, strides, step);
+            for _ in 0..k % UNROLLED {
+                add_step(simd, &mut sums, &mut lhs, strides, &mut panel, self.panel_stride);
             }
         }
 
@@ -119,10 +162,12 @@ impl Tile<'_> {
                     // before the output's is made.
                     unsafe {
                         if let Some(InitialValues { start, stride }) = self.addend {
-                            let start = start.add(row * stride + vector * lanes);
+                            let start = start.add((first_row + row) * stride + vector * lanes);
                             sum += S::f32s::from_slice(simd, from_raw_parts(start, lanes));
                         }
-                        let start = self.output.add(row * self.output_stride + vector * lanes);
+                        let start = self
+                            .output
+                            .add((first_row + row) * self.output_stride + vector * lanes);
                         sum.store_slice(from_raw_parts_mut(start, lanes));
                     }
                 }
@@ -135,43 +180,15 @@ impl Tile<'_> {
                 }
             }
             // SAFETY: the caller vouches for the pointers, and `spilled` has the tile's rows.
-            unsafe { self.store_ragged(&spilled) };
-        }
-    }
-
-    /// # Safety
-    /// As for `sum`, with `step` less than K.
-    #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
-    unsafe fn add_step<S: Simd, const ROWS: usize, const VECTORS: usize>(
-        &self,
-        simd: S,
-        sums: &mut [[S::f32s; VECTORS]; ROWS],
-        [row_stride, column_stride]: [usize; 2],
-        step: usize,
-    ) {
-        let lanes = lanes(simd);
-        let mut rhs = [splat(simd, 0.0); VECTORS];
-        for vector in 0..VECTORS {
-            let offset = step * self.panel_stride + vector * lanes;
-            // SAFETY: the panel has whole vectors in each of its rows.
-            let values = unsafe { from_raw_parts(self.panel.add(offset), lanes) };
-            rhs[vector] = S::f32s::from_slice(simd, values);
-        }
-        for row in 0..ROWS {
-            // SAFETY: `lhs` has `ROWS` rows, and a column for each step.
-            let scalar = unsafe { *self.lhs.start.add(row * row_stride + step * column_stride) };
-            for vector in 0..VECTORS {
-                sums[row][vector] = splat(simd, scalar).mul_add(rhs[vector], sums[row][vector]);
-            }
+            unsafe { self.store_ragged(first_row, &spilled) };
         }
     }
 
     /// # Safety
     /// As for `run`, with one of `sums` for each row.
     #[inline(never)]
-    unsafe fn store_ragged(&self, sums: &[[f32; 4 * MAX_LANES]]) {
-        for (row, sums) in sums.iter().enumerate() {
+    unsafe fn store_ragged(&self, first_row: usize, sums: &[[f32; 4 * MAX_LANES]]) {
+        for (row, sums) in (first_row..).zip(sums) {
             for (column, sum) in sums[..self.columns].iter().enumerate() {
                 // SAFETY: the element is within the tile.
                 unsafe {
@@ -183,4 +200,36 @@ impl Tile<'_> {
             }
         }
     }
+}
+
+/// One rank-1 update, after which `lhs` and `panel` point at the next.
+///
+/// # Safety
+/// `lhs` must point at a column of `ROWS` elements, and `panel` at a row of `VECTORS` vectors.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
+unsafe fn add_step<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    sums: &mut [[S::f32s; VECTORS]; ROWS],
+    lhs: &mut *const f32,
+    [row_stride, column_stride]: [usize; 2],
+    panel: &mut *const f32,
+    panel_stride: usize,
+) {
+    let lanes = lanes(simd);
+    let mut rhs = [splat(simd, 0.0); VECTORS];
+    for vector in 0..VECTORS {
+        // SAFETY: the caller vouches for the row.
+        let values = unsafe { from_raw_parts(panel.add(vector * lanes), lanes) };
+        rhs[vector] = S::f32s::from_slice(simd, values);
+    }
+    for row in 0..ROWS {
+        // SAFETY: the caller vouches for the column.
+        let scalar = unsafe { *lhs.add(row * row_stride) };
+        for vector in 0..VECTORS {
+            sums[row][vector] = splat(simd, scalar).mul_add(rhs[vector], sums[row][vector]);
+        }
+    }
+    *lhs = lhs.wrapping_add(column_stride);
+    *panel = panel.wrapping_add(panel_stride);
 }

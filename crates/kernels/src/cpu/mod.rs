@@ -10,14 +10,18 @@ pub(crate) mod cached_attention;
 pub(crate) mod dropout;
 pub(crate) mod embedding;
 pub(crate) mod gemm;
+pub(crate) mod int8;
 pub(crate) mod loss;
 mod matrix;
 mod microkernel;
+pub(crate) mod muon;
 pub(crate) mod norm;
 pub(crate) mod optimizer;
 mod pack;
 pub(crate) mod ranking;
 pub(crate) mod rows;
+mod short_attention;
+mod sparse;
 
 pub(crate) use matrix::{Matrix, MatrixMut};
 pub(crate) use pack::PackedB;

@@ -1,11 +1,11 @@
-//! Fused Adam with decoupled weight decay, and a blocked sum of squares, over flat buffers.
+//! Fused Adam with decoupled weight decay, a moving average, and a blocked sum of squares, over flat buffers.
 
 use rayon::prelude::*;
 
 use super::simd::*;
 use crate::descriptors::AdamCoefficients;
 
-const BLOCK: usize = 1 << 14;
+pub(crate) const BLOCK: usize = 1 << 14;
 
 pub(crate) fn sum_of_squares(values: &[f32]) -> f32 {
     let partials: Vec<f32> = values
@@ -15,15 +15,11 @@ pub(crate) fn sum_of_squares(values: &[f32]) -> f32 {
     partials.into_iter().map(f64::from).sum::<f64>() as f32
 }
 
+/// Each buffer comes in the same parts, a part to a task.
 pub(crate) fn adam(
     step: AdamCoefficients,
-    weights: &mut [f32],
-    gradients: &mut [f32],
-    first: &mut [f32],
-    second: &mut [f32],
+    [weights, gradients, first, second]: [Vec<&mut [f32]>; 4],
 ) {
-    let [weights, gradients, first, second] =
-        [weights, gradients, first, second].map(|buffer| buffer.par_chunks_mut(BLOCK));
     (weights, gradients, first, second).into_par_iter().for_each(
         |(weights, gradients, first, second)| {
             vectorized!(simd => each_vector!(simd, weights.len(), |at| {
@@ -41,8 +37,17 @@ pub(crate) fn adam(
     );
 }
 
+pub(crate) fn move_towards(average: &mut [f32], values: &[f32], share: f32) {
+    average.par_chunks_mut(BLOCK).zip(values.par_chunks(BLOCK)).for_each(|(average, values)| {
+        vectorized!(simd => each_vector!(simd, average.len(), |at| {
+            let old = at.load(average);
+            at.store(average, old + (at.load(values) - old) * share);
+        }));
+    });
+}
+
 /// The moments of a rare word decay until they are subnormal, which is slow on many processors.
 #[inline(always)]
-fn flush_subnormal<S: Simd>(simd: S, values: S::f32s) -> S::f32s {
+pub(super) fn flush_subnormal<S: Simd>(simd: S, values: S::f32s) -> S::f32s {
     values.abs().simd_lt(2.0 * f32::MIN_POSITIVE).select(splat(simd, 0.0), values)
 }

@@ -81,6 +81,17 @@ impl PackedB {
         })
     }
 
+    /// One `column` of the matrix that was packed.
+    pub(crate) fn read_column(&self, column: usize, values: &mut [f32]) {
+        let first = column - column % self.panel_width;
+        let panel = &self.values.as_slice()[first * self.k + column - first..];
+        for (value, packed) in
+            values.iter_mut().zip(panel.iter().step_by(self.panel(first, 0).width))
+        {
+            *value = *packed;
+        }
+    }
+
     /// `columns` rounded up to whole vectors.
     #[inline(always)]
     pub(super) fn padded(&self, columns: usize) -> usize {
@@ -96,7 +107,7 @@ impl PackedB {
 }
 
 /// Fills `panel` with the rows of `source`, each rounded up to whole vectors.
-pub(super) fn pack(source: Matrix<'_>, panel: &mut [f32]) {
+fn pack(source: Matrix<'_>, panel: &mut [f32]) {
     vectorized!(simd => if source.column_stride == 1 {
         copy_rows(simd, source, panel)
     } else {
@@ -109,6 +120,10 @@ fn copy_rows<S: Simd>(simd: S, source: Matrix<'_>, panel: &mut [f32]) {
     let width = source.columns.next_multiple_of(lanes(simd));
     for (index, packed) in panel.chunks_exact_mut(width).enumerate() {
         let row = source.row(index);
+        // The next panel, which lies beside this one, may be as far from the cache as this was.
+        for column in (width..2 * width).step_by(MAX_LANES) {
+            prefetch(row.as_ptr().wrapping_add(column));
+        }
         each_vector!(simd, row.len(), |at| at
             .load(row)
             .store_slice(&mut packed[at.start..][..lanes(simd)]));
@@ -117,9 +132,14 @@ fn copy_rows<S: Simd>(simd: S, source: Matrix<'_>, panel: &mut [f32]) {
 
 /// Each row of `source` becomes a column of the panel.
 #[inline(always)]
-fn transpose_rows<S: Simd>(simd: S, source: Matrix<'_>, panel: &mut [f32]) {
+pub(super) fn transpose_rows<S: Simd>(simd: S, source: Matrix<'_>, panel: &mut [f32]) {
     let lanes = lanes(simd);
     let width = source.rows.next_multiple_of(lanes);
+    #[cfg(target_arch = "x86_64")]
+    if lanes == 8 && source.columns.is_multiple_of(8) {
+        // SAFETY: only AVX2 has eight lanes.
+        return unsafe { transpose_with_avx(source, panel) };
+    }
     for first in (0..source.rows).step_by(lanes) {
         each_vector!(simd, source.columns, |at| {
             let mut square = [splat(simd, 0.0); MAX_LANES];
@@ -140,5 +160,42 @@ fn transpose_rows<S: Simd>(simd: S, source: Matrix<'_>, panel: &mut [f32]) {
                 vector.store_slice(&mut panel[(at.start + k) * width + first..][..lanes]);
             }
         });
+    }
+}
+
+/// A perfect shuffle crosses the halves of AVX's vectors, which is slow. Loading halves does that for free.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
+fn transpose_with_avx(source: Matrix<'_>, panel: &mut [f32]) {
+    use std::arch::x86_64::*;
+
+    use bytemuck::cast;
+
+    let vectors = source.rows.div_ceil(8);
+    let quads = source.columns / 4;
+    let (panel, _) = panel.as_chunks_mut::<8>();
+    for vector in 0..vectors {
+        let count = (source.rows - 8 * vector).min(8);
+        let rows: [&[[f32; 4]]; 8] = std::array::from_fn(|row| {
+            &source.row(8 * vector + row.min(count - 1)).as_chunks().0[..quads]
+        });
+        let is_row: __m256 = cast(std::array::from_fn::<i32, 8, _>(|row| -i32::from(row < count)));
+        for (quad, targets) in (0..quads).zip(panel.chunks_exact_mut(4 * vectors)) {
+            let halves =
+                |row: usize| _mm256_set_m128(cast(rows[row + 4][quad]), cast(rows[row][quad]));
+            let [a, b, c, d] = [halves(0), halves(1), halves(2), halves(3)];
+            let low = [_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d)];
+            let high = [_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d)];
+            for (pair, [first, second]) in [low, high].into_iter().enumerate() {
+                let columns = [
+                    _mm256_shuffle_ps::<0x44>(first, second),
+                    _mm256_shuffle_ps::<0xEE>(first, second),
+                ];
+                for (index, column) in columns.into_iter().enumerate() {
+                    targets[(2 * pair + index) * vectors + vector] =
+                        cast(_mm256_and_ps(column, is_row));
+                }
+            }
+        }
     }
 }

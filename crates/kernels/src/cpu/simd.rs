@@ -59,6 +59,14 @@ pub(super) fn splat<S: Simd>(simd: S, value: f32) -> S::f32s {
     S::f32s::splat(simd, value)
 }
 
+/// 0, 1, 2 and so on.
+#[inline(always)]
+pub(super) fn lane_numbers<S: Simd>(simd: S) -> S::f32s {
+    const NUMBERS: [f32; MAX_LANES] =
+        [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+    S::f32s::from_slice(simd, &NUMBERS[..lanes(simd)])
+}
+
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(super) fn prefetch(address: *const f32) {
@@ -96,6 +104,13 @@ impl<S: Simd, const FULL: bool> Lanes<S, FULL> {
         let mut vector = splat(self.simd, beyond);
         vector.as_mut_slice()[..self.count].copy_from_slice(values);
         vector
+    }
+
+    /// With `hidden` in the lanes of all but the row's first `count` elements.
+    #[inline(always)]
+    pub(super) fn load_first(self, row: &[f32], count: usize, hidden: f32) -> S::f32s {
+        let is_shown = lane_numbers(self.simd).simd_lt(count as f32 - self.start as f32);
+        is_shown.select(self.load(row), splat(self.simd, hidden))
     }
 
     #[inline(always)]

@@ -70,12 +70,13 @@ pub(crate) struct Operand {
     pub(crate) transposed: bool,
 }
 
-/// Makes several GEMMs of one. They share the rhs, and the lhs and the output of each lie so many
-/// elements after those of the one before.
+/// Makes several GEMMs of one. The operands and the output of each lie so many elements after
+/// those of the one before.
 #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
 pub(crate) struct Batches {
     pub(crate) count: usize,
     pub(crate) lhs_step: usize,
+    pub(crate) rhs_step: usize,
     pub(crate) output_step: usize,
 }
 

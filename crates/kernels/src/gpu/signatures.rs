@@ -109,7 +109,19 @@ kernels! {
     fn rank(scores: &View<'_>, wanted: &View<'_>, found: &ViewMut<'_>, classes: usize, count: usize,
         wanted_count: usize);
     fn square_partials(values: &View<'_>, partials: &ViewMut<'_>, length: u64);
-    fn adam(weights: &ViewMut<'_>, gradients: &ViewMut<'_>, first: &ViewMut<'_>, second: &ViewMut<'_>,
+    fn rdrop_loss(first: &ViewMut<'_>, second: &ViewMut<'_>, width: usize, targets: &View<'_>,
+        row_classes: &View<'_>, count: usize, losses: &ViewMut<'_>, divergences: &ViewMut<'_>, on_target: f32,
+        on_each: f32, alpha: f32, scale: f32);
+    fn move_towards(average: &ViewMut<'_>, values: &View<'_>, length: u64, share: f32);
+    fn muon_momentum(spans: &View<'_>, gradients: &ViewMut<'_>, momentum: &ViewMut<'_>, squares: &ViewMut<'_>,
+        gradient_scale: f32, pull: f32);
+    fn muon_normalize(spans: &View<'_>, gradients: &ViewMut<'_>, squares: &ViewMut<'_>,
+        directions: &ViewMut<'_>, least_norm: f32);
+    fn muon_polynomial(grams: &ViewMut<'_>, squared: &ViewMut<'_>, count: usize, side: usize, a: f32, b: f32,
+        c: f32);
+    fn muon_subtract(spans: &View<'_>, updates: &View<'_>, weights: &ViewMut<'_>, half: &ViewMut<'_>,
+        decay: f32, step_size: f32);
+    fn adam(spans: &View<'_>, weights: &ViewMut<'_>, gradients: &ViewMut<'_>, first: &ViewMut<'_>, second: &ViewMut<'_>,
         half: &ViewMut<'_>, length: u64, gradient_scale: f32, beta1: f32, one_minus_beta1: f32, beta2: f32,
         one_minus_beta2: f32, epsilon: f32, decay: f32, step_size: f32);
 }

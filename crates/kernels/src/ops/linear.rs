@@ -30,6 +30,9 @@ pub fn linear_into(
 ) -> Result<()> {
     let width = weight.value().dim(0)?;
     let bias = bias.map(|bias| bias_operand(bias, width, output.dtype())).transpose()?;
+    if let Some(matrix) = weight.packed_matrix() {
+        return matrix.linear_into(input, bias.as_ref(), output);
+    }
     Rhs::forward(weight)?.gemm(input, false, Addend::bias(bias.as_ref()), output)
 }
 

@@ -4,7 +4,7 @@
 use candle_core::{DType, Result, Tensor};
 
 use super::copy::copy_into;
-use super::linear::{Addend, Rhs, bias_operand};
+use super::linear::{Addend, Rhs, bias_operand, linear};
 use crate::Parameter;
 use crate::memory::uninit;
 
@@ -52,8 +52,11 @@ impl OutputLayer {
     }
 }
 
-/// [`linear`](crate::linear) for any number of classes. On a GPU the result's rows may not be adjacent.
+/// [`linear`] for any number of classes. On a GPU the result's rows may not be adjacent.
 pub fn logits(hidden: &Tensor, weight: &Parameter, bias: Option<&Parameter>) -> Result<Tensor> {
+    if hidden.device().is_cpu() {
+        return linear(hidden, weight, bias);
+    }
     let layer = OutputLayer::new(weight, bias, hidden.dtype())?;
     // SAFETY: the GEMM fails, or has beta 0 and K > 0 and so overwrites it all.
     let output =

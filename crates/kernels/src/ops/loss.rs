@@ -9,10 +9,11 @@ use super::copy::add_into;
 use super::linear::{Addend, Rhs, add_weight_gradient};
 use super::logits::{CLASS_MULTIPLE, OutputLayer};
 use super::sums::PendingSums;
-use crate::access::{MatrixShape, matrix_shape, with_views};
+use crate::access::{MatrixShape, expect, matrix_shape, with_views};
 use crate::descriptors::Smoothing;
 use crate::gpu::{Launch, WARP};
 use crate::memory::{uninit, uninit_like};
+use crate::view::ViewMut;
 use crate::{ClassRanges, Lookup, Parameter, cpu};
 
 /// Each target gets its smoothed loss and its negative log-likelihood, both in nats, and then 1
@@ -34,6 +35,31 @@ pub struct OutputLoss<'a> {
     pub targets: &'a Lookup,
     /// The probability that is spread over the other classes.
     pub label_smoothing: f32,
+}
+
+/// What R-Drop makes of two passes.
+#[derive(Debug)]
+pub struct RDropLosses {
+    /// `[rows, LOSS_COLUMNS]`: the mean of the two passes'. The loss has half of alpha times the
+    /// divergence added.
+    pub losses: Tensor,
+    /// `[rows, 1]`: the mean of the two KL divergences, in nats.
+    pub divergences: Tensor,
+    /// Those of each pass's hidden states.
+    pub gradients: [Tensor; 2],
+}
+
+/// Some rows, with the logits that each pass gives them.
+struct Chunk<'a, const PASSES: usize> {
+    rows: Range<usize>,
+    logits: [Tensor; PASSES],
+    /// The elements from one row of logits to the next.
+    stride: usize,
+    classes: usize,
+    ids: &'a [u32],
+    targets: Tensor,
+    ranges: Option<Tensor>,
+    smoothing: Smoothing,
 }
 
 /// A chunk should stay in the last cache.
@@ -63,7 +89,10 @@ impl OutputLoss<'_> {
     #[doc(hidden)]
     pub fn forward_within(&self, hidden: &Tensor, ranges: Option<&ClassRanges>) -> Result<Tensor> {
         let layer = OutputLayer::new(self.weight, self.bias, hidden.dtype())?;
-        self.for_each_chunk(&layer, hidden, ranges, None, |_, _| Ok(()))
+        // SAFETY: the chunks cover every row, and the kernels store a row's three columns.
+        let losses = unsafe { uninit(hidden.dim(0)?, LOSS_COLUMNS, DType::F32, hidden.device())? };
+        self.for_each_chunk(&layer, [hidden], ranges, |chunk| chunk.cross_entropy(None, &losses))?;
+        Ok(losses)
     }
 
     /// Likewise.
@@ -74,7 +103,43 @@ impl OutputLoss<'_> {
         ranges: Option<&ClassRanges>,
         scale: f32,
     ) -> Result<(Tensor, Tensor)> {
-        let layer = OutputLayer::new(self.weight, self.bias, hidden.dtype())?;
+        // SAFETY: the chunks cover every row, and the kernels store a row's three columns.
+        let losses = unsafe { uninit(hidden.dim(0)?, LOSS_COLUMNS, DType::F32, hidden.device())? };
+        let [gradient] = self
+            .differentiate([hidden], ranges, |chunk| chunk.cross_entropy(Some(scale), &losses))?;
+        Ok((losses, gradient))
+    }
+
+    /// The same for R-Drop (Liang et al., 2021): two passes over the same targets, which `alpha`
+    /// draws towards each other.
+    #[doc(hidden)]
+    pub fn forward_backward_twice(
+        &self,
+        hidden: [&Tensor; 2],
+        ranges: Option<&ClassRanges>,
+        alpha: f32,
+        scale: f32,
+    ) -> Result<RDropLosses> {
+        let rows = hidden[0].dim(0)?;
+        let device = hidden[0].device();
+        // SAFETY: the chunks cover every row, and the kernels store all of a row's columns in both.
+        let (losses, divergences) = unsafe {
+            (uninit(rows, LOSS_COLUMNS, DType::F32, device)?, uninit(rows, 1, DType::F32, device)?)
+        };
+        let gradients = self.differentiate(hidden, ranges, |chunk| {
+            chunk.rdrop(alpha, scale, &losses, &divergences)
+        })?;
+        Ok(RDropLosses { losses, divergences, gradients })
+    }
+
+    /// Passes back the gradients that `loss` leaves in the place of each chunk's logits.
+    fn differentiate<const PASSES: usize>(
+        &self,
+        hidden: [&Tensor; PASSES],
+        ranges: Option<&ClassRanges>,
+        loss: impl Fn(&Chunk<'_, PASSES>) -> Result<()>,
+    ) -> Result<[Tensor; PASSES]> {
+        let layer = OutputLayer::new(self.weight, self.bias, hidden[0].dtype())?;
         let backward = Rhs::new(&layer.weight, false)?;
         let total = self.weight.gradient()?;
         let classes = total.dim(0)?;
@@ -82,34 +147,41 @@ impl OutputLoss<'_> {
             .then(|| Tensor::zeros(layer.weight.shape(), DType::F32, total.device()))
             .transpose()?;
         // SAFETY: the chunks cover every row, and a GEMM with beta 0 overwrites each chunk's rows.
-        let gradient = unsafe { uninit_like(hidden)? };
-        let losses = PendingSums::scope(|sums| {
-            self.for_each_chunk(&layer, hidden, ranges, Some(scale), |rows, logit_gradient| {
-                let part = |whole: &Tensor| whole.narrow(0, rows.start, rows.len());
-                backward.gemm(logit_gradient, false, Addend::Nothing, &part(&gradient)?)?;
-                let total = padded_total.as_ref().unwrap_or(total);
-                add_weight_gradient(&part(hidden)?, logit_gradient, total)?;
-                let Some(bias) = self.bias else { return Ok(()) };
-                sums.add_columns(&logit_gradient.narrow(1, 0, classes)?, bias.gradient()?)
+        let gradients = try_each(|pass| unsafe { uninit_like(hidden[pass]) })?;
+        PendingSums::scope(|sums| {
+            self.for_each_chunk(&layer, hidden, ranges, |chunk| {
+                loss(chunk)?;
+                for (pass, logit_gradient) in chunk.logits.iter().enumerate() {
+                    let gradient = chunk.part(&gradients[pass])?;
+                    backward.gemm(logit_gradient, false, Addend::Nothing, &gradient)?;
+                    let total = padded_total.as_ref().unwrap_or(total);
+                    add_weight_gradient(&chunk.part(hidden[pass])?, logit_gradient, total)?;
+                    if let Some(bias) = self.bias {
+                        sums.add_columns(&logit_gradient.narrow(1, 0, classes)?, bias.gradient()?)?;
+                    }
+                }
+                Ok(())
             })
         })?;
         if let Some(padded) = padded_total {
             add_into(&padded.narrow(0, 0, classes)?, total)?;
         }
-        Ok((losses, gradient))
+        Ok(gradients)
     }
 
-    fn for_each_chunk(
+    fn for_each_chunk<const PASSES: usize>(
         &self,
         layer: &OutputLayer,
-        hidden: &Tensor,
+        hidden: [&Tensor; PASSES],
         ranges: Option<&ClassRanges>,
-        gradient_scale: Option<f32>,
-        mut use_gradient: impl FnMut(Range<usize>, &Tensor) -> Result<()>,
-    ) -> Result<Tensor> {
-        let MatrixShape { dtype, rows, .. } = matrix_shape("the hidden states", hidden)?;
+        mut use_chunk: impl FnMut(&Chunk<'_, PASSES>) -> Result<()>,
+    ) -> Result<()> {
+        let MatrixShape { dtype, rows, width } = matrix_shape("the hidden states", hidden[0])?;
+        for states in hidden {
+            expect("a pass's hidden states", states, dtype, &[rows, width])?;
+        }
         let classes = self.weight.value().dim(0)?;
-        let device = hidden.device();
+        let device = hidden[0].device();
         let targets = self.targets.checked(rows, classes)?;
         if ranges.is_some() && (device.is_cpu() || self.label_smoothing != 0.0) {
             bail!("only a GPU's loss without smoothing takes ranges of classes")
@@ -120,62 +192,129 @@ impl OutputLoss<'_> {
         let smoothing = Smoothing { on_target: on_target as f32, on_each: on_each as f32 };
 
         let chunk_rows = if device.is_cpu() {
-            cpu_chunk_rows(rows, classes)
+            cpu_chunk_rows(rows, PASSES * classes)
         } else {
-            gpu_chunk_rows(rows, classes)
+            gpu_chunk_rows(rows, PASSES * classes)
         };
         let stride = classes.next_multiple_of(CLASS_MULTIPLE);
-        // SAFETY: each chunk's GEMM overwrites the rows that the chunk then reads. The CPU's padding
-        // columns are never written, but are in no view, and the buffer goes only to kernels.
-        let padded = unsafe { uninit(chunk_rows, stride, dtype, device)? };
-        let buffer = padded.narrow(1, 0, layer.weight.dim(0)?)?;
-        // SAFETY: the chunks cover every row, and both kernels store a row's three columns.
-        let losses = unsafe { uninit(rows, LOSS_COLUMNS, DType::F32, device)? };
+        let buffers: [Tensor; PASSES] = try_each(|_| {
+            // SAFETY: each chunk's GEMM overwrites the rows that the chunk then reads. The CPU's padding
+            // columns are never written, but are in no view, and the buffer goes only to kernels.
+            let padded = unsafe { uninit(chunk_rows, stride, dtype, device)? };
+            padded.narrow(1, 0, layer.weight.dim(0)?)
+        })?;
         for start in (0..rows).step_by(chunk_rows.max(1)) {
-            let chunk = start..rows.min(start + chunk_rows);
-            let part = |whole: &Tensor| whole.narrow(0, start, chunk.len());
-            let logits = buffer.narrow(0, 0, chunk.len())?;
-            layer.forward_into(&part(hidden)?, &logits)?;
-            with_views(
-                [Some(&part(targets)?), ranges.as_ref().map(part).transpose()?.as_ref()],
-                [Some(&logits), Some(&part(&losses)?)],
-                |gpu, [targets, ranges], [logits, losses]| {
-                    let Some(gpu) = gpu else {
-                        let targets = &self.targets.ids()[chunk.clone()];
-                        cpu::loss::cross_entropy(
-                            logits.into_matrix(),
-                            targets,
-                            smoothing,
-                            gradient_scale,
-                            losses.into_matrix(),
-                        );
-                        return Ok(());
-                    };
-                    // As few warps as can keep the row in their registers.
-                    let threads = (stride * dtype.size_in_bytes()).div_ceil(KEPT_BYTES);
-                    let threads = threads.next_multiple_of(WARP).min(MOST_THREADS);
-                    // SAFETY: each block has an aligned row of `stride` logits, a target and any
-                    // range among them, and its losses.
-                    unsafe {
-                        gpu.cross_entropy(
-                            Launch { threads, ..Launch::blocks(dtype, chunk.len()) },
-                            &logits,
-                            stride,
-                            &targets,
-                            &ranges,
-                            classes,
-                            &losses,
-                            smoothing.on_target,
-                            smoothing.on_each,
-                            gradient_scale.is_some(),
-                            gradient_scale.unwrap_or(0.0),
-                        )
-                    }
-                },
-            )?;
-            use_gradient(chunk, &logits)?;
+            let rows = start..rows.min(start + chunk_rows);
+            let part = |whole: &Tensor| whole.narrow(0, start, rows.len());
+            let logits = try_each(|pass| {
+                let logits = buffers[pass].narrow(0, 0, rows.len())?;
+                layer.forward_into(&part(hidden[pass])?, &logits)?;
+                Ok(logits)
+            })?;
+            use_chunk(&Chunk {
+                logits,
+                stride,
+                classes,
+                ids: &self.targets.ids()[rows.clone()],
+                targets: part(targets)?,
+                ranges: ranges.as_ref().map(part).transpose()?,
+                smoothing,
+                rows,
+            })?;
         }
-        Ok(losses)
+        Ok(())
+    }
+}
+
+/// A tensor for each pass.
+fn try_each<const PASSES: usize>(
+    make: impl FnMut(usize) -> Result<Tensor>,
+) -> Result<[Tensor; PASSES]> {
+    let tensors = (0..PASSES).map(make).collect::<Result<Vec<_>>>()?;
+    Ok(tensors.try_into().expect("there is one for each pass"))
+}
+
+impl<const PASSES: usize> Chunk<'_, PASSES> {
+    fn part(&self, whole: &Tensor) -> Result<Tensor> {
+        whole.narrow(0, self.rows.start, self.rows.len())
+    }
+}
+
+impl Chunk<'_, 1> {
+    /// Fills its rows of `losses`. Given a scale, it turns the logits into their gradient.
+    fn cross_entropy(&self, gradient_scale: Option<f32>, losses: &Tensor) -> Result<()> {
+        let reads = [Some(&self.targets), self.ranges.as_ref()];
+        let writes = [Some(&self.logits[0]), Some(&self.part(losses)?)];
+        with_views(reads, writes, |gpu, [targets, ranges], [logits, losses]| {
+            let Some(gpu) = gpu else {
+                let [logits, losses] = [logits, losses].map(ViewMut::into_matrix);
+                cpu::loss::cross_entropy(logits, self.ids, self.smoothing, gradient_scale, losses);
+                return Ok(());
+            };
+            // As few warps as can keep the row in their registers.
+            let threads = (self.stride * logits.dtype.size_in_bytes()).div_ceil(KEPT_BYTES);
+            let threads = threads.next_multiple_of(WARP).min(MOST_THREADS);
+            // SAFETY: each block has an aligned row of `stride` logits, a target and any range among
+            // them, and its losses.
+            unsafe {
+                gpu.cross_entropy(
+                    Launch { threads, ..Launch::blocks(logits.dtype, self.rows.len()) },
+                    &logits,
+                    self.stride,
+                    &targets,
+                    &ranges,
+                    self.classes,
+                    &losses,
+                    self.smoothing.on_target,
+                    self.smoothing.on_each,
+                    gradient_scale.is_some(),
+                    gradient_scale.unwrap_or(0.0),
+                )
+            }
+        })
+    }
+}
+
+impl Chunk<'_, 2> {
+    /// Fills its rows of `losses` and `divergences`, and turns the logits into their gradients.
+    fn rdrop(&self, alpha: f32, scale: f32, losses: &Tensor, divergences: &Tensor) -> Result<()> {
+        let reads = [Some(&self.targets), self.ranges.as_ref()];
+        let [first, second] = &self.logits;
+        let writes = [first, second, &self.part(losses)?, &self.part(divergences)?];
+        with_views(reads, writes.map(Some), |gpu, [targets, ranges], writes| {
+            let Some(gpu) = gpu else {
+                let [first, second, losses, divergences] = writes.map(ViewMut::into_matrix);
+                let outputs = (losses, divergences);
+                cpu::loss::rdrop(
+                    (first, second),
+                    self.ids,
+                    self.smoothing,
+                    [alpha, scale],
+                    outputs,
+                );
+                return Ok(());
+            };
+            let [first, second, losses, divergences] = &writes;
+            // SAFETY: each block has two aligned rows of `stride` logits, a target and any range among
+            // them, its losses and its divergence.
+            unsafe {
+                gpu.rdrop_loss(
+                    Launch::blocks(first.dtype, self.rows.len()),
+                    first,
+                    second,
+                    self.stride,
+                    &targets,
+                    &ranges,
+                    self.classes,
+                    losses,
+                    divergences,
+                    self.smoothing.on_target,
+                    self.smoothing.on_each,
+                    alpha,
+                    scale,
+                )
+            }
+        })
     }
 }
 

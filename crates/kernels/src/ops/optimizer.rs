@@ -1,12 +1,12 @@
-//! The gradient's norm, and fairseq's Adam, over flat buffers.
+//! The gradient's norm, fairseq's Adam and a moving average, over flat buffers.
 
 use candle_core::{DType, Result, Tensor};
 
 use super::sums::{PendingSums, uninit_partials};
 use crate::access::{expect, with_views};
-use crate::cpu;
 use crate::descriptors::AdamCoefficients;
 use crate::gpu::{BLOCK_THREADS, Launch};
+use crate::{Spans, cpu};
 
 /// Adds the sum of the squares of the f32 vector `values` to the single f32 in `total`.
 pub fn add_sum_of_squares(values: &Tensor, total: &Tensor) -> Result<()> {
@@ -38,6 +38,23 @@ pub fn add_sum_of_squares(values: &Tensor, total: &Tensor) -> Result<()> {
     )?;
     partials
         .map_or(Ok(()), |partials| PendingSums::scope(|sums| sums.add_partials(partials, total)))
+}
+
+/// Moves the f32 vector `average` this `share` of the way to `values`.
+pub fn move_towards(average: &Tensor, values: &Tensor, share: f32) -> Result<()> {
+    let length = values.elem_count();
+    expect("the values to average", values, DType::F32, &[length])?;
+    expect("their average", average, DType::F32, &[length])?;
+    with_views([Some(values)], [Some(average)], |gpu, [values], [average]| {
+        let Some(gpu) = gpu else {
+            let average = average.into_matrix().into_row(0);
+            cpu::optimizer::move_towards(average, values.matrix().row(0), share);
+            return Ok(());
+        };
+        let launch = Launch::groups(DType::F32, 1, length);
+        // SAFETY: both have `length` elements.
+        unsafe { gpu.move_towards(launch, &average, &values, length as u64, share) }
+    })
 }
 
 /// The flat f32 vectors that Adam updates.
@@ -91,6 +108,11 @@ impl AdamStep {
 
     /// Takes the step in one pass.
     pub fn apply(&self, buffers: AdamBuffers<'_>) -> Result<()> {
+        self.apply_to(None, buffers)
+    }
+
+    /// The same for only the `spans`, if they are given, which [`Spans::of_elements`] has made.
+    pub fn apply_to(&self, spans: Option<&Spans>, buffers: AdamBuffers<'_>) -> Result<()> {
         let AdamBuffers { weights, half_weights, gradients, first_moment, second_moment } = buffers;
         let length = weights.elem_count();
         for buffer in [weights, gradients, first_moment, second_moment] {
@@ -98,21 +120,30 @@ impl AdamStep {
         }
         let dtype = half_weights.map_or(DType::F32, Tensor::dtype);
         expect("the half weights", half_weights, dtype, &[length])?;
+        spans.map_or(Ok(()), |spans| spans.check(length))?;
         let step = self.coefficients();
         let writes =
             [half_weights, Some(weights), Some(gradients), Some(first_moment), Some(second_moment)];
-        with_views([], writes, |gpu, [], [half, buffers @ ..]| {
+        let table = spans.map(|spans| &spans.table);
+        with_views([table], writes, |gpu, [table], [half, buffers @ ..]| {
             let Some(gpu) = gpu else {
-                let [weights, gradients, first, second] =
-                    buffers.map(|buffer| buffer.into_matrix().into_row(0));
-                cpu::optimizer::adam(step, weights, gradients, first, second);
+                let parts = buffers.map(|buffer| {
+                    let values = buffer.into_matrix().into_row(0);
+                    match spans {
+                        Some(spans) => spans.cut(values),
+                        None => values.chunks_mut(cpu::optimizer::BLOCK).collect(),
+                    }
+                });
+                cpu::optimizer::adam(step, parts);
                 return Ok(());
             };
+            let blocks = spans.map_or(length.div_ceil(Spans::BLOCK), Spans::count);
             let [weights, gradients, first, second] = &buffers;
-            // SAFETY: every buffer has `length` elements.
+            // SAFETY: every buffer has `length` elements, and any spans lie within them.
             unsafe {
                 gpu.adam(
-                    Launch::groups(dtype, 1, length),
+                    Launch::blocks(dtype, blocks),
+                    &table,
                     weights,
                     gradients,
                     first,

@@ -93,6 +93,31 @@ pub(super) fn choices_of(words: &[u32]) -> impl Iterator<Item = (f32, u32)> {
 
 /// Finds the `count` highest f32 `scores` of each row, and those in the row's `wanted` columns.
 pub fn rank<const N: usize>(scores: &Tensor, count: usize, wanted: &[[u32; N]]) -> Result<Ranking> {
+    rank_with(scores, None, count, wanted)
+}
+
+/// [`rank`] of the [`log_probabilities`]. For one model on the CPU, those are never written.
+pub fn rank_logits<const N: usize>(
+    ensemble: Vec<Tensor>,
+    temperature: f32,
+    count: usize,
+    wanted: &[[u32; N]],
+) -> Result<Ranking> {
+    match &ensemble[..] {
+        [logits] if logits.device().is_cpu() => {
+            rank_with(&logits.contiguous()?, Some(1.0 / temperature), count, wanted)
+        }
+        _ => rank(&log_probabilities(ensemble, temperature)?, count, wanted),
+    }
+}
+
+/// Only the CPU takes a `softmax_scale`.
+fn rank_with<const N: usize>(
+    scores: &Tensor,
+    softmax_scale: Option<f32>,
+    count: usize,
+    wanted: &[[u32; N]],
+) -> Result<Ranking> {
     let MatrixShape { rows, width: classes, .. } = matrix_shape("the scores", scores)?;
     expect("the scores", scores, DType::F32, &[wanted.len(), classes])?;
     let count = count.clamp(1, classes);
@@ -101,12 +126,8 @@ pub fn rank<const N: usize>(scores: &Tensor, count: usize, wanted: &[[u32; N]]) 
     let columns = columns.checked(rows * N, classes)?;
     if device.is_cpu() {
         return with_views([Some(scores)], [], |_, [scores], []| {
-            let scores = scores.matrix();
-            let of_row = |(row, columns): (usize, &[u32; N])| {
-                columns.map(|column| scores.row(row)[column as usize])
-            };
-            let wanted = wanted.iter().enumerate().flat_map(of_row).collect();
-            Ok(Ranking { count, best: cpu::ranking::best(scores, count), wanted_count: N, wanted })
+            let (best, wanted) = cpu::ranking::rank(scores.matrix(), count, wanted, softmax_scale);
+            Ok(Ranking { count, best, wanted_count: N, wanted })
         });
     }
 

@@ -67,6 +67,7 @@ impl StackedLinear {
                 batches: Some(Batches {
                     count: self.layers,
                     lhs_step: outputs,
+                    rhs_step: 0,
                     output_step: totals.stride,
                 }),
             };

@@ -11,9 +11,10 @@ on_every_target!(
     cross_attention,
     cached_attention,
     long_sentences,
+    short_sentences,
     keys_beyond_a_cut_are_not_seen
 );
-on_every_gpu_target!(short_sentences, sentences_around_the_sizes_of_tiles);
+on_every_gpu_target!(sentences_around_the_sizes_of_tiles);
 
 /// Head counts and dimensions: odd, the two for tensor cores, and wider than one tile of the GPU's.
 const HEADS: [(usize, usize); 4] = [(3, 5), (2, 32), (2, 64), (1, 70)];
@@ -71,7 +72,7 @@ fn fused_backward(
     })
 }
 
-/// Every sentence is one that a warp takes alone, and the warps do not fill their last block.
+/// On a GPU, every sentence is one that a warp takes alone, and the warps do not fill their last block.
 fn short_sentences(target: &Target) -> Outcome {
     let lengths = [25, 64, 1, 33, 16, 49, 15];
     check_self_attention(target, &lengths, &[(3, 32), (1, 64)])?;
@@ -90,6 +91,37 @@ fn keys_beyond_a_cut_are_not_seen(target: &Target) -> Outcome {
     let dropout = Dropout::new(0.25, SEED, 4, &rows);
     let attention = Attention { queries: &rows, keys: &keys, heads: 2, causal: false, dropout };
     [10, 64, 128].into_iter().try_for_each(|width| check_joined(target, &attention, 0.25, width))
+}
+
+/// On the CPU, 48 queries take the kernel for short sentences, and 49 the tiled one. With a causal mask
+/// and no gradient for the last, that one changes nothing for the others.
+#[test]
+fn the_cpus_two_kernels_give_the_same_bits() -> Outcome {
+    let target = Target::cpu();
+    let inputs = target.random(&[49, 3 * 96]);
+    let gradient = target.random(&[48, 96]).pad_with_zeros(0, 0, 1)?;
+    let results = |length: usize| -> Result<_> {
+        let rows = target.sequences(&[length]);
+        let dropout = Dropout::new(0.25, SEED, 4, &rows);
+        let attention = Attention { queries: &rows, keys: &rows, heads: 2, causal: true, dropout };
+        let own = |all: &Tensor| target.put(&all.narrow(0, 0, length).unwrap());
+        let attended = attention.forward(Projections::Joined(own(&inputs)))?;
+        let output = values(&attended.output.narrow(0, 0, 48)?);
+        let bias = target.parameter(&[3 * 96]);
+        let Projections::Joined(passed) = fused_backward(
+            &attention,
+            attended,
+            &own(&gradient),
+            Projections::Joined(&bias.fused),
+            None,
+        )?
+        else {
+            panic!("joined inputs have one gradient")
+        };
+        Ok([output, values(&passed.narrow(0, 0, 48)?)].concat())
+    };
+    assert_equal("the output and the gradients", &results(48)?, &results(49)?);
+    Ok(())
 }
 
 fn self_attention(target: &Target) -> Outcome {

@@ -1,9 +1,13 @@
 use candle_core::{DType, Device, Tensor};
-use ferroseq_kernels::{Draws, Sampling, log_probabilities, rank};
+use ferroseq_kernels::{Draws, Sampling, log_probabilities, rank, rank_logits};
 
 use crate::harness::*;
 
-on_every_target!(an_ensemble_averages_probabilities, ranks_follow_score_then_column);
+on_every_target!(
+    an_ensemble_averages_probabilities,
+    ranks_follow_score_then_column,
+    logits_rank_as_their_log_probabilities_do
+);
 
 fn an_ensemble_averages_probabilities(target: &Target) -> Outcome {
     for (models, classes) in [(1, 2100), (3, 13)] {
@@ -18,6 +22,19 @@ fn an_ensemble_averages_probabilities(target: &Target) -> Outcome {
         let mixed = log_probabilities(padded, 0.5)?;
         Target::cpu().assert_close("log-probabilities", &mixed, &expected);
     }
+    Ok(())
+}
+
+fn logits_rank_as_their_log_probabilities_do(target: &Target) -> Outcome {
+    let logits = target.random(&[3, 2101]).as_tensor().copy()?;
+    logits.slice_set(&Tensor::full(f32::NAN, (1, 2101), &Device::Cpu)?, 0, 2)?;
+    let wanted = [[3, 2100], [0, 7], [1, 1]];
+    let fused = rank_logits(vec![target.put(&logits)], 0.5, 13, &wanted)?;
+    let plain = rank(&log_probabilities(vec![target.put(&logits)], 0.5)?, 13, &wanted)?;
+    for row in 0..2 {
+        assert_eq!((fused.best(row), fused.wanted(row)), (plain.best(row), plain.wanted(row)));
+    }
+    assert!(fused.best(2).iter().all(|&(score, _)| score == f32::NEG_INFINITY));
     Ok(())
 }
 

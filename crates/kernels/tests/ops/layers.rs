@@ -125,7 +125,7 @@ fn norms(target: &Target) -> Outcome {
             let bypass_used = (bypass.as_tensor() * f64::from(sum_is_used))?;
             let plain = backward(
                 &Tensor::cat(&[&expected, &sum], 0)?,
-                &Tensor::cat(&[&incoming, &bypass_used], 0)?,
+                &Tensor::cat(&[incoming.as_tensor(), &bypass_used], 0)?,
             );
 
             let operation = AddNorm {

@@ -3,7 +3,7 @@ use ferroseq_kernels::{ClassRanges, Lookup, OutputLoss, Parameter, logits};
 
 use crate::harness::{self, *};
 
-on_every_target!(output_losses, logits_of_an_odd_vocabulary);
+on_every_target!(output_losses, rdrop_losses, logits_of_an_odd_vocabulary);
 on_every_gpu_target!(each_row_may_have_its_own_classes);
 
 fn output_losses(target: &Target) -> Outcome {
@@ -46,6 +46,66 @@ fn output_losses(target: &Target) -> Outcome {
             likeliest.iter().zip(&ids).map(|(a, b)| f32::from(a == b)).collect();
         assert_equal("correct", &values(&losses.narrow(1, 2, 1)?), &correct);
         target.assert_close("hidden", &gradient, plain.get(&hidden).unwrap());
+        target.assert_gradient("weight", &weight, &plain);
+        target.assert_gradient("bias", &bias, &plain);
+    }
+    Ok(())
+}
+
+fn rdrop_losses(target: &Target) -> Outcome {
+    let mut cases = vec![(9, 0..5, 5, 0.0), (11, 0..2100, 2100, 0.1)];
+    // Several chunks of rows on the CPU; on a GPU, a softmax over only some of the classes.
+    cases.push(if target.device.is_cpu() {
+        (200, 0..9001, 9001, 0.1)
+    } else {
+        (5, 4..260, 301, 0.0)
+    });
+    for (rows, own, classes, smoothing) in cases {
+        let weight = target.parameter(&[classes, 6]);
+        let bias = target.parameter(&[classes]);
+        let hidden = [(); 2].map(|()| target.random(&[rows, 6]));
+        let ids: Vec<u32> = (0..rows).map(|row| (row * 97 % own.len()) as u32).collect();
+        let [p, q] = hidden.each_ref().map(|hidden| {
+            let logits = hidden.matmul(&weight.plain.t()?)?.broadcast_add(&bias.plain)?;
+            harness::log_softmax(&logits.narrow(1, own.start, own.len())?.to_dtype(DType::F64)?)
+        });
+        let [p, q] = [p?, q?];
+        let mean = ((&p + &q)? / 2.0)?;
+        let nll = mean.gather(&Tensor::new(&ids[..], &Device::Cpu)?.unsqueeze(1)?, 1)?.neg()?;
+        let each = smoothing / (classes - 1) as f64;
+        let entropy = ((&nll * (1.0 - smoothing - each))? - (mean.sum_keepdim(1)? * each)?)?;
+        let kl = |from: &Tensor, to: &Tensor| (from.exp()? * (from - to)?)?.sum_keepdim(1);
+        let divergence = ((kl(&p, &q)? + kl(&q, &p)?)? / 2.0)?;
+        let loss = (entropy + (&divergence * (3.0 / 2.0))?)?;
+        let plain = (loss.sum_all()? * 8.0)?.backward()?;
+
+        let targets = ids.iter().map(|id| id + own.start as u32).collect();
+        let operation = OutputLoss {
+            weight: &weight.fused,
+            bias: Some(&bias.fused),
+            targets: &Lookup::new(targets, &target.device)?,
+            label_smoothing: smoothing as f32,
+        };
+        let ranges = vec![own.start as u32..own.end as u32; rows];
+        let ranges =
+            (own.len() < classes).then(|| ClassRanges::new(ranges, &target.device)).transpose()?;
+        let fused = hidden.each_ref().map(|hidden| target.put(hidden));
+        let found =
+            operation.forward_backward_twice(fused.each_ref(), ranges.as_ref(), 3.0, 8.0)?;
+        target.assert_close("loss", &found.losses.narrow(1, 0, 2)?, &Tensor::cat(&[loss, nll], 1)?);
+        target.assert_close("divergence", &found.divergences, &divergence);
+        let [first, second] = [&p, &q].map(|all| all.argmax(1).unwrap().to_vec1::<u32>().unwrap());
+        let share = |row: usize| {
+            (f32::from(first[row] == ids[row]) + f32::from(second[row] == ids[row])) / 2.0
+        };
+        assert_equal(
+            "correct",
+            &values(&found.losses.narrow(1, 2, 1)?),
+            &(0..rows).map(share).collect::<Vec<_>>(),
+        );
+        for (gradient, hidden) in found.gradients.iter().zip(&hidden) {
+            target.assert_close("hidden", gradient, plain.get(hidden).unwrap());
+        }
         target.assert_gradient("weight", &weight, &plain);
         target.assert_gradient("bias", &bias, &plain);
     }

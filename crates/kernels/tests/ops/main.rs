@@ -8,4 +8,5 @@ mod dropout;
 mod harness;
 mod layers;
 mod losses;
+mod muon;
 mod optimizer;

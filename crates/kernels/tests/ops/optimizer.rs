@@ -1,9 +1,14 @@
 use candle_core::{DType, Tensor};
-use ferroseq_kernels::{AdamBuffers, AdamStep, add_sum_of_squares};
+use ferroseq_kernels::{AdamBuffers, AdamStep, Spans, add_sum_of_squares, move_towards};
 
 use crate::harness::*;
 
-on_every_target!(adam_is_fairseqs, squares_are_summed);
+on_every_target!(
+    adam_is_fairseqs,
+    adam_may_take_only_some_spans,
+    an_average_moves_a_share_of_the_way,
+    squares_are_summed
+);
 
 fn adam_is_fairseqs(target: &Target) -> Outcome {
     let [weights, gradients, first, root] = [(); 4].map(|()| target.random(&[20_003]));
@@ -41,6 +46,45 @@ fn adam_is_fairseqs(target: &Target) -> Outcome {
     if let Some(half) = half {
         assert_equal("half weights", &values(&half), &values(&weights.to_dtype(target.dtype)?));
     }
+    Ok(())
+}
+
+fn adam_may_take_only_some_spans(target: &Target) -> Outcome {
+    let ranges = [3..20, 21..17_000, 19_000..20_003];
+    let before = [(); 4].map(|()| target.random(&[20_003]).abs().unwrap());
+    let step = AdamStep {
+        step: 3,
+        learning_rate: 0.1,
+        betas: [0.9, 0.98],
+        epsilon: 0.01,
+        weight_decay: 0.2,
+        gradient_scale: 0.5,
+    };
+    let after = |spans: Option<&Spans>| {
+        let buffers = before.each_ref().map(|plain| target.put_f32(plain));
+        let [weights, gradients, first_moment, second_moment] = &buffers;
+        let all =
+            AdamBuffers { weights, half_weights: None, gradients, first_moment, second_moment };
+        step.apply_to(spans, all).unwrap();
+        buffers.each_ref().map(values)
+    };
+    let some = after(Some(&Spans::of_elements(&ranges, &target.device)?));
+    for ((found, all), before) in some.iter().zip(after(None)).zip(&before) {
+        let mut expected = values(before);
+        for range in ranges.clone() {
+            expected[range.clone()].copy_from_slice(&all[range]);
+        }
+        assert_equal("a buffer", found, &expected);
+    }
+    Ok(())
+}
+
+fn an_average_moves_a_share_of_the_way(target: &Target) -> Outcome {
+    let [old, new] = [(); 2].map(|()| target.random(&[20_003]));
+    let average = target.put_f32(&old);
+    move_towards(&average, &target.put_f32(&new), 0.1)?;
+    let expected = ((old.as_tensor() * 0.9)? + (new.as_tensor() * 0.1)?)?;
+    Target::cpu().assert_close("average", &average, &expected);
     Ok(())
 }
 

@@ -29,6 +29,17 @@ pub struct ComputeOptions {
     pub device_id: usize,
 }
 
+/// What a translation model's GEMMs compute in on the CPU.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum ComputeType {
+    /// 32-bit floats
+    #[value(alias = "f32")]
+    Float32,
+    /// 8-bit integers, on the CPU: faster and smaller, and nearly as good
+    Int8,
+}
+
 /// A device, and the type of the activations and GEMMs on it.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -38,15 +49,18 @@ pub struct Compute {
     /// f32, or on a GPU also f16 or bf16.
     pub dtype: DType,
     uses_tf32: bool,
+    /// Without it, a model computes in int8 if it is stored so.
+    pub(crate) asked_type: Option<ComputeType>,
 }
 
 impl Compute {
     /// f32 on the CPU.
-    pub const CPU: Self = Self { device: Device::Cpu, dtype: DType::F32, uses_tf32: false };
+    pub const CPU: Self =
+        Self { device: Device::Cpu, dtype: DType::F32, uses_tf32: false, asked_type: None };
 
     /// [`ComputeOptions::open`] also checks that the device can compute in the type.
     pub fn new(device: Device, dtype: DType) -> Self {
-        Self { device, dtype, uses_tf32: false }
+        Self { device, dtype, uses_tf32: false, asked_type: None }
     }
 
     /// Whether this is f32 on a card whose tensor cores take TF32 and bf16.
@@ -65,6 +79,18 @@ impl ComputeOptions {
     /// Opens the device. A CUDA build uses the GPU unless told otherwise, or the machine has none.
     pub fn open(&self) -> Result<Compute> {
         self.open_at(None)
+    }
+
+    /// The same for translating in a `compute_type`. int8 takes the CPU.
+    pub fn open_in(&self, compute_type: Option<ComputeType>) -> Result<Compute> {
+        if compute_type.is_some() && (self.fp16 || self.bf16) {
+            return Err(Error::settings(
+                "--compute-type is given beside --fp16 or --bf16",
+                "choose one; int8 is for the CPU, and those two for a GPU",
+            ));
+        }
+        let cpu = self.cpu || compute_type == Some(ComputeType::Int8);
+        Ok(Compute { asked_type: compute_type, ..Self { cpu, ..self.clone() }.open()? })
     }
 
     /// The same, with the GPU that a launcher has given this process in place of `--device-id`.
@@ -87,7 +113,7 @@ impl ComputeOptions {
             let uses_tf32 = self.tf32 && dtype == DType::F32;
             let precision = if uses_tf32 { Precision::Tf32 } else { Precision::Of(dtype) };
             match open_gpu(index.unwrap_or(self.device_id), precision) {
-                Ok(device) => Compute { device, dtype, uses_tf32 },
+                Ok(device) => Compute { device, dtype, uses_tf32, asked_type: None },
                 Err(unavailable) => without_a_gpu(unavailable, flag)?,
             }
         };
@@ -130,7 +156,12 @@ impl std::fmt::Display for Compute {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.device {
             Device::Cpu => {
-                write!(formatter, "the CPU in f32, with {} threads", rayon::current_num_threads())
+                let name = if self.asked_type == Some(ComputeType::Int8) { "int8" } else { "f32" };
+                write!(
+                    formatter,
+                    "the CPU in {name}, with {} threads",
+                    rayon::current_num_threads()
+                )
             }
             _ if self.uses_tf32 && self.could_use_tf32() => {
                 write!(formatter, "the GPU in f32, with TF32")

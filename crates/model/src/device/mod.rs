@@ -5,7 +5,7 @@ mod diagnosis;
 mod memory;
 mod timing;
 
-pub use compute::{Compute, ComputeOptions};
+pub use compute::{Compute, ComputeOptions, ComputeType};
 pub use memory::format_bytes;
 pub(crate) use memory::free_host_memory;
 pub use timing::{Timing, Work};

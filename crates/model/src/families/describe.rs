@@ -17,9 +17,13 @@ impl Families {
         let description = file.description();
         let weights = || file.tensors().filter(|(name, _)| is_weight(name));
         file.check_finite()?;
-        let element = weights()
-            .next()
-            .map_or(String::new(), |(_, stored)| format!("{:?}", stored.element()).to_lowercase());
+        let elements =
+            || weights().map(|(_, stored)| format!("{:?}", stored.element()).to_lowercase());
+        let element = if elements().any(|element| element == "i8") {
+            "int8".to_owned()
+        } else {
+            elements().next().unwrap_or_default()
+        };
         if let Some(class) = description.transformers_class() {
             let count = file.tensors().count();
             return Ok(vec![format!(
@@ -37,6 +41,11 @@ impl Families {
             Some(state) => describe_training(state, &description.settings),
             None => "training: no state, as in an export".to_owned(),
         });
+        if file.has_ema() {
+            let is_used = description.settings.flag("use_ema")?;
+            let choice = if is_used { "unless they have --no-ema" } else { "with --use-ema" };
+            lines.push(format!("average of the weights: commands take it {choice}"));
+        }
         for (role, dictionary) in &description.dictionaries {
             lines.push(format!("{role} dictionary: {} symbols", dictionary.size()));
         }

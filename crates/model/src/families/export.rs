@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::set::StoredModel;
 use super::{Export, Families};
-use crate::{ExportFormat, ExportType, ModelFile, Result};
+use crate::formats::int8;
+use crate::{Error, ExportFormat, ExportType, Layout, ModelFile, Result};
 
 /// Writes the model in `file`, of a built-in family, for other tools.
 pub fn export(
@@ -26,6 +27,18 @@ impl Families {
         number_type: ExportType,
     ) -> Result<()> {
         let StoredModel { family, layout, description } = &self.read(file)?;
+        if number_type == ExportType::Int8 {
+            let mut for_decoding = Layout::default();
+            let has_int8 =
+                family.seq2seq(file, &mut for_decoding).is_ok() && for_decoding.is_packable();
+            if !has_int8 || format != ExportFormat::Safetensors {
+                return Err(Error::settings(
+                    "--dtype int8 is only for a translation transformer, with --format safetensors",
+                    "for other tools, export in f32 and quantise there",
+                ));
+            }
+            return Ok(int8::write(path, description, file, layout)?.commit()?);
+        }
         family.export(&Export { file, description, layout, path, format, number_type })
     }
 }

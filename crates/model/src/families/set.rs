@@ -5,6 +5,7 @@ use super::family::holds;
 use super::musicbert::MusicBertFamily;
 use super::transformer::TransformerFamily;
 use super::unnamed::Unnamed;
+use crate::formats::is_of_ema;
 use crate::{Description, Error, Layout, ModelFile, Result};
 
 /// Families by name. The default has the built-in ones.
@@ -113,7 +114,7 @@ impl Families {
     pub(super) fn read(&self, file: &ModelFile) -> Result<StoredModel<'_>> {
         let family = self.of_file(file)?;
         let mut layout = Layout::default();
-        let settings = family.read(file, &mut layout)?;
+        let settings = family.read(file, &mut layout)?.filtered(|key| !is_of_ema(key));
         file.check_weights(&layout)?;
         let name = self.get(family.name()).is_ok().then(|| family.name().to_owned());
         let description = Description { family: name, settings, ..file.description().clone() };

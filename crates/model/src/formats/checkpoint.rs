@@ -4,6 +4,7 @@ use std::path::Path;
 
 use candle_core::Tensor;
 
+use super::contents::EMA;
 use super::{Description, ExportType, LazyTensor, LazyTensors, TrainingState, native, slot_prefix};
 use crate::{Parameters, Result, Weight};
 
@@ -16,6 +17,8 @@ pub struct Checkpoint<'a> {
     pub parameters: &'a Parameters,
     /// The optimiser's slots by name, each laid out like the weights.
     pub slots: &'a [(String, Tensor)],
+    /// The moving average of the weights, laid out like them.
+    pub ema: Option<&'a Tensor>,
     /// Where training stands.
     pub training: &'a TrainingState,
 }
@@ -26,6 +29,9 @@ impl Checkpoint<'_> {
         let mut tensors = LazyTensors::new();
         for weight in self.parameters.layout().weights() {
             tensors.insert(weight.name().to_owned(), part(self.parameters.weights(), weight));
+            if let Some(ema) = self.ema {
+                tensors.insert(format!("{EMA}{}", weight.name()), part(ema, weight));
+            }
             if weight.is_trainable() {
                 for (slot, buffer) in self.slots {
                     tensors.insert(slot_prefix(slot) + weight.name(), part(buffer, weight));

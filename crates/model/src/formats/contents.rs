@@ -9,12 +9,16 @@ use super::{Description, TrainingState};
 
 /// The start of the names of classification heads' weights.
 pub(crate) const HEADS: &str = "classification_heads.";
+/// The start of the names of the weights' moving averages.
+pub(crate) const EMA: &str = "ema.";
 const OPTIMIZER: &str = "optimizer.";
 
 #[derive(Debug)]
 pub(super) struct Contents {
     pub(super) description: Description,
     pub(super) tensors: BTreeMap<String, Stored>,
+    /// The moving averages of the weights, under the weights' names.
+    pub(super) ema: BTreeMap<String, Stored>,
     pub(super) training: Option<TrainingState>,
 }
 

@@ -27,12 +27,15 @@ pub enum ExportType {
     F16,
     /// 16-bit floats with f32's range
     Bf16,
+    /// 8-bit matrices with a scale for each row, for a translation model as safetensors
+    Int8,
 }
 
 impl ExportType {
+    /// That of the tensors that are floats.
     pub(super) fn dtype(self) -> Dtype {
         match self {
-            Self::F32 => Dtype::F32,
+            Self::F32 | Self::Int8 => Dtype::F32,
             Self::F16 => Dtype::F16,
             Self::Bf16 => Dtype::BF16,
         }
@@ -50,7 +53,9 @@ impl ExportType {
         }
         let values = values.iter().copied();
         Ok(match self {
-            Self::F32 => values.map(f32::to_le_bytes).collect::<Vec<_>>().into_flattened(),
+            Self::F32 | Self::Int8 => {
+                values.map(f32::to_le_bytes).collect::<Vec<_>>().into_flattened()
+            }
             Self::F16 => values.flat_map(|value| f16::from_f32(value).to_le_bytes()).collect(),
             Self::Bf16 => values.flat_map(|value| bf16::from_f32(value).to_le_bytes()).collect(),
         })

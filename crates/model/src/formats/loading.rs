@@ -3,10 +3,20 @@
 use std::collections::BTreeSet;
 
 use candle_core::Tensor;
+use ferroseq_kernels::{PackedMatrix, Parameter, QuantizedRows};
+use rayon::prelude::*;
 
-use super::stored::Stored;
+use super::stored::{Element, Stored};
 use super::{HEADS, ModelFile, is_weight, slot_prefix};
-use crate::{Compute, Error, ErrorKind, Layout, Parameters, Purpose, Result, Weight};
+use crate::{Compute, ComputeType, Error, ErrorKind, Layout, Parameters, Purpose, Result, Weight};
+
+fn joined(parts: &[&Stored]) -> Vec<f32> {
+    let mut values = Vec::with_capacity(parts.iter().map(|part| part.length()).sum());
+    for part in parts {
+        part.append_values(&mut values);
+    }
+    values
+}
 
 impl ModelFile {
     fn misfit(&self, cause: String) -> Error {
@@ -33,7 +43,7 @@ impl ModelFile {
         self.find("", weight)?.ok_or_else(|| self.misfit(format!("it has no {}", weight.name())))
     }
 
-    fn not_finite(&self, name: &str) -> Error {
+    pub(super) fn not_finite(&self, name: &str) -> Error {
         Error::new(
             ErrorKind::Diverged,
             format!("{}: {name} is not finite", self.path().display()),
@@ -43,7 +53,8 @@ impl ModelFile {
 
     /// Fails if a weight holds a NaN or an infinity.
     pub(crate) fn check_finite(&self) -> Result<()> {
-        match self.tensors().find(|(name, stored)| is_weight(name) && !stored.is_finite()) {
+        let weights: Vec<_> = self.tensors().filter(|(name, _)| is_weight(name)).collect();
+        match weights.into_par_iter().find_first(|(_, stored)| !stored.is_finite()) {
             Some((name, _)) => Err(self.not_finite(name)),
             None => Ok(()),
         }
@@ -102,9 +113,69 @@ impl ModelFile {
             .any(|weight| weight.is_optional && self.shape(weight.name()).is_none())
     }
 
+    /// What its model computes in on the CPU: what is asked for, or else what the file holds.
+    fn compute_type(&self, compute: &Compute) -> ComputeType {
+        let is_int8 = self.tensors().any(|(_, stored)| stored.element() == Element::I8);
+        let stored = if is_int8 && compute.device.is_cpu() {
+            ComputeType::Int8
+        } else {
+            ComputeType::Float32
+        };
+        compute.asked_type.unwrap_or(stored)
+    }
+
+    /// The rows of these matrices, one after the other, in int8.
+    pub(crate) fn quantized(&self, weights: &[Weight]) -> Result<QuantizedRows> {
+        let of_weight = |weight: &Weight| {
+            self.stored(weight)?.quantized().map_err(|cause| {
+                Error::input(
+                    format!(
+                        "{}: {} cannot be used in int8: {cause}",
+                        self.path().display(),
+                        weight.name()
+                    ),
+                    "use --compute-type float32, or export the checkpoint again",
+                )
+            })
+        };
+        let mut rows = of_weight(&weights[0])?;
+        for weight in &weights[1..] {
+            rows.append(of_weight(weight)?)?;
+        }
+        Ok(rows)
+    }
+
     /// The weights of `layout`, loaded for good.
     pub fn load_for_inference(&self, layout: Layout, compute: &Compute) -> Result<Parameters> {
         self.check_weights(&layout)?;
+        let is_packed = layout.is_packable() && compute.device.is_cpu();
+        if compute.asked_type == Some(ComputeType::Int8) && !is_packed {
+            return Err(Error::settings(
+                format!("{} holds a model that cannot compute in int8", self.path().display()),
+                "only the transformer can; leave out --compute-type",
+            ));
+        }
+        if is_packed {
+            let is_int8 = self.compute_type(compute) == ComputeType::Int8;
+            let mut compute = compute.clone();
+            compute.asked_type = is_int8.then_some(ComputeType::Int8);
+            return Parameters::of_regions(layout, &compute, |layout, weights, shape| {
+                let parts =
+                    weights.iter().map(|weight| self.stored(weight)).collect::<Result<Vec<_>>>()?;
+                let parameter = if !layout.is_packed(&weights[0]) {
+                    Parameter::for_inference(
+                        Tensor::from_vec(joined(&parts), shape, &compute.device)?,
+                        None,
+                    )
+                } else if is_int8 {
+                    Parameter::of_packed(PackedMatrix::of_int8(&self.quantized(weights)?))?
+                } else {
+                    Parameter::of_packed(PackedMatrix::of_f32(joined(&parts), shape[0])?)?
+                };
+                parts.into_iter().for_each(Stored::release);
+                Ok(parameter)
+            });
+        }
         let parameters = Parameters::new(layout, compute, Purpose::Inference)?;
         parameters.set_weights(|weight| Ok(self.stored(weight)?.values()))?;
         Ok(parameters)

@@ -24,11 +24,14 @@ pub struct ModelFile {
     is_native: bool,
     /// Whether the program has the task that the file names.
     is_task_known: bool,
+    /// Whether the weights and their averages have changed places in the contents.
+    pub(super) shows_ema: bool,
     pub(super) contents: Contents,
 }
 
 impl ModelFile {
-    /// Opens a checkpoint, an export or a `.pt`, whichever it is. No code in it is run.
+    /// Opens a checkpoint, an export or a `.pt`, whichever it is. No code in it is run. If its run had
+    /// `--use-ema`, its weights are the average.
     pub fn open(path: &Path) -> Result<Self> {
         let path = resolve_checkpoint(path);
         if path.is_dir() {
@@ -53,12 +56,17 @@ impl ModelFile {
                 "name a checkpoint or an export, and unpack an archive first; if this is one, its download or its copy failed",
             ))
         };
-        Ok(Self {
+        let mut file = Self {
             contents: contents.map_err(|error| error.within(path.display()))?,
             path,
             is_native,
             is_task_known: false,
-        })
+            shows_ema: false,
+        };
+        if file.has_ema() && file.description().settings.flag("use_ema")? {
+            file.use_ema(true)?;
+        }
+        Ok(file)
     }
 
     /// Where the file is.

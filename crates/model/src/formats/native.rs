@@ -7,21 +7,26 @@ use std::sync::Arc;
 
 use ferroseq_data::{AtomicFile, Dictionary, InputError, Tokenizer};
 use memmap2::Mmap;
+use rayon::prelude::*;
+use safetensors::tensor::TensorInfo;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
 
-use super::contents::{Contents, damaged};
+use super::contents::{Contents, EMA, damaged};
 use super::stored::{Element, Stored};
 use super::{Description, ExportType, LazyTensors, TrainingState};
 use crate::Result;
 
-const VERSION: u32 = 1;
+/// A file is written in the lowest version that can describe it.
+const VERSION: u32 = 2;
 const VERSION_KEY: &str = "ferroseq_format";
 const CHECKSUM_KEY: &str = "checksum";
 const FAMILY_KEY: &str = "family";
 const CONFIG_KEY: &str = "config";
 const TRAINING_KEY: &str = "training";
 const DICTIONARY_PREFIX: &str = "dictionary.";
+/// What follows the name of a matrix in int8, in that of its scales.
+pub(super) const SCALES: &str = ".scale";
 const TOKENIZER_PREFIX: &str = "tokenizer.";
 
 /// The largest header that safetensors' own readers take.
@@ -39,10 +44,16 @@ impl Checksum {
         checksum
     }
 
+    fn of_tensor(name: &str, dtype: Dtype, shape: &[usize], bytes: &[u8]) -> Self {
+        let mut checksum = Self(crc32fast::Hasher::new());
+        checksum.0.update(format!("{name}\0{dtype}\0{}\0", json!(shape)).as_bytes());
+        checksum.0.update(bytes);
+        checksum
+    }
+
     /// Tensors are added in the order of their names.
-    fn add_tensor(&mut self, name: &str, dtype: Dtype, shape: &[usize], bytes: &[u8]) {
-        self.0.update(format!("{name}\0{dtype}\0{}\0", json!(shape)).as_bytes());
-        self.0.update(bytes);
+    fn add(&mut self, tensor: &Self) {
+        self.0.combine(&tensor.0);
     }
 
     fn text(self) -> String {
@@ -64,17 +75,17 @@ pub(super) fn read(file: &Arc<Mmap>) -> ferroseq_data::Result<Contents> {
     let (header_length, header) = SafeTensors::read_metadata(file).map_err(damaged)?;
     let metadata: BTreeMap<String, String> =
         header.metadata().clone().into_iter().flatten().collect();
-    check_version(metadata.get(VERSION_KEY))?;
+    let version = check_version(metadata.get(VERSION_KEY))?;
 
-    let mut checksum = Checksum::of_metadata(&metadata);
-    let mut tensors = BTreeMap::new();
-    for (name, info) in BTreeMap::from_iter(header.tensors()) {
+    let infos = Vec::from_iter(BTreeMap::from_iter(header.tensors()));
+    let read_tensor = |(name, info): (String, &TensorInfo)| {
         let bytes =
             8 + header_length + info.data_offsets.0..8 + header_length + info.data_offsets.1;
         let element = match info.dtype {
             Dtype::F32 => Some(Element::F32),
             Dtype::F16 => Some(Element::F16),
             Dtype::BF16 => Some(Element::Bf16),
+            Dtype::I8 if version >= 2 => Some(Element::I8),
             _ => None,
         };
         let stored = element.and_then(|element| {
@@ -82,7 +93,16 @@ pub(super) fn read(file: &Arc<Mmap>) -> ferroseq_data::Result<Contents> {
         });
         let stored = stored
             .ok_or_else(|| rewritten(format!("{name} is {} {:?}", info.dtype, info.shape)))?;
-        checksum.add_tensor(&name, info.dtype, &info.shape, &file[bytes]);
+        let checksum = Checksum::of_tensor(&name, info.dtype, &info.shape, &file[bytes]);
+        stored.release();
+        Ok((name, stored, checksum))
+    };
+    let mut checksum = Checksum::of_metadata(&metadata);
+    let mut tensors = BTreeMap::new();
+    for tensor in infos.into_par_iter().map(read_tensor).collect::<Vec<ferroseq_data::Result<_>>>()
+    {
+        let (name, stored, own) = tensor?;
+        checksum.add(&own);
         tensors.insert(name, stored);
     }
     let stated = metadata.get(CHECKSUM_KEY).ok_or_else(|| rewritten("it has no checksum"))?;
@@ -112,7 +132,30 @@ pub(super) fn read(file: &Arc<Mmap>) -> ferroseq_data::Result<Contents> {
             description.tokenizers.insert(role.to_owned(), Tokenizer::from_json(text)?);
         }
     }
-    Ok(Contents { description, tensors, training })
+    attach_scales(&mut tensors)?;
+    let mut ema = BTreeMap::new();
+    if version >= 2 && has_ema(&description, training.as_ref()) {
+        for name in tensors.keys().cloned().collect::<Vec<_>>() {
+            ema.extend(tensors.remove(&format!("{EMA}{name}")).map(|stored| (name, stored)));
+        }
+    }
+    Ok(Contents { description, tensors, ema, training })
+}
+
+/// Without an average, a model may have weights of its own under such names.
+fn has_ema(description: &Description, training: Option<&TrainingState>) -> bool {
+    training.is_some() && description.settings.flag("store_ema").unwrap_or(false)
+}
+
+fn attach_scales(tensors: &mut BTreeMap<String, Stored>) -> ferroseq_data::Result<()> {
+    let is_int8 = |_: &String, stored: &mut Stored| stored.element() == Element::I8;
+    for (name, matrix) in tensors.extract_if(.., is_int8).collect::<Vec<_>>() {
+        let scales = tensors.remove(&format!("{name}{SCALES}"));
+        let scaled = scales.and_then(|scales| matrix.with_scales(&scales));
+        let scaled = scaled.ok_or_else(|| rewritten(format!("{name} lacks its scales")))?;
+        tensors.insert(name, scaled);
+    }
+    Ok(())
 }
 
 fn rewritten(sign: impl std::fmt::Display) -> InputError {
@@ -122,9 +165,9 @@ fn rewritten(sign: impl std::fmt::Display) -> InputError {
     )
 }
 
-fn check_version(version: Option<&String>) -> ferroseq_data::Result<()> {
+fn check_version(version: Option<&String>) -> ferroseq_data::Result<u32> {
     match version.map(|version| version.parse::<u32>()) {
-        Some(Ok(1..=VERSION)) => Ok(()),
+        Some(Ok(version @ 1..=VERSION)) => Ok(version),
         Some(Ok(newer @ 1..)) => Err(InputError::new(
             format!(
                 "its format is version {newer}, and this ferroseq reads up to version {VERSION}"
@@ -149,11 +192,33 @@ pub(crate) fn write(
     tensors: &LazyTensors<'_>,
     number_type: ExportType,
 ) -> Result<AtomicFile> {
+    let encoded = tensors.iter().map(|(name, tensor)| {
+        let bytes = Box::new(move || number_type.encode(name, &(tensor.values)()?));
+        (name.clone(), Encoded { dtype: number_type.dtype(), shape: tensor.shape.clone(), bytes })
+    });
+    write_encoded(path, description, training, &encoded.collect())
+}
+
+/// A tensor whose bytes are made when its turn comes.
+pub(super) struct Encoded<'a> {
+    pub(super) dtype: Dtype,
+    pub(super) shape: Vec<usize>,
+    pub(super) bytes: Box<dyn Fn() -> Result<Vec<u8>> + 'a>,
+}
+
+pub(super) fn write_encoded(
+    path: &Path,
+    description: &Description,
+    training: Option<&TrainingState>,
+    tensors: &BTreeMap<String, Encoded<'_>>,
+) -> Result<AtomicFile> {
     let placeholder = Checksum(crc32fast::Hasher::new()).text();
+    let has_int8 = tensors.values().any(|tensor| tensor.dtype == Dtype::I8);
+    let version = if has_int8 || has_ema(description, training) { 2 } else { 1 };
     let mut metadata = BTreeMap::from([
         // Transformers and others look for this before they load a file into torch.
         ("format".to_owned(), "pt".to_owned()),
-        (VERSION_KEY.to_owned(), VERSION.to_string()),
+        (VERSION_KEY.to_owned(), version.to_string()),
         (CHECKSUM_KEY.to_owned(), placeholder.clone()),
         (CONFIG_KEY.to_owned(), json!(description.settings).to_string()),
     ]);
@@ -168,15 +233,14 @@ pub(crate) fn write(
         metadata.insert(format!("{TOKENIZER_PREFIX}{role}"), tokenizer.to_json());
     }
 
-    let dtype = number_type.dtype();
     let mut header = serde_json::Map::from_iter([("__metadata__".to_owned(), json!(metadata))]);
     let mut end = 0;
     for (name, tensor) in tensors {
         let start = end;
-        end += tensor.shape.iter().product::<usize>() * dtype.bitsize() / 8;
+        end += tensor.shape.iter().product::<usize>() * tensor.dtype.bitsize() / 8;
         header.insert(
             name.clone(),
-            json!({"dtype": dtype, "shape": tensor.shape, "data_offsets": [start, end]}),
+            json!({"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": [start, end]}),
         );
     }
     let mut header = Value::Object(header).to_string();
@@ -197,8 +261,8 @@ pub(crate) fn write(
     file.write(header.as_bytes())?;
     let mut checksum = Checksum::of_metadata(&metadata);
     for (name, tensor) in tensors {
-        let bytes = number_type.encode(name, &(tensor.values)()?)?;
-        checksum.add_tensor(name, dtype, &tensor.shape, &bytes);
+        let bytes = (tensor.bytes)()?;
+        checksum.add(&Checksum::of_tensor(name, tensor.dtype, &tensor.shape, &bytes));
         file.write(&bytes)?;
     }
     // Quotes inside a value are escaped, so only the key itself can match.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ferroseq_data::{DataFolder, Sides, rejoin_paths};
 
-use crate::{Error, ModelFile, Result, Settings, resolve_checkpoint};
+use crate::{EmaChoice, Error, ModelFile, Result, Settings, resolve_checkpoint};
 
 /// The flags that name trained models.
 #[derive(Debug, Clone, clap::Args)]
@@ -16,12 +16,19 @@ pub struct ModelOptions {
     /// Settings that replace the checkpoint's, as in "{'max_target_positions': 2048}"
     #[arg(long, value_name = "DICT", default_value = "{}", value_parser = Settings::from_python)]
     pub model_overrides: Settings,
+    /// The weights, or their average.
+    #[command(flatten)]
+    pub ema: EmaChoice,
 }
 
 impl ModelOptions {
     /// The model in one file.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: vec![path.into()], model_overrides: Settings::default() }
+        Self {
+            path: vec![path.into()],
+            model_overrides: Settings::default(),
+            ema: EmaChoice::default(),
+        }
     }
 
     /// Opens the files, of which there is at least one.
@@ -31,6 +38,7 @@ impl ModelOptions {
         }
         let open = |path: &PathBuf| {
             let mut file = ModelFile::open(path)?;
+            self.ema.apply(&mut file)?;
             file.override_settings(self.model_overrides.clone());
             Ok(file)
         };

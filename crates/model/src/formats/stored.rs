@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use ferroseq_kernels::QuantizedRows;
 use half::{bf16, f16};
 use memmap2::Mmap;
 
@@ -16,11 +17,14 @@ pub(crate) enum Element {
     F32,
     F64,
     I64,
+    /// With a scale for each row.
+    I8,
 }
 
 impl Element {
     pub(super) fn size(self) -> usize {
         match self {
+            Self::I8 => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::F32 => 4,
             Self::F64 | Self::I64 => 8,
@@ -36,6 +40,7 @@ impl Element {
             values.extend(bytes.as_chunks().0.iter().map(|&bytes| decode(bytes)));
         }
         match self {
+            Self::I8 => each(bytes, values, |bytes| i8::from_le_bytes(bytes).into()),
             Self::F16 => each(bytes, values, |bytes| f16::from_le_bytes(bytes).into()),
             Self::Bf16 => each(bytes, values, |bytes| bf16::from_le_bytes(bytes).into()),
             Self::F32 => each(bytes, values, f32::from_le_bytes),
@@ -55,6 +60,10 @@ pub(crate) struct Stored {
     shape: Vec<usize>,
     /// In elements.
     strides: Vec<usize>,
+    /// For a matrix in int8, what each row is multiplied by.
+    scales: Option<Arc<[f32]>>,
+    /// Whether its pages can be dropped, and read again from the file.
+    is_in_file: bool,
 }
 
 pub(super) fn contiguous_strides(shape: &[usize]) -> Vec<usize> {
@@ -80,7 +89,15 @@ impl Stored {
         })?;
         let fits =
             strides.len() == shape.len() && (count == 0 || count <= available && last < available);
-        fits.then(|| Self { file: file.clone(), start: storage.start, element, shape, strides })
+        fits.then(|| Self {
+            file: file.clone(),
+            start: storage.start,
+            element,
+            shape,
+            strides,
+            scales: None,
+            is_in_file: true,
+        })
     }
 
     /// A tensor that lies in no file.
@@ -95,7 +112,47 @@ impl Stored {
             element: Element::F32,
             strides: contiguous_strides(&shape),
             shape,
+            scales: None,
+            is_in_file: false,
         })
+    }
+
+    /// Gives a matrix in int8 its `scales`, if those are one f32 for each row.
+    pub(super) fn with_scales(self, scales: &Self) -> Option<Self> {
+        let fits = self.shape.len() == 2
+            && scales.shape == self.shape[..1]
+            && scales.element == Element::F32;
+        fits.then(|| Self { scales: Some(scales.values().into()), ..self })
+    }
+
+    /// The bytes of a contiguous tensor.
+    pub(super) fn bytes(&self) -> Option<&[u8]> {
+        let is_contiguous = self.strides == contiguous_strides(&self.shape);
+        is_contiguous.then(|| &self.file[self.start..][..self.length() * self.element.size()])
+    }
+
+    /// Lets go of the pages that have been read, so that a file is never resident all at once.
+    pub(super) fn release(&self) {
+        #[cfg(unix)]
+        if let Some(bytes) = self.bytes()
+            && self.is_in_file
+            && bytes.len() >= 1 << 16
+        {
+            let advice = memmap2::UncheckedAdvice::DontNeed;
+            // SAFETY: the mapping is of a file and is read-only, so its pages come back as they were.
+            let _ = unsafe { self.file.unchecked_advise_range(advice, self.start, bytes.len()) };
+        }
+    }
+
+    /// A matrix in int8: as it is stored, or else rounded.
+    pub(super) fn quantized(&self) -> candle_core::Result<QuantizedRows> {
+        match self.scales.as_ref().zip(self.bytes()) {
+            Some((scales, bytes)) => {
+                let values = bytes.iter().map(|byte| byte.cast_signed()).collect();
+                QuantizedRows::from_parts(values, scales.to_vec())
+            }
+            None => QuantizedRows::new(&self.values(), self.shape[0]),
+        }
     }
 
     pub(crate) fn element(&self) -> Element {
@@ -133,30 +190,54 @@ impl Stored {
     }
 
     pub(super) fn equals(&self, other: &Self) -> bool {
+        if self.is_same(other) || self.shape != other.shape {
+            return self.shape == other.shape;
+        }
         let bits = |stored: &Self| stored.values().into_iter().map(f32::to_bits);
-        self.is_same(other) || self.shape == other.shape && bits(self).eq(bits(other))
+        let has_same_bytes = (self.element, &self.scales) == (other.element, &other.scales)
+            && self.bytes().is_some_and(|bytes| Some(bytes) == other.bytes());
+        let is_equal = has_same_bytes || bits(self).eq(bits(other));
+        self.release();
+        other.release();
+        is_equal
     }
 
     /// Whether every element is finite as an f32.
     pub(crate) fn is_finite(&self) -> bool {
         // Without an early exit, these loops are vectorised.
-        if self.element == Element::F32 && self.strides == contiguous_strides(&self.shape) {
-            let (elements, _) = self.file[self.start..][..4 * self.length()].as_chunks();
-            return elements
-                .iter()
-                .fold(true, |all, &bytes| all & f32::from_le_bytes(bytes).is_finite());
-        }
-        self.values().iter().fold(true, |all, value| all & value.is_finite())
+        let is_finite = match (&self.scales, self.element, self.bytes()) {
+            (Some(scales), ..) => scales.iter().all(|scale| (128.0 * scale).is_finite()),
+            (None, Element::F32, Some(bytes)) => {
+                let elements = bytes.as_chunks().0.iter();
+                elements.fold(true, |all, &bytes| all & f32::from_le_bytes(bytes).is_finite())
+            }
+            _ => self.values().iter().fold(true, |all, value| all & value.is_finite()),
+        };
+        self.release();
+        is_finite
     }
 
     /// The elements as f32, row after row.
     pub(crate) fn values(&self) -> Vec<f32> {
+        let mut values = Vec::with_capacity(self.length());
+        self.append_values(&mut values);
+        values
+    }
+
+    pub(super) fn append_values(&self, values: &mut Vec<f32>) {
         let size = self.element.size();
         let length = self.length();
-        let mut values = Vec::with_capacity(length);
-        if self.strides == contiguous_strides(&self.shape) {
-            self.element.decode(&self.file[self.start..][..length * size], &mut values);
-            return values;
+        if let Some(bytes) = self.bytes() {
+            let first = values.len();
+            self.element.decode(bytes, values);
+            if let Some(scales) = &self.scales
+                && length > 0
+            {
+                for (row, scale) in values[first..].chunks_mut(self.shape[1]).zip(&**scales) {
+                    row.iter_mut().for_each(|value| *value *= scale);
+                }
+            }
+            return;
         }
         for index in 0..length {
             let mut rest = index;
@@ -165,9 +246,8 @@ impl Stored {
                 offset += rest % size * stride;
                 rest /= size;
             }
-            self.element.decode(&self.file[self.start + offset * size..][..size], &mut values);
+            self.element.decode(&self.file[self.start + offset * size..][..size], values);
         }
-        values
     }
 }
 

@@ -2,12 +2,13 @@
 
 use candle_core::{DType, Device, Tensor};
 use ferroseq_kernels::{
-    Attended, Attention, AttentionGradients, PendingSums, Projections, Sequences, linear_backward,
+    Attended, Attention, AttentionGradients, KeyValueCache, PendingSums, Projections, Sequences,
+    linear_backward,
 };
 
 use super::{DropoutSite, Linear, Memory, Pass};
 use crate::weights::Init;
-use crate::{Layout, Result};
+use crate::{Layout, Parameters, Result};
 
 /// The rows that a stack runs on, and what they attend to.
 #[derive(Clone, Copy)]
@@ -103,6 +104,29 @@ impl AttentionLayer {
 
     pub(crate) fn attends_to_self(&self) -> bool {
         self.joined.is_some()
+    }
+
+    /// For a step of self-attention: its queries, and the `cache` with its keys and values appended.
+    pub(crate) fn project_and_cache(
+        &self,
+        parameters: &Parameters,
+        input: &Tensor,
+        cache: &mut KeyValueCache,
+    ) -> Result<(Tensor, Tensor)> {
+        // The CPU has only the joined weight packed.
+        if let Some(joined) = self.joined
+            && input.device().is_cpu()
+        {
+            let width = input.dim(1)?;
+            let all = joined.forward(parameters, input)?;
+            return Ok((
+                all.narrow(1, 0, width)?,
+                cache.append(&all.narrow(1, width, 2 * width)?)?,
+            ));
+        }
+        let Linear { weight, bias } = self.key_value;
+        let cache = cache.append_linear(input, &parameters[weight], &parameters[bias])?;
+        Ok((self.query.forward(parameters, input)?, cache))
     }
 
     fn operation<'a>(&self, pass: Pass<'_>, context: Context<'a>) -> Attention<'a> {

@@ -93,7 +93,21 @@ impl Embedding {
                 Some(sinusoids.table(last as usize + 1, &compute.device)?)
             }
         };
-        let tokens = (pass.parameters[self.tokens].value(), &sentences.tokens);
+        let weight = &pass.parameters[self.tokens];
+        let unpacked = match weight.packed_matrix() {
+            Some(matrix) => {
+                let ids = sentences.tokens.ids();
+                Some((
+                    matrix.rows(ids)?,
+                    Lookup::new((0..ids.len() as u32).collect(), &Device::Cpu)?,
+                ))
+            }
+            None => None,
+        };
+        let tokens = match &unpacked {
+            Some((rows, in_order)) => (rows, in_order),
+            None => (weight.value(), &sentences.tokens),
+        };
         let positions = table.as_ref().map(|table| (table, &sentences.positions));
         let site = self.dropout.at(pass, rows);
         let Some(norm) = self.norm else {

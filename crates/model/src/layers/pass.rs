@@ -31,6 +31,15 @@ impl<'a> Pass<'a> {
         Self { noise: Some(seed), ..Self::inference(parameters) }
     }
 
+    /// Another pass of the same update, with dropout masks of its own, as R-Drop needs. Its backward
+    /// pass must come before this one's.
+    #[must_use]
+    pub fn second(self) -> Self {
+        // No run has so many updates that this key would be another update's.
+        let noise = self.noise.map(|seed| DropoutSeed { update: seed.update ^ (1 << 31), ..seed });
+        Self { noise, on_layers_done: None, ..self }
+    }
+
     /// Given in training. Without it there is no dropout, and nothing is kept for a backward pass.
     pub fn dropout_seed(&self) -> Option<DropoutSeed> {
         self.noise

@@ -2,24 +2,29 @@
 
 use candle_core::Tensor;
 use ferroseq_data::{EOS, UNK};
-use ferroseq_kernels::{Sampling, rank};
+use ferroseq_kernels::{Sampling, log_probabilities, rank_logits};
 use rayon::prelude::*;
 
 use super::sentence::{Choice, Rules, SentenceSearch};
 use crate::Result;
 
-/// `scores` has a row of log-probabilities for each beam of each search.
+/// Each model's `logits` have a row for each beam of each search.
 pub(super) fn advance(
     live: &mut [&mut SentenceSearch<'_>],
     rules: &Rules<'_>,
     step: usize,
-    scores: Tensor,
+    logits: Vec<Tensor>,
 ) -> Result<()> {
     let options = rules.options;
     let is_top_k = options.sampling_topp <= 0.0 && options.sampling_topk > 0;
     let may_draw_any = options.sampling && !is_top_k;
-    if may_draw_any && !scores.device().is_cpu() {
-        return draw_on_the_device(live, rules, step, scores);
+    if may_draw_any && !logits[0].device().is_cpu() {
+        return draw_on_the_device(
+            live,
+            rules,
+            step,
+            log_probabilities(logits, options.temperature)?,
+        );
     }
 
     let mut first_rows = Vec::new();
@@ -31,7 +36,7 @@ pub(super) fn advance(
     }
     let searches = live.par_iter_mut().zip(first_rows).with_min_len(8);
     if may_draw_any {
-        let scores = scores.to_vec2::<f32>()?;
+        let scores = log_probabilities(logits, options.temperature)?.to_vec2::<f32>()?;
         searches.for_each(|(search, first)| {
             let rows = (first..first + search.beams.len()).map(|row| {
                 let mut sorted: Vec<Choice> = scores[row].iter().copied().zip(0..).collect();
@@ -46,7 +51,8 @@ pub(super) fn advance(
     let needed = if options.sampling { options.sampling_topk as usize } else { 2 * rules.width };
     // Enough must be left once `<pad>`, `</s>`, `<unk>` and repeats have been taken out.
     let repeats = if options.no_repeat_ngram_size > 0 { step } else { 0 };
-    let ranking = rank(&scores, needed.saturating_add(3 + repeats), &wanted)?;
+    let ranking =
+        rank_logits(logits, options.temperature, needed.saturating_add(3 + repeats), &wanted)?;
     searches.for_each(|(search, first)| {
         search.advance(rules, step, |beam| {
             (ranking.best(first + beam), ranking.wanted(first + beam))

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use candle_core::{Device, Tensor};
 use ferroseq_data::Sides;
-use ferroseq_kernels::{KeyLists, log_probabilities, send_together};
+use ferroseq_kernels::{KeyLists, send_together};
 use rand_mt::Mt;
 use rayon::prelude::*;
 
@@ -131,7 +131,7 @@ impl<'a> Ensemble<'a> {
                 .map(|decoder| decoder.step(&step))
                 .collect::<Result<Vec<_>>>()?;
             self.check_shapes(&logits, step.prefixes.len())?;
-            advance(&mut live, rules, position, log_probabilities(logits, options.temperature)?)?;
+            advance(&mut live, rules, position, logits)?;
         }
 
         let best: Vec<_> =

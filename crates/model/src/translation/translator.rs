@@ -71,6 +71,12 @@ impl Translator {
         Ok(Self { models, dictionaries, tokenizers, source_language })
     }
 
+    /// Where and in what type the first model computes.
+    #[doc(hidden)]
+    pub fn compute(&self) -> &Compute {
+        self.models[0].1.compute()
+    }
+
     /// The source and target dictionaries.
     pub fn dictionaries(&self) -> &[Dictionary; 2] {
         &self.dictionaries

@@ -8,7 +8,7 @@ use ferroseq_kernels::free_gpu_memory;
 
 use super::{Layout, Role, Weight};
 use crate::device::{format_bytes, free_host_memory};
-use crate::{Compute, Error, Result};
+use crate::{Compute, ComputeType, Error, Result};
 
 const EMBEDDINGS: &str = "the embeddings and the output layer";
 
@@ -47,17 +47,23 @@ fn parts(layout: &Layout) -> Vec<(String, usize)> {
 impl Budget {
     /// For the weights, their gradients and this many `slots` of an optimiser.
     pub fn for_training(layout: &Layout, compute: &Compute, slots: usize) -> Result<Self> {
-        Self::for_copies(layout, compute, 2 + slots)
+        Self::for_bytes(layout, compute, 4 * (2 + slots))
     }
 
-    /// For the weights, of which the CPU keeps a packed copy.
+    /// For the weights, of which the CPU keeps a packed copy, or only that.
     pub fn for_inference(layout: &Layout, compute: &Compute) -> Result<Self> {
-        Self::for_copies(layout, compute, 1 + usize::from(compute.device.is_cpu()))
+        let bytes = match (compute.device.is_cpu(), layout.is_packable()) {
+            (true, true) if compute.asked_type == Some(ComputeType::Int8) => 1,
+            (true, false) => 8,
+            _ => 4,
+        };
+        Self::for_bytes(layout, compute, bytes)
     }
 
-    /// Fails, saying which part costs what, if so many f32 buffers of `layout` cannot be had.
-    fn for_copies(layout: &Layout, compute: &Compute, copies: usize) -> Result<Self> {
-        let bytes_each = 4 * copies + if compute.dtype == DType::F32 { 0 } else { 2 };
+    /// Fails, saying which part costs what, if so many `bytes` for each weight, and any half copy,
+    /// cannot be had.
+    fn for_bytes(layout: &Layout, compute: &Compute, bytes: usize) -> Result<Self> {
+        let bytes_each = bytes + if compute.dtype == DType::F32 { 0 } else { 2 };
         let fixed = layout.length.saturating_mul(bytes_each);
         let known = if compute.device.is_cpu() {
             free_host_memory()

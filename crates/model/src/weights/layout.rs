@@ -29,6 +29,10 @@ pub struct Layout {
     pub(crate) vocabularies: BTreeMap<String, &'static str>,
     layers: Vec<Range<usize>>,
     dropout_sites: u16,
+    /// The regions that are parts of others.
+    parts: Vec<usize>,
+    /// How many weights there were when packing was allowed.
+    packable: Option<usize>,
 }
 
 impl Layout {
@@ -76,6 +80,30 @@ impl Layout {
     pub fn vocabulary_table(&self, role: &str) -> Option<&Weight> {
         let (name, _) = self.vocabularies.iter().find(|(_, own)| **own == role)?;
         Some(&self.named[self.index_of(name)?])
+    }
+
+    /// Says that decoding reads the matrices and the dictionaries' tables only through the fused layers,
+    /// and no part of one by itself. The CPU then keeps nothing of them but their packed form.
+    pub(crate) fn allow_packing(&mut self) {
+        self.packable = Some(self.named.len());
+    }
+
+    /// Whether that was said, and of all the weights.
+    pub(crate) fn is_packable(&self) -> bool {
+        self.packable == Some(self.named.len())
+    }
+
+    /// Whether `weight` is one of those that a packable model has packed.
+    pub(crate) fn is_packed(&self, weight: &Weight) -> bool {
+        let is_table = weight.names.iter().any(|name| self.vocabularies.contains_key(name));
+        weight.shape().len() == 2 && (weight.role == Role::Matrix || is_table)
+    }
+
+    /// The weights that make up the region with this `index`, unless it is a part of another.
+    pub(super) fn weights_of(&self, index: usize) -> Option<&[Weight]> {
+        let range = self.regions[index].range();
+        let before = |end: usize| self.named.partition_point(|weight| weight.region.offset < end);
+        (!self.parts.contains(&index)).then(|| &self.named[before(range.start)..before(range.end)])
     }
 
     pub(super) fn index_of(&self, name: &str) -> Option<usize> {
@@ -196,6 +224,7 @@ impl Layout {
         let mut part = self.regions[whole.0].clone();
         part.offset += rows.start * part.shape[1..].iter().product::<usize>();
         part.shape[0] = rows.len();
+        self.parts.push(self.regions.len());
         self.push(part)
     }
 

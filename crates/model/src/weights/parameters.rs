@@ -41,11 +41,53 @@ impl Parameters {
             Purpose::Training => Budget::for_training(&layout, compute, 0)?,
             Purpose::Inference => Budget::for_inference(&layout, compute)?,
         };
-        let zeros = |dtype| Tensor::zeros(layout.length, dtype, &compute.device);
-        let weights = zeros(DType::F32)?;
-        let half_weights =
-            (compute.dtype != DType::F32).then(|| zeros(compute.dtype)).transpose()?;
-        let gradients = (purpose == Purpose::Training).then(|| zeros(DType::F32)).transpose()?;
+        let zeros = || Tensor::zeros(layout.length, DType::F32, &compute.device);
+        let weights = zeros()?;
+        let gradients = (purpose == Purpose::Training).then(zeros).transpose()?;
+        Self::over(layout, compute, weights, gradients)
+    }
+
+    /// The same model for inference, over other `weights`. They must not change while it lives.
+    #[doc(hidden)]
+    pub fn with_weights(&self, weights: &Tensor) -> Result<Self> {
+        let parameters = Self::over(self.layout.clone(), &self.compute, weights.clone(), None)?;
+        parameters.refresh_half_weights()?;
+        Ok(parameters)
+    }
+
+    /// For a packable `layout` on the CPU. There are no flat buffers: `load` makes each region of its
+    /// weights, which lie end to end in it.
+    pub(crate) fn of_regions(
+        layout: Layout,
+        compute: &Compute,
+        load: impl Fn(&Layout, &[Weight], &[usize]) -> Result<Parameter> + Sync,
+    ) -> Result<Self> {
+        Budget::for_inference(&layout, compute)?;
+        let view = |(index, region): (usize, &Region)| match layout.weights_of(index) {
+            Some(weights) => load(&layout, weights, &region.shape),
+            None => Ok(Parameter::without_values(&region.shape)?),
+        };
+        let views = layout.regions.par_iter().enumerate().map(view).collect::<Result<_>>()?;
+        Ok(Self {
+            weights: Tensor::zeros(0, DType::F32, &compute.device)?,
+            half_weights: None,
+            gradients: None,
+            views,
+            used: Vec::new(),
+            compute: compute.clone(),
+            layout,
+        })
+    }
+
+    fn over(
+        layout: Layout,
+        compute: &Compute,
+        weights: Tensor,
+        gradients: Option<Tensor>,
+    ) -> Result<Self> {
+        let half_weights = (compute.dtype != DType::F32)
+            .then(|| Tensor::zeros(layout.length, compute.dtype, &compute.device))
+            .transpose()?;
         let view = |region: &Region| -> Result<Parameter> {
             let value = region.view(&weights)?;
             let half = half_weights.as_ref().map(|half| region.view(half)).transpose()?;

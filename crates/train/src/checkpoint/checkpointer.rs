@@ -67,12 +67,14 @@ impl<'a> Checkpointer<'a> {
         &mut self,
         parameters: &Parameters,
         slots: &[(String, Tensor)],
+        ema: Option<&Tensor>,
         training: &TrainingState,
         reason: SaveReason,
     ) -> Result<()> {
         let Some(folder) = &self.folder else { return Ok(()) };
         std::mem::take(&mut self.earlier).keep(folder.options)?;
-        let checkpoint = Checkpoint { description: &self.description, parameters, slots, training };
+        let checkpoint =
+            Checkpoint { description: &self.description, parameters, slots, ema, training };
         let saved = folder.save(&checkpoint, reason).map_err(|error| {
             let whole = if self.last_good.is_some() { ", and it is whole" } else { "" };
             Error::new(error.kind(), format!("{error}; {}{whole}", self.way_back()), error.help())

@@ -10,5 +10,5 @@ mod save_folder;
 pub(crate) use checkpointer::Checkpointer;
 pub(crate) use finding::{Start, is_last_checkpoint, names_a_model};
 pub use names::{Series, select_checkpoints};
-pub(crate) use restore::fresh_state;
+pub(crate) use restore::{check_same_model, fresh_state};
 pub(crate) use save_folder::{SaveReason, limit};

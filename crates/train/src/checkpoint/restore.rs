@@ -4,7 +4,8 @@ use std::path::Path;
 
 use ferroseq_data::{Dictionary, Sides};
 use ferroseq_model::{
-    DICTIONARY_ROLES, Description, Families, Layout, Parameters, Settings, TrainingState, Weight,
+    DICTIONARY_ROLES, Description, Families, Layout, ModelFile, Parameters, Settings,
+    TrainingState, Weight,
 };
 
 use super::finding::{Intent, Start, origin};
@@ -14,6 +15,11 @@ use crate::{BestOptions, CheckpointOptions, Error, ErrorKind, Result, TrainOptio
 impl Start {
     pub(crate) fn path(&self) -> &Path {
         self.file.path()
+    }
+
+    /// The file, if the run goes on from where that stood.
+    pub(crate) fn continued(&self) -> Option<&ModelFile> {
+        (self.intent != Intent::FineTune && self.file.training().is_some()).then_some(&self.file)
     }
 
     /// Checks that the file fits the model, loads the weights and the optimiser, and returns where the
@@ -27,6 +33,9 @@ impl Start {
         updater: &mut Updater<'_>,
     ) -> Result<TrainingState> {
         self.check_architecture(description, families, parameters.layout())?;
+        if self.continued().is_some() {
+            self.file.use_ema(false)?;
+        }
         if self.intent == Intent::FineTune {
             families.untie(&mut self.file);
             self.change_dictionaries(description, parameters.layout(), options)?;
@@ -42,8 +51,11 @@ impl Start {
                 "to fine-tune it, name it with --finetune-from-model and choose another --save-dir",
             ));
         }
+        if !is_whole {
+            self.intent = Intent::FineTune;
+        }
         match self.file.training() {
-            Some(saved) if is_whole && self.intent != Intent::FineTune => {
+            Some(saved) if self.intent != Intent::FineTune => {
                 self.restore_state(saved, options, parameters, updater)
             }
             _ => {
@@ -247,9 +259,31 @@ impl Start {
     }
 }
 
-/// With `--freeze` even if it is empty, so that dropping it is a change.
+/// Fails unless the weights in `file` mean what those of the model of `description` do.
+pub(crate) fn check_same_model(
+    file: &ModelFile,
+    description: &Description,
+    families: &Families,
+) -> Result<()> {
+    for (role, given) in &description.dictionaries {
+        file.check_dictionary(role, given)?;
+    }
+    let changes = families.changes_of_meaning(file, description)?;
+    if changes.is_empty() {
+        return Ok(());
+    }
+    Err(Error::settings(
+        format!("{} is another model: {}", file.path().display(), changes.join("; ")),
+        "name a checkpoint of this one",
+    ))
+}
+
+/// With what is stored only if it is on, so that dropping that is a change.
 fn settings_in_full(description: &Description) -> Result<Settings> {
-    let mut settings = description.settings.clone();
+    let mut settings = Settings::of(&serde_json::json!({
+        "store_ema": false, "use_ema": false, "rdrop_alpha": 0.0, "bpe_dropout": 0.0, "unigram_alpha": "none",
+    }));
+    settings.extend(description.settings.clone());
     settings.set("freeze", description.frozen()?);
     Ok(settings)
 }

@@ -51,10 +51,9 @@ const GROUPS: &[Group] = &[
         commands: &["train"],
         no_effect: "gen-subset= use-old-adam write-checkpoints-asynchronously save-async
             min-params-to-wrap= untie-weights-roberta
-            init-token= separator-token= ema-decay= ema-start-update= ema-seed-model=
-            ema-update-freq= ema-fp32 adaptive-softmax-factor= average-sync block-lr= block-momentum=
+            init-token= separator-token= ema-fp32 adaptive-softmax-factor= average-sync block-lr= block-momentum=
             global-sync-iter= use-nbm warmup-iterations= export base-sublayers= base-shuffle=",
-        refused: "num-shards=1 shard-id=0 use-bmuf store-ema fp16-adam-stats ignore-prefix-size=0
+        refused: "num-shards=1 shard-id=0 use-bmuf fp16-adam-stats ignore-prefix-size=0
             adaptive-input adaptive-softmax-cutoff= adaptive-softmax-dropout=0
             tie-adaptive-weights tie-adaptive-proj encoder-embed-path=
             decoder-embed-path= encoder-layerdrop=0 decoder-layerdrop=0 encoder-layers-to-keep=

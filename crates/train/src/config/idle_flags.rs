@@ -30,6 +30,10 @@ const RULES: &[(&str, When)] = &[
     ("keep-interval-updates", Without(&["save-interval-updates"])),
     ("keep-interval-updates-pattern", Without(&["keep-interval-updates"])),
     ("keep-last-epochs", With("no-epoch-checkpoints")),
+    (
+        "ema-decay ema-start-update ema-update-freq ema-seed-model",
+        Without(&["store-ema", "use-ema"]),
+    ),
     ("device-id", With("cpu")),
     ("lenpen", With("unnormalized")),
     ("sampling-topk", With("sampling-topp")),

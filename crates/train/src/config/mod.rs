@@ -3,6 +3,7 @@
 mod batching;
 mod checkpointing;
 mod distributed;
+mod ema;
 mod fairseq_flags;
 pub mod flags;
 mod from_flags;
@@ -12,6 +13,7 @@ mod numbers;
 mod optimization;
 mod recipe;
 mod run_spec;
+mod schedule;
 mod task;
 mod training;
 mod working_defaults;
@@ -20,11 +22,11 @@ pub use self::log::{LogFormat, LogOptions};
 pub use batching::BatchOptions;
 pub use checkpointing::{BestOptions, CheckpointOptions, ValidationOptions};
 pub use distributed::DistributedOptions;
+pub use ema::EmaOptions;
 pub use numbers::PerEpoch;
-pub use optimization::{
-    AdamOptions, LossScaleOptions, OptimizerOptions, ScheduleOptions, Scheduler,
-};
+pub use optimization::{AdamOptions, LossScaleOptions, MuonOptions, OptimizerOptions};
 pub use run_spec::RunSpec;
-pub use task::{BleuOptions, EvaluationOptions, MusicOptions, TaskOptions};
+pub use schedule::{ScheduleOptions, Scheduler};
+pub use task::{BleuOptions, EvaluationOptions, MusicOptions, SubwordSamplingOptions, TaskOptions};
 pub use training::TrainOptions;
 pub(crate) use working_defaults::{BatchSize, Choices, USUAL_EPOCHS, WorkingDefaults, keep_course};

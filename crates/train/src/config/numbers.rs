@@ -20,6 +20,8 @@ pub(super) const FINITE: Allowed =
     Allowed { range: f64::MIN..f64::INFINITY, expected: "a finite number" };
 pub(super) const FRACTION: Allowed =
     Allowed { range: 0.0..1.0, expected: "a number from 0 up to, but below, 1" };
+pub(super) const SHARE: Allowed =
+    Allowed { range: 0.0..1.0 + f64::EPSILON, expected: "a number from 0 to 1" };
 
 impl Allowed {
     fn parse(&self, text: &str) -> std::result::Result<f64, String> {
@@ -53,6 +55,14 @@ pub(super) fn at_least_zero(text: &str) -> std::result::Result<f64, String> {
 
 pub(super) fn above_zero(text: &str) -> std::result::Result<f64, String> {
     ABOVE_ZERO.parse(text)
+}
+
+pub(super) fn fraction(text: &str) -> std::result::Result<f64, String> {
+    FRACTION.parse(text)
+}
+
+pub(super) fn share(text: &str) -> std::result::Result<f64, String> {
+    SHARE.parse(text)
 }
 
 pub(super) fn finite(text: &str) -> std::result::Result<f64, String> {

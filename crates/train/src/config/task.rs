@@ -17,6 +17,9 @@ pub struct TaskOptions {
     /// The loss: cross_entropy or label_smoothed_cross_entropy, or for MusicBERT the task's name
     #[arg(long, value_name = "NAME")]
     pub criterion: Option<String>,
+    /// R-Drop: run each training batch twice, and add this times a quarter of the two KL divergences to the mean loss
+    #[arg(long, value_name = "X")]
+    pub rdrop_alpha: Option<f64>,
     /// The direction of translation.
     #[command(flatten)]
     #[serde(flatten)]
@@ -27,6 +30,10 @@ pub struct TaskOptions {
     /// Divide the loss by the sentences instead of the target tokens
     #[arg(long, help_heading = "Translation")]
     pub sentence_avg: bool,
+    /// Other splits of the training words.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub subword_sampling: SubwordSamplingOptions,
     /// How the model is measured.
     #[command(flatten)]
     #[serde(flatten)]
@@ -54,6 +61,21 @@ impl TaskOptions {
         let is_table_unused = self.music.labels.is_some() && !used.contains("label_column");
         given.keys().find(|key| !used.contains(key)).or(is_table_unused.then_some("labels"))
     }
+}
+
+/// The flags that split the training text's words anew in each epoch.
+#[derive(Debug, Clone, Default, clap::Args, serde::Serialize)]
+#[non_exhaustive]
+pub struct SubwordSamplingOptions {
+    /// BPE dropout: in each epoch, skip each merge with this probability; 0.1 is usual
+    #[arg(long, value_name = "X", help_heading = "Translation")]
+    pub bpe_dropout: Option<f64>,
+    /// Unigram sampling: in each epoch, draw each split by its probability to this power; 0.1 to 0.5 is usual
+    #[arg(long, value_name = "X", help_heading = "Translation")]
+    pub unigram_alpha: Option<f64>,
+    /// The language that those two apply to [default: both]
+    #[arg(long, value_name = "SIDE", value_parser = ["source", "target", "both"], help_heading = "Translation")]
+    pub subword_sampling_side: Option<String>,
 }
 
 /// The flags of translation that may differ from a trained model's when it is validated.
@@ -136,7 +158,7 @@ pub struct MusicOptions {
     #[arg(long, value_name = "PERCENT")]
     pub held_out: Option<f64>,
     /// MIDI files: decides which songs are held out [default: 1]
-    #[arg(long, value_name = "N")]
+    #[arg(long, alias = "split", value_name = "N")]
     pub split_seed: Option<u32>,
     /// MIDI files: what decides a song's split: its folder or its notes, or as in release 0.1 its place
     /// among the songs [default: content]

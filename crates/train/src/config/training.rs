@@ -4,8 +4,8 @@ use ferroseq_model::Settings;
 
 use super::numbers::{NOT_NEGATIVE, PerEpoch, at_least_zero, check_positive, counts};
 use super::{
-    BatchOptions, CheckpointOptions, DistributedOptions, LossScaleOptions, OptimizerOptions,
-    ScheduleOptions, ValidationOptions,
+    BatchOptions, CheckpointOptions, DistributedOptions, EmaOptions, LossScaleOptions,
+    OptimizerOptions, ScheduleOptions, ValidationOptions,
 };
 use crate::Result;
 
@@ -66,6 +66,10 @@ pub struct TrainOptions {
     #[command(flatten)]
     #[serde(skip)]
     pub schedule: ScheduleOptions,
+    /// The average of the weights.
+    #[command(flatten)]
+    #[serde(skip)]
+    pub ema: EmaOptions,
     /// Loss scaling.
     #[command(flatten)]
     #[serde(skip)]
@@ -101,6 +105,7 @@ impl Default for TrainOptions {
             batching: BatchOptions::default(),
             optimizer: OptimizerOptions::default(),
             schedule: ScheduleOptions::default(),
+            ema: EmaOptions::default(),
             loss_scale: LossScaleOptions::default(),
             validation: ValidationOptions::default(),
             checkpoints: CheckpointOptions::default(),
@@ -118,6 +123,7 @@ impl TrainOptions {
         self.batching.check()?;
         self.optimizer.check()?;
         self.schedule.check()?;
+        self.ema.check()?;
         self.loss_scale.check()?;
         self.validation.check()?;
         self.checkpoints.check()?;
@@ -128,6 +134,7 @@ impl TrainOptions {
     pub(crate) fn settings(&self) -> Settings {
         let mut settings = Settings::of(self);
         settings.extend(Settings::of(&self.validation.best));
+        settings.extend(self.ema.settings());
         settings
     }
 }

@@ -78,7 +78,7 @@ impl WorkingDefaults {
         if schedule.warmup_updates.is_none() {
             choices.longest_warm_up = Some(self.longest_warm_up);
         }
-        if options.optimizer.name == "adam" {
+        if options.optimizer.has_adam() {
             let adam = &mut options.optimizer.adam;
             if adam.adam_betas.is_none() {
                 adam.adam_betas = Some([0.9, 0.98]);
@@ -106,9 +106,9 @@ impl Choices {
     /// Fits the warm-up, if it is still open, to a run of `length` updates.
     pub(crate) fn fit_warm_up(&mut self, schedule: &mut ScheduleOptions, length: u64) {
         if let Some(longest) = self.longest_warm_up {
-            let end = schedule
-                .total_num_update
-                .filter(|_| schedule.scheduler() == Scheduler::PolynomialDecay);
+            let has_end =
+                [Scheduler::PolynomialDecay, Scheduler::Wsd].contains(&schedule.scheduler());
+            let end = schedule.total_num_update.filter(|_| has_end);
             let share = (end.unwrap_or(f64::MAX).min(length as f64) * WARM_UP_SHARE) as u64;
             self.set(&mut schedule.warmup_updates, "warmup-updates", share.clamp(1, longest));
         }
@@ -153,10 +153,11 @@ pub(crate) fn keep_course(options: &mut TrainOptions, stored: &Settings) {
         fill(&mut schedule.warmup_init_lr, stored, "warmup_init_lr");
         fill(&mut schedule.force_anneal, stored, "force_anneal");
         fill(&mut schedule.total_num_update, stored, "total_num_update");
+        fill(&mut schedule.decay_ratio, stored, "decay_ratio");
         fill(&mut schedule.min_lr, stored, "min_lr");
         fill(&mut schedule.lr_period_updates, stored, "lr_period_updates");
     }
-    if options.optimizer.name == "adam" {
+    if options.optimizer.has_adam() {
         let adam = &mut options.optimizer.adam;
         adam.adam_betas = adam.adam_betas.or(text("adam_betas").and_then(|text| betas(&text).ok()));
         fill(&mut adam.adam_eps, stored, "adam_eps");

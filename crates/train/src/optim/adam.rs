@@ -6,24 +6,37 @@ use ferroseq_model::{AdamState, Settings, Weight};
 use serde::{Deserialize, Serialize};
 
 use super::{Optimizer, Step};
-use crate::{Registry, Result};
+use crate::{AdamOptions, Registry, Result};
 
 pub(crate) fn register(registry: &mut Registry) {
     registry.add_optimizer(
         "adam",
-        Box::new(|options, _| {
-            let flags = &options.adam;
-            let adam = Adam { betas: flags.betas(), eps: flags.eps(), weight_decay: flags.decay() };
-            Ok((Box::new(adam), flags.settings()))
-        }),
+        Box::new(|options, _| Ok((Box::new(Adam::of(&options.adam)), options.adam.settings()))),
     );
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Adam {
+pub(super) struct Adam {
     betas: [f64; 2],
     eps: f64,
     weight_decay: f64,
+}
+
+impl Adam {
+    pub(super) fn of(flags: &AdamOptions) -> Self {
+        Self { betas: flags.betas(), eps: flags.eps(), weight_decay: flags.decay() }
+    }
+
+    pub(super) fn kernel(&self, step: &Step<'_>) -> AdamStep {
+        AdamStep {
+            step: step.number,
+            learning_rate: step.learning_rate,
+            betas: self.betas,
+            epsilon: self.eps,
+            weight_decay: self.weight_decay,
+            gradient_scale: step.gradient_scale,
+        }
+    }
 }
 
 impl Optimizer for Adam {
@@ -32,14 +45,7 @@ impl Optimizer for Adam {
     }
 
     fn step(&mut self, step: &Step<'_>) -> Result<()> {
-        let kernel = AdamStep {
-            step: step.number,
-            learning_rate: step.learning_rate,
-            betas: self.betas,
-            epsilon: self.eps,
-            weight_decay: self.weight_decay,
-            gradient_scale: step.gradient_scale,
-        };
+        let kernel = self.kernel(step);
         let parameters = step.parameters;
         let [first, second] = AdamState::SLOTS;
         for range in parameters.layout().ranges(Weight::is_trainable) {

@@ -11,10 +11,11 @@ pub(crate) struct Schedule {
     warmup: f64,
     /// The update at which polynomial decay ends, or the length of the cosine's first period.
     span: f64,
+    has_end: bool,
 }
 
 impl Schedule {
-    pub(crate) fn new(options: ScheduleOptions, max_update: u64) -> Result<Self> {
+    pub(crate) fn new(options: ScheduleOptions, max_update: u64, max_epoch: u32) -> Result<Self> {
         use Scheduler::*;
         let scheduler = options.scheduler();
         let rates = options.rates();
@@ -27,10 +28,16 @@ impl Schedule {
                 .lr_period_updates
                 .filter(|&period| period > 0.0)
                 .unwrap_or(max_update as f64 - warmup),
-            Fixed | InverseSqrt => 0.0,
+            Fixed | InverseSqrt | Wsd => 0.0,
         };
+        let has_end = options.total_num_update.is_some() || max_update > 0 || max_epoch > 0;
+        if scheduler == Wsd && !has_end {
+            log::warn!(
+                "the run has no end, so wsd holds its rate; it falls once the run is given --max-epoch or --max-update"
+            );
+        }
         let (message, help) = match scheduler {
-            InverseSqrt | Cosine if rates.values().len() > 1 => (
+            InverseSqrt | Cosine | Wsd if rates.values().len() > 1 => (
                 "--lr lists several rates, but this schedule takes one",
                 "give one rate, or use --lr-scheduler fixed",
             ),
@@ -52,16 +59,16 @@ impl Schedule {
             Cosine if options.t_mult < 1.0 => {
                 ("with --t-mult below 1, the cosine's periods would run out", "give 1 or more")
             }
-            InverseSqrt | PolynomialDecay | Cosine if options.force_anneal.is_some() => {
+            InverseSqrt | PolynomialDecay | Cosine | Wsd if options.force_anneal.is_some() => {
                 ("--force-anneal is only supported by --lr-scheduler fixed", "leave it out")
             }
-            _ => return Ok(Self { options, scheduler, rates, warmup, span }),
+            _ => return Ok(Self { options, scheduler, rates, warmup, span, has_end }),
         };
         Err(Error::settings(message, help))
     }
 
-    /// The rate of the update that follows `updates`.
-    pub(crate) fn rate(&self, updates: u64, epoch: u32) -> f64 {
+    /// The rate of the update that follows `updates`, in a run that will stop after `goal`.
+    pub(crate) fn rate(&self, updates: u64, epoch: u32, goal: u64) -> f64 {
         let options = &self.options;
         let warmup = self.warmup;
         let done = updates as f64;
@@ -93,6 +100,20 @@ impl Schedule {
                         * (1.0 - (done - warmup) / (self.span - warmup)).powf(options.power)
                 }
             }
+            Scheduler::Wsd => {
+                let rising = ((done + 1.0) / warmup).min(1.0);
+                if !self.has_end {
+                    return peak * rising;
+                }
+                let length = options.total_num_update.unwrap_or(goal as f64);
+                let left = length - done;
+                if left <= 0.0 {
+                    return options.end_learning_rate;
+                }
+                let falling = (left / (length * options.decay_ratio())).min(1.0);
+                let end = options.end_learning_rate;
+                (peak * rising).min(end + (peak - end) * falling.powf(options.power))
+            }
             Scheduler::Cosine if done < warmup => warming(options.min_lr.unwrap_or(0.0)),
             Scheduler::Cosine => self.cosine(done - warmup, peak),
         }
@@ -114,10 +135,10 @@ impl Schedule {
     }
 
     /// Whether the rate has fallen to where training stops. A warm-up is not a fall.
-    pub(crate) fn is_spent(&self, updates: u64, epoch: u32) -> bool {
+    pub(crate) fn is_spent(&self, updates: u64, epoch: u32, goal: u64) -> bool {
         let old_name = if self.scheduler == Scheduler::Cosine { None } else { self.options.min_lr };
         let lowest = self.options.stop_min_lr.or(old_name);
         updates as f64 >= self.warmup
-            && lowest.is_some_and(|lowest| self.rate(updates, epoch) <= lowest)
+            && lowest.is_some_and(|lowest| self.rate(updates, epoch, goal) <= lowest)
     }
 }

@@ -1,7 +1,7 @@
 //! What every program has.
 
 use super::Registry;
-use crate::optim::adam;
+use crate::optim::{adam, muon};
 use crate::tasks::{music, translation};
 
 impl Default for Registry {
@@ -10,6 +10,7 @@ impl Default for Registry {
         translation::register(&mut registry);
         music::register(&mut registry);
         adam::register(&mut registry);
+        muon::register(&mut registry);
         registry
     }
 }

@@ -14,6 +14,20 @@ use super::Registry;
 use super::added_flags::{AddedFlags, Kind};
 use crate::{AdamOptions, Error, Result, TaskOptions};
 
+/// Built-in flags that an extension for the first release was free to have as its own.
+const LATER_FLAGS: [&str; 10] = [
+    "muon_momentum",
+    "muon_ns_steps",
+    "decay_ratio",
+    "store_ema",
+    "use_ema",
+    "no_ema",
+    "ema_decay",
+    "ema_start_update",
+    "ema_update_freq",
+    "ema_seed_model",
+];
+
 impl AddedFlags {
     fn belongs_to(&self, command: &Command) -> bool {
         match self.kind {
@@ -28,7 +42,7 @@ impl AddedFlags {
             Kind::Optimizer => vec![json!(AdamOptions::default())],
             _ => vec![json!(ArchitectureOptions::default()), json!(TaskOptions::default())],
         };
-        groups.iter().any(|group| group.get(key).is_some())
+        LATER_FLAGS.contains(&key) || groups.iter().any(|group| group.get(key).is_some())
     }
 }
 
@@ -81,9 +95,14 @@ impl Registry {
         let mut given = Settings::default();
         for flags in self.flags.iter().filter(|flags| flags.belongs_to(command)) {
             let heading = flags.heading();
+            let is_own = |flag: &&Arg| {
+                let key = flag.get_id().as_str();
+                flag.get_help_heading() == Some(&heading)
+                    || LATER_FLAGS.contains(&key) && flags.has(key)
+            };
             let own: Vec<&Arg> = command
                 .get_arguments()
-                .filter(|flag| flag.get_help_heading() == Some(&heading))
+                .filter(is_own)
                 .filter(|flag| {
                     matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
                 })

@@ -259,12 +259,12 @@ impl Registry {
         let name = &options.name;
         let build = find(&self.optimizers, name)
             .ok_or_else(|| Error::unknown_extension("optimiser", name))?;
-        let mut given = Settings::given(&options.adam);
+        let mut given = options.given();
         given.extend(added.clone());
         let Resolved { values, mut record } =
             self.resolve(Kind::Optimizer, name, &Settings::default(), &given)?;
         let (optimizer, used) = build(options, &values)?;
-        for key in Settings::given(&options.adam).keys() {
+        for key in options.given().keys() {
             if !used.contains(key) && !values.contains(key) {
                 log::warn!("--{} has no effect with --optimizer {name}", key.replace('_', "-"));
             }
@@ -285,6 +285,11 @@ impl TaskRequest<'_> {
     /// The model whose shape the run takes over: one that the flags name, or what has become of it.
     pub(crate) fn inherited_model(&self) -> Option<&ModelFile> {
         self.start.filter(|_| self.training.is_some_and(|run| names_a_model(&run.checkpoints)))
+    }
+
+    /// Whether the program adds a criterion called `name`.
+    pub(crate) fn has_criterion(&self, name: &str) -> bool {
+        find(&self.registry.criteria, name).is_some()
     }
 
     /// The criterion called `name`, and the settings that a checkpoint keeps of it.

@@ -26,6 +26,10 @@ impl Task for Recorded {
         self.task.load(plan)
     }
 
+    fn batches_of_epoch(&self, plan: &SplitPlan<'_>, epoch: u32) -> Result<Option<Batches>> {
+        self.task.batches_of_epoch(plan, epoch)
+    }
+
     fn run(&self, job: &Job<'_>) -> Result<Outcome> {
         self.task.run(job)
     }

@@ -9,7 +9,11 @@ use crate::{Error, Result, SplitPlan, Stage, Task, TrainOptions};
 pub(crate) struct Epochs<'a> {
     options: &'a TrainOptions,
     ranks: usize,
+    /// Those of the epoch last entered.
     pub(crate) batches: Batches,
+    epoch: u32,
+    /// Whether the task has made new ones for any epoch.
+    pub(crate) are_redrawn: bool,
 }
 
 impl<'a> Epochs<'a> {
@@ -25,14 +29,7 @@ impl<'a> Epochs<'a> {
             ));
         }
         let name = &*options.train_subset;
-        let batches = task.load(&SplitPlan {
-            name,
-            is_training: true,
-            combine: true,
-            limits: options.batching.limits(),
-            overlong: Overlong::Skip,
-            seed: options.seed,
-        })?;
+        let batches = task.load(&Self::plan(options))?;
         let needed = if options.skip_remainder_batch {
             ranks * options.update_freq.values().max().unwrap_or(1) + 1
         } else {
@@ -47,7 +44,37 @@ impl<'a> Epochs<'a> {
                 "check the data, or leave out --skip-remainder-batch",
             ));
         }
-        Ok(Self { options, ranks, batches })
+        Ok(Self { options, ranks, batches, epoch: 1, are_redrawn: false })
+    }
+
+    fn plan(options: &TrainOptions) -> SplitPlan<'_> {
+        SplitPlan {
+            name: &options.train_subset,
+            is_training: true,
+            combine: true,
+            limits: options.batching.limits(),
+            overlong: Overlong::Skip,
+            seed: options.seed,
+        }
+    }
+
+    /// Takes the batches of `epoch`, if the task makes new ones for each, and says whether it has.
+    pub(crate) fn enter(&mut self, task: &dyn Task, epoch: u32) -> Result<bool> {
+        if std::mem::replace(&mut self.epoch, epoch) == epoch {
+            return Ok(false);
+        }
+        let Some(batches) = task.batches_of_epoch(&Self::plan(self.options), epoch)? else {
+            return Ok(false);
+        };
+        self.batches = batches;
+        self.are_redrawn = true;
+        if self.batches.count() == 0 || self.batches_in(epoch) == 0 {
+            return Err(Error::input(
+                format!("epoch {epoch} has too few batches for one update"),
+                "check the data, or leave out --skip-remainder-batch",
+            ));
+        }
+        Ok(true)
     }
 
     /// The batches of one update, over all ranks.
@@ -131,8 +158,13 @@ impl<'a> Epochs<'a> {
             (self.batches_in(epoch) - done).div_ceil(self.batches_per_update(epoch)) as u64
         };
         let epoch_end = state.updates + updates_left(state.epoch, state.batches_done);
-        // Later epochs are taken to be as long as the last.
-        let later = u64::from(max_epoch.saturating_sub(state.epoch)) * updates_left(max_epoch, 0);
+        if max_epoch > 0 && state.epoch > max_epoch {
+            return state.updates;
+        }
+        // Later epochs are taken to have this one's batches. Those beyond the list of --update-freq are alike.
+        let listed = max_epoch.min(self.options.update_freq.values().len() as u32).max(state.epoch);
+        let later = (state.epoch..listed).map(|epoch| updates_left(epoch + 1, 0)).sum::<u64>()
+            + u64::from(max_epoch.saturating_sub(listed)) * updates_left(max_epoch, 0);
         let limits =
             [(max_epoch > 0).then_some(epoch_end + later), (max_update > 0).then_some(max_update)];
         limits.into_iter().flatten().min().unwrap_or(epoch_end)

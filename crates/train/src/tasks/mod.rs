@@ -4,6 +4,7 @@ mod criterion;
 mod job;
 pub(crate) mod music;
 mod outcome;
+mod rdrop;
 mod task;
 pub(crate) mod translation;
 

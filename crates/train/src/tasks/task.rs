@@ -19,6 +19,13 @@ pub trait Task {
     /// Opens and checks a split, and cuts it into batches.
     fn load(&mut self, plan: &SplitPlan<'_>) -> Result<Batches>;
 
+    /// New batches for an `epoch` of the training split, in place of those that [`load`](Self::load)
+    /// gave for the first. They must depend on nothing but the plan and the epoch, since every rank
+    /// and a resumed run make them again.
+    fn batches_of_epoch(&self, _plan: &SplitPlan<'_>, _epoch: u32) -> Result<Option<Batches>> {
+        Ok(None)
+    }
+
     /// Adds a batch's losses to the job's accumulator and, in training, their gradients to the weights'.
     fn run(&self, job: &Job<'_>) -> Result<Outcome>;
 

@@ -12,7 +12,7 @@ use crate::checkpoint::{Checkpointer, SaveReason, limit};
 use crate::config::Choices;
 use crate::distributed::ProcessGroup;
 use crate::logging::{Reporter, Status};
-use crate::optim::{LossScaler, Schedule, Updater};
+use crate::optim::{Ema, LossScaler, Schedule, Updater};
 use crate::steps::{
     self, Accumulation, Epochs, Gradients, Update, Validated, ValidationSplit, Validator,
 };
@@ -71,6 +71,7 @@ struct Trainer<'a> {
     accumulation: Accumulation<'a>,
     schedule: Schedule,
     updater: Updater<'a>,
+    ema: Option<Ema<'a>>,
     scaler: Option<LossScaler>,
     validation_splits: Vec<ValidationSplit>,
     checkpointer: Checkpointer<'a>,
@@ -121,6 +122,10 @@ impl<'a> Trainer<'a> {
     /// Runs the rest of the current epoch, or until the run stops.
     fn train_epoch(&mut self) -> Result<()> {
         let epoch = self.state.epoch;
+        if self.epochs.enter(self.task, epoch)? {
+            self.keep_limit_that_cuts();
+        }
+        self.state.batches_in_epoch = Some(self.epochs.batches.count());
         let order = self.epochs.order(epoch);
         let mut updates = order[self.state.batches_done..]
             .chunks(self.epochs.batches_per_update(epoch))
@@ -180,10 +185,13 @@ impl<'a> Trainer<'a> {
             return Ok(Updated::Overflowed);
         }
 
-        let rate = self.schedule.rate(self.state.updates, self.state.epoch);
+        let rate = self.rate(self.state.epoch);
         let gradient_scale = to_mean * self.updater.clipping(norm);
         self.updater.step(&self.parameters, rate, gradient_scale, micro_batches)?;
         self.state.updates += 1;
+        if let Some(ema) = &self.ema {
+            ema.update(&self.parameters, self.state.updates)?;
+        }
         if let Some(scaler) = &mut self.scaler {
             scaler.note_success();
         }
@@ -269,9 +277,13 @@ impl<'a> Trainer<'a> {
             .validation
             .max_valid_steps
             .map_or(usize::MAX, |last| last.saturating_add(1));
+        let averaged = match &self.ema {
+            Some(ema) => ema.for_validation(&self.parameters)?,
+            None => None,
+        };
         let validator = Validator {
             task: self.task,
-            parameters: &self.parameters,
+            parameters: averaged.as_ref().unwrap_or(&self.parameters),
             group: &self.group,
             batcher: self.accumulation.batcher,
         };
@@ -348,7 +360,8 @@ impl<'a> Trainer<'a> {
             state.set_optimizer(Some(self.updater.state()));
             slots = &self.updater.slots;
         }
-        self.checkpointer.save(&self.parameters, slots, &state, reason)
+        let ema = self.ema.as_ref().map(|ema| &ema.values);
+        self.checkpointer.save(&self.parameters, slots, ema, &state, reason)
     }
 
     /// The weights have seen nothing of the new data, so a run of one rank saves them first.
@@ -392,7 +405,8 @@ impl<'a> Trainer<'a> {
         if max_epoch > 0 && epoch > max_epoch {
             return Some(format!("--max-epoch {max_epoch} is reached"));
         }
-        let is_spent = batches_done == 0 && self.schedule.is_spent(updates, epoch);
+        let is_spent = batches_done == 0
+            && self.schedule.is_spent(updates, epoch, self.epochs.goal(&self.state));
         is_spent.then(|| "the learning rate has fallen to --stop-min-lr".to_owned())
     }
 
@@ -407,12 +421,12 @@ impl<'a> Trainer<'a> {
 
     fn status(&self, epoch: u32) -> Status {
         let updates = self.state.updates;
-        Status {
-            epoch,
-            updates,
-            learning_rate: self.schedule.rate(updates, epoch),
-            loss_scale: self.loss_scale(),
-        }
+        Status { epoch, updates, learning_rate: self.rate(epoch), loss_scale: self.loss_scale() }
+    }
+
+    /// That of the next update.
+    fn rate(&self, epoch: u32) -> f64 {
+        self.schedule.rate(self.state.updates, epoch, self.epochs.goal(&self.state))
     }
 
     fn loss_scale(&self) -> Option<f64> {

@@ -4,10 +4,10 @@ use candle_core::DType;
 use ferroseq_model::{Budget, Layout, MicroBatchLimit, Parameters, Purpose, Weight};
 
 use super::{Run, Trainer};
-use crate::checkpoint::{Checkpointer, Start, fresh_state};
+use crate::checkpoint::{Checkpointer, Start, check_same_model, fresh_state};
 use crate::distributed::{GradientAllReduce, ProcessGroup};
 use crate::logging::Reporter;
-use crate::optim::{LossScaler, Schedule, Updater};
+use crate::optim::{Ema, LossScaler, Schedule, Updater};
 use crate::steps::{self, Accumulation, Epochs, MicroBatcher, Trial, ValidationSplit};
 use crate::{Error, Placement, Result, RunSpec};
 
@@ -19,13 +19,14 @@ impl<'a> Trainer<'a> {
             registry.build_optimizer(&options.optimizer, added_flags)?;
         ProcessGroup::check(&options.distributed, placement, compute)?;
         steps::check_metric(task, &options.validation.best)?;
-        let slots = optimizer.slots().len();
+        let slots = optimizer.slots().len() + usize::from(options.ema.is_kept());
         Budget::for_training(task.layout(), compute, slots)?;
 
-        let epochs = Epochs::load(task, options, placement.ranks)?;
+        let mut epochs = Epochs::load(task, options, placement.ranks)?;
         let mut schedule = options.schedule.clone();
         choices.fit_warm_up(&mut schedule, epochs.expected_updates());
-        let schedule = Schedule::new(schedule, options.max_update)?;
+        let schedule = Schedule::new(schedule, options.max_update, options.max_epoch)?;
+        options.ema.warn_if_slow(epochs.expected_updates());
         let validation_splits = ValidationSplit::load_for_training(task, options)?;
         let mut description = task.description();
         description.settings.extend(options.settings());
@@ -57,7 +58,14 @@ impl<'a> Trainer<'a> {
                 fresh_state(&options.checkpoints)
             }
         };
+        let ema = Ema::new(
+            &options.ema,
+            &parameters,
+            start.as_ref().and_then(Start::continued),
+            |seed| check_same_model(seed, &checkpointer.description, registry.families()),
+        )?;
         checkpointer.protect_earlier(start.as_ref(), &state)?;
+        epochs.enter(task, state.epoch)?;
         epochs.find_position(&mut state);
         choices.log();
 
@@ -69,6 +77,7 @@ impl<'a> Trainer<'a> {
             accumulation: Accumulation::new(task, batcher),
             schedule,
             updater,
+            ema,
             scaler: (compute.dtype == DType::F16)
                 .then(|| LossScaler::new(options, placement.ranks, state.loss_scale)),
             validation_splits,
@@ -163,8 +172,23 @@ impl<'a> Trainer<'a> {
                 );
             }
             self.state.micro_batch_limit = Some(limit);
+        } else if stored.is_some() && self.epochs.are_redrawn {
+            self.state.micro_batch_limit = Some(limit);
         }
         Ok(())
+    }
+
+    /// New batches may be the first that the limit cuts.
+    pub(super) fn keep_limit_that_cuts(&mut self) {
+        let batcher = self.accumulation.batcher;
+        let split = &self.options.train_subset;
+        let training = Trial { split, batches: &self.epochs.batches, update_freq: None };
+        if training.has_cut_batch(self.task, &batcher) {
+            self.accumulation.note_short_memory();
+            let is_for_cpu = self.parameters.compute().device.is_cpu();
+            self.state.micro_batch_limit =
+                Some(MicroBatchLimit { activations: batcher.limit, is_for_cpu });
+        }
     }
 
     /// What must be the same on every rank at the start.

@@ -8,10 +8,10 @@ use crate::{SubwordKind, SubwordLearningOptions, TokenizerOptions, WordKind};
 #[derive(Debug, Clone, clap::Args)]
 pub struct PreprocessOptions {
     /// Source language: the ending of the source files
-    #[arg(short, long, value_name = "LANG")]
+    #[arg(short, long, alias = "source", value_name = "LANG")]
     pub(super) source_lang: Option<String>,
     /// Target language: the ending of the target files
-    #[arg(short, long, value_name = "LANG")]
+    #[arg(short, long, alias = "target", value_name = "LANG")]
     pub(super) target_lang: Option<String>,
     /// Training files, less their language ending, or a .tsv or .csv; the dictionaries are built from these
     #[arg(long, value_name = "PREFIX")]

@@ -90,6 +90,34 @@ impl Merges {
         self.count
     }
 
+    pub(super) fn separator(&self) -> &str {
+        &self.separator
+    }
+
+    /// Whether a word's split can have this `symbol`, as the data spells it.
+    pub(super) fn can_make(&self, symbol: &str) -> bool {
+        let is_made = |text: &str| self.by_result.contains_key(text);
+        match symbol.strip_suffix(&self.separator) {
+            Some(stem) => stem.chars().count() == 1 || is_made(stem),
+            None => {
+                symbol.chars().count() == 1
+                    || is_made(&format!("{symbol}{WORD_END}"))
+                    || self.has_separate_end && is_made(symbol)
+            }
+        }
+    }
+
+    /// Where each of the symbols that merging begins with starts, in a `word` that `WORD_END` follows.
+    pub(super) fn letters(&self, word: &str) -> impl Iterator<Item = usize> + Clone {
+        word.char_indices().map(|(at, _)| at).chain(self.has_separate_end.then_some(word.len()))
+    }
+
+    /// That of the merge of two neighbours in `text`, if they have one.
+    pub(super) fn rank(&self, text: &str, [start, middle, end]: [usize; 3]) -> Option<usize> {
+        let merges = self.by_result.get(&text[start..end])?;
+        merges.iter().find(|merge| merge.first_length == middle - start).map(|merge| merge.rank)
+    }
+
     /// Spaces at the ends of the line stay, as they do in subword-nmt.
     pub(super) fn encode(&self, line: &str) -> String {
         let inner = line.trim_matches(' ');
@@ -104,10 +132,7 @@ impl Merges {
         // These are indexed by the byte at which a symbol starts. An end of 0 means that none does.
         let mut ends = vec![0; text.len() + 1];
         let mut previous = vec![None; text.len() + 1];
-        let starts = word
-            .char_indices()
-            .map(|(at, _)| at)
-            .chain(self.has_separate_end.then_some(word.len()));
+        let starts = self.letters(word);
         for (start, end) in starts.clone().zip(starts.clone().skip(1).chain([text.len()])) {
             ends[start] = end;
             previous[end] = Some(start);
@@ -117,9 +142,8 @@ impl Merges {
             if middle == 0 || ends[middle] == 0 {
                 return None;
             }
-            let merges = self.by_result.get(&text[start..ends[middle]])?;
-            let merge = merges.iter().find(|merge| merge.first_length == middle - start)?;
-            Some((merge.rank, [start, middle, ends[middle]]))
+            let pair = [start, middle, ends[middle]];
+            Some((self.rank(&text, pair)?, pair))
         };
         // A merge is made throughout the word before any pair that it makes is looked at.
         let mut by_rank: BTreeMap<usize, Vec<[usize; 3]>> = BTreeMap::new();

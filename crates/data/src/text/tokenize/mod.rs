@@ -3,6 +3,7 @@
 //! There are two stages, and either may be absent: splitting into words (Moses, newmm), then
 //! splitting those into subwords (SentencePiece, subword-nmt).
 
+mod bpe_dropout;
 mod kinds;
 mod learn_merges;
 mod learning;
@@ -12,6 +13,7 @@ mod moses_join;
 mod newmm;
 mod options;
 mod prefixes;
+mod sampling;
 mod sentencepiece;
 mod tokenizer;
 
@@ -20,4 +22,5 @@ pub use learning::SubwordLearningOptions;
 pub(super) use moses_join::is_cjk;
 pub use options::TokenizerOptions;
 pub(super) use prefixes::Prefixes;
+pub use sampling::{SubwordSampler, SubwordSampling};
 pub use tokenizer::Tokenizer;

@@ -74,7 +74,7 @@ enum Words {
     Newmm(Newmm),
 }
 
-enum Subwords {
+pub(super) enum Subwords {
     SentencePiece(SentencePiece),
     Merges(Merges),
 }
@@ -263,6 +263,10 @@ impl Tokenizer {
             Some(Subwords::SentencePiece(model)) => model.pieces(),
             _ => &[],
         }
+    }
+
+    pub(super) fn subword_stage(&self) -> Option<Arc<Subwords>> {
+        self.subwords.clone()
     }
 
     /// Whether it has a subword stage.

@@ -118,7 +118,7 @@ impl Blas {
                     rhs.region.address as _,
                     data_type(rhs.region.dtype),
                     rhs.region.stride as i32,
-                    0,
+                    batches.rhs_step as i64,
                     lhs.region.address as _,
                     data_type(lhs.region.dtype),
                     lhs.region.stride as i32,

@@ -5,8 +5,8 @@ use std::ops::Range;
 use candle_core::Tensor;
 use ferroseq_data::music::{FIELDS, VOCABULARY};
 use ferroseq_kernels::{
-    Activated, LOSS_COLUMNS, Lookup, Normed, OutputLoss, PendingSums, add_column_sums, gather_rows,
-    gather_rows_backward, log_probabilities, logits,
+    Activated, ClassRanges, LOSS_COLUMNS, Lookup, Normed, OutputLoss, PendingSums, add_column_sums,
+    gather_rows, gather_rows_backward, log_probabilities, logits,
 };
 
 use super::{MusicBert, Targets};
@@ -19,6 +19,37 @@ struct HeadTape {
     tokens: Tensor,
     activated: Activated,
     normed: Normed,
+}
+
+/// What the losses are taken for.
+#[derive(Clone, Copy)]
+enum LossMode {
+    Measure,
+    Train { scale: f32 },
+    TrainTwice { alpha: f32, scale: f32 },
+}
+
+impl LossMode {
+    /// The losses, and in training a gradient for each pass's `hidden` states.
+    fn run(
+        self,
+        loss: OutputLoss<'_>,
+        hidden: &[&Tensor],
+        ranges: Option<&ClassRanges>,
+    ) -> Result<(Tensor, Vec<Tensor>)> {
+        Ok(match self {
+            Self::Measure => (loss.forward_within(hidden[0], ranges)?, Vec::new()),
+            Self::Train { scale } => {
+                let (losses, gradient) = loss.forward_backward_within(hidden[0], ranges, scale)?;
+                (losses, vec![gradient])
+            }
+            Self::TrainTwice { alpha, scale } => {
+                let both =
+                    loss.forward_backward_twice([hidden[0], hidden[1]], ranges, alpha, scale)?;
+                (both.losses, both.gradients.into())
+            }
+        })
+    }
 }
 
 fn part(whole: &Tensor, rows: &Range<usize>) -> Result<Tensor> {
@@ -58,60 +89,51 @@ impl MusicBert {
         Ok(HeadTape { octuples, tokens, activated, normed })
     }
 
-    /// A loss for each field, which computes only that field's logits. Given a `scale`, it returns
-    /// the gradient of `hidden`.
+    /// A loss for each field, which computes only that field's logits.
     fn losses_by_field(
         &self,
         parameters: &Parameters,
-        hidden: &Tensor,
+        hidden: &[&Tensor],
         targets: &Targets,
         sums: &Tensor,
-        scale: Option<f32>,
-    ) -> Result<Option<Tensor>> {
-        let mut gradients = Vec::new();
+        mode: LossMode,
+    ) -> Result<Vec<Tensor>> {
+        let mut parts = vec![Vec::new(); hidden.len()];
         for (field, rows) in targets.groups() {
             let (output, first_id) = self.token_head.outputs[field];
             let classes =
                 targets.ids.ids()[rows.clone()].iter().map(|id| id.wrapping_sub(first_id));
-            let classes = Lookup::new(classes.collect(), hidden.device())?;
-            let loss = loss_of(parameters, output, &classes);
-            let hidden = part(hidden, &rows)?;
-            let losses = match scale {
-                Some(scale) => {
-                    let (losses, gradient) = loss.forward_backward(&hidden, scale)?;
-                    gradients.push(gradient);
-                    losses
-                }
-                None => loss.forward(&hidden)?,
-            };
+            let classes = Lookup::new(classes.collect(), sums.device())?;
+            let hidden = hidden.iter().map(|all| part(all, &rows)).collect::<Result<Vec<_>>>()?;
+            let hidden: Vec<_> = hidden.iter().collect();
+            let (losses, gradients) =
+                mode.run(loss_of(parameters, output, &classes), &hidden, None)?;
             add_column_sums(&losses, &sums_of(field, sums)?)?;
+            for (parts, gradient) in parts.iter_mut().zip(gradients) {
+                parts.push(gradient);
+            }
         }
-        Ok(scale.map(|_| Tensor::cat(&gradients, 0)).transpose()?)
+        let gradients = parts.iter().filter(|parts| !parts.is_empty());
+        gradients.map(|parts| Ok(Tensor::cat(parts, 0)?)).collect()
     }
 
     /// The same as one loss over all ids. On a GPU, the calls would cost more than the spare logits.
     fn losses_at_once(
         &self,
         parameters: &Parameters,
-        hidden: &Tensor,
+        hidden: &[&Tensor],
         targets: &Targets,
         sums: &Tensor,
-        scale: Option<f32>,
-    ) -> Result<Option<Tensor>> {
+        mode: LossMode,
+    ) -> Result<Vec<Tensor>> {
         let loss = loss_of(parameters, self.token_head.whole_output, &targets.ids);
         let ranges = self.config.has_field_softmax().then_some(&targets.field_ids);
-        let (losses, gradient) = match scale {
-            Some(scale) => {
-                let (losses, gradient) = loss.forward_backward_within(hidden, ranges, scale)?;
-                (losses, Some(gradient))
-            }
-            None => (loss.forward_within(hidden, ranges)?, None),
-        };
+        let (losses, gradients) = mode.run(loss, hidden, ranges)?;
         PendingSums::scope(|pending| {
             for (field, rows) in targets.groups() {
                 pending.add_partials(part(&losses, &rows)?, &sums_of(field, sums)?)?;
             }
-            Ok(gradient)
+            Ok(gradients)
         })
     }
 
@@ -125,16 +147,57 @@ impl MusicBert {
         sums: &Tensor,
         scale: Option<f32>,
     ) -> Result<Option<Tensor>> {
+        let mode = scale.map_or(LossMode::Measure, |scale| LossMode::Train { scale });
+        Ok(self.losses_of_passes(pass, &[states], targets, sums, mode)?.pop())
+    }
+
+    /// The same for R-Drop, with the `states` of two passes.
+    #[doc(hidden)]
+    pub fn token_losses_twice(
+        &self,
+        pass: Pass<'_>,
+        states: [&Tensor; 2],
+        targets: &Targets,
+        sums: &Tensor,
+        alpha: f32,
+        scale: f32,
+    ) -> Result<[Tensor; 2]> {
+        let mode = LossMode::TrainTwice { alpha, scale };
+        let gradients = self.losses_of_passes(pass, &states, targets, sums, mode)?;
+        Ok(gradients.try_into().expect("each pass has a gradient"))
+    }
+
+    /// The head has no dropout, so one `pass` serves for all the `states`.
+    fn losses_of_passes(
+        &self,
+        pass: Pass<'_>,
+        states: &[&Tensor],
+        targets: &Targets,
+        sums: &Tensor,
+        mode: LossMode,
+    ) -> Result<Vec<Tensor>> {
+        let tapes = states.iter().map(|states| self.run_head(pass, states, targets));
+        let tapes = tapes.collect::<Result<Vec<_>>>()?;
+        let hidden: Vec<_> = tapes.iter().map(|tape| &tape.normed.output).collect();
+        let losses =
+            if sums.device().is_cpu() { Self::losses_by_field } else { Self::losses_at_once };
+        let gradients = losses(self, pass.parameters, &hidden, targets, sums, mode)?;
+        let rows = states[0].dim(0)?;
+        let backward = |(tape, gradient)| self.head_backward(pass, tape, targets, gradient, rows);
+        tapes.into_iter().zip(gradients).map(backward).collect()
+    }
+
+    /// Returns the gradient of the states, which have so many `rows`.
+    fn head_backward(
+        &self,
+        pass: Pass<'_>,
+        HeadTape { octuples, tokens, activated, normed }: HeadTape,
+        targets: &Targets,
+        gradient: Tensor,
+        rows: usize,
+    ) -> Result<Tensor> {
         let parameters = pass.parameters;
         let head = &self.token_head;
-        let HeadTape { octuples, tokens, activated, normed } =
-            self.run_head(pass, states, targets)?;
-        let losses =
-            if states.device().is_cpu() { Self::losses_by_field } else { Self::losses_at_once };
-        let Some(gradient) = losses(self, parameters, &normed.output, targets, sums, scale)? else {
-            return Ok(None);
-        };
-
         let passed = octuples.zeros_like()?;
         PendingSums::scope(|sums| -> Result<()> {
             let gradient =
@@ -152,7 +215,7 @@ impl MusicBert {
             }
             Ok(())
         })?;
-        Ok(Some(gather_rows_backward(&passed, &targets.rows, states.dim(0)?)?))
+        Ok(gather_rows_backward(&passed, &targets.rows, rows)?)
     }
 
     /// For each target, in the order given, the log-probability of every id. With a softmax for each

@@ -1,10 +1,8 @@
 //! Running the decoder one token at a time, with the keys and values of earlier ones cached.
 
-use std::ops::Range;
-
 use candle_core::Tensor;
 use ferroseq_data::Sides;
-use ferroseq_kernels::{attend_to_cache, copy_into, logits};
+use ferroseq_kernels::{KeyValueCache, attend_to_cache, logits};
 
 use super::{PairBatch, Transformer};
 use crate::layers::{Body, Memory};
@@ -20,8 +18,15 @@ impl<'a> Ensemble<'a> {
 struct CachedDecoder<'a> {
     model: &'a Transformer,
     pass: Pass<'a>,
-    /// The keys and values of each attention sublayer: of the source, or of the tokens so far.
-    caches: Vec<Option<Tensor>>,
+    /// For each sublayer.
+    caches: Vec<Cache>,
+}
+
+/// A sublayer's keys and values.
+enum Cache {
+    OfSource(Tensor),
+    /// Those of a feed-forward sublayer stay empty.
+    OfTarget(KeyValueCache),
 }
 
 impl Seq2Seq for Transformer {
@@ -42,9 +47,9 @@ impl Seq2Seq for Transformer {
         let (memory, _) = self.encoder.forward(pass, &sources.packed, None)?;
         let caches = self.decoder.stack.sublayers.iter().map(|sublayer| match &sublayer.body {
             Body::Attention(layer) if !layer.attends_to_self() => {
-                layer.key_value.forward(parameters, &memory).map(Some)
+                layer.key_value.forward(parameters, &memory).map(Cache::OfSource)
             }
-            _ => Ok(None),
+            _ => Ok(Cache::OfTarget(KeyValueCache::default())),
         });
         Ok(Box::new(CachedDecoder { model: self, pass, caches: caches.collect::<Result<_>>()? }))
     }
@@ -78,47 +83,17 @@ impl Decoder for CachedDecoder<'_> {
         let parameters = self.pass.parameters;
         let (input, _) = decoder.embedding.forward(self.pass, &step.tokens, None)?;
         let states = decoder.stack.step(self.pass, input, |index, layer, input| {
-            let cache = &mut self.caches[index];
-            let mut lists = &step.source;
-            if layer.attends_to_self() {
-                let cache = grown(cache, &step.slots, input)?;
-                layer.key_value.forward_into(
-                    parameters,
-                    input,
-                    &cache.narrow(0, step.slots.start, step.slots.len())?,
-                )?;
-                lists = &step.history;
-            }
-            let cache = cache.as_ref().expect("every attention has its cache by now");
-            Ok(attend_to_cache(
-                &layer.query.forward(parameters, input)?,
-                cache,
-                lists,
-                layer.heads,
-            )?)
+            let (queries, cache, lists) = match &mut self.caches[index] {
+                Cache::OfSource(cache) => {
+                    (layer.query.forward(parameters, input)?, cache.clone(), &step.source)
+                }
+                Cache::OfTarget(cache) => {
+                    let (queries, cache) = layer.project_and_cache(parameters, input, cache)?;
+                    (queries, cache, &step.history)
+                }
+            };
+            Ok(attend_to_cache(&queries, &cache, lists, layer.heads)?)
         })?;
         Ok(logits(&states, &parameters[self.model.output], None)?)
     }
-}
-
-/// The cache, with room for `slots`.
-fn grown<'c>(
-    cache: &'c mut Option<Tensor>,
-    slots: &Range<usize>,
-    input: &Tensor,
-) -> Result<&'c Tensor> {
-    const FIRST_STEPS: usize = 32;
-    let enough = cache.take_if(|cache| cache.dims()[0] >= slots.end);
-    let roomy = match enough {
-        Some(cache) => cache,
-        None => {
-            let rows = (slots.end * 3 / 2).max(FIRST_STEPS * slots.len());
-            let larger = Tensor::zeros((rows, 2 * input.dim(1)?), input.dtype(), input.device())?;
-            if let Some(old) = cache {
-                copy_into(&old.narrow(0, 0, slots.start)?, &larger.narrow(0, 0, slots.start)?)?;
-            }
-            larger
-        }
-    };
-    Ok(cache.insert(roomy))
 }

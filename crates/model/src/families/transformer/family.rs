@@ -78,6 +78,8 @@ impl Family for TransformerFamily {
     }
 
     fn seq2seq(&self, file: &ModelFile, layout: &mut Layout) -> Result<Box<dyn Seq2Seq>> {
-        Ok(Box::new(Transformer::of_file(file, layout)?))
+        let model = Transformer::of_file(file, layout)?;
+        layout.allow_packing();
+        Ok(Box::new(model))
     }
 }

@@ -61,8 +61,19 @@ pub(in crate::formats) fn read(file: &Arc<Mmap>) -> Result<Contents> {
     Ok(Contents {
         description: Description { settings, ..Description::default() },
         tensors,
+        ema: modernize(ema(checkpoint).unwrap_or_default()).collect(),
         training,
     })
+}
+
+/// The average that `--store-ema` keeps, in f32 if the file has that too.
+fn ema(checkpoint: Value<'_>) -> Option<Named> {
+    let extra = checkpoint.get("extra_state")?;
+    let average = extra.get("ema_fp32_params").or_else(|| extra.get("ema"))?;
+    let named = |(name, value): (Value<'_>, Value<'_>)| {
+        Some((name.text()?.to_owned(), value.tensor().ok()?))
+    };
+    average.items().into_iter().map(named).collect()
 }
 
 /// Early pre-norm models had no closing norm, which fairseq tells by their version.

@@ -98,7 +98,7 @@ pub(crate) fn write(
         names.partition_point(|other| *other < first)
     };
     let storage_class = match number_type {
-        ExportType::F32 => "FloatStorage",
+        ExportType::F32 | ExportType::Int8 => "FloatStorage",
         ExportType::F16 => "HalfStorage",
         ExportType::Bf16 => "BFloat16Storage",
     };

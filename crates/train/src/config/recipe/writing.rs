@@ -14,7 +14,7 @@ use crate::{Result, RunSpec};
 /// It also marks the file as ours to replace.
 const HEADER: &str = "# This repeats the run in its folder: ferroseq train --config THIS_FILE --save-dir NEW_FOLDER\n";
 /// The keys whose values are files.
-const PATHS: [&str; 10] = [
+const PATHS: [&str; 11] = [
     "data",
     "labels",
     "sentencepiece_model",
@@ -25,6 +25,7 @@ const PATHS: [&str; 10] = [
     "finetune_from_model",
     "old_srcdict",
     "old_tgtdict",
+    "ema_seed_model",
 ];
 
 /// The index of the task among the groups.
@@ -48,7 +49,7 @@ fn groups(
     spec: &RunSpec,
     options: &TrainOptions,
     model: Settings,
-) -> [(&'static str, Settings); 8] {
+) -> [(&'static str, Settings); 9] {
     let RunSpec { task, compute, .. } = spec;
     let TrainOptions { batching, optimizer, schedule, distributed, .. } = options;
     let common = json!({
@@ -78,8 +79,17 @@ fn groups(
         ("task", all([paths, fields(task), fields(&task.tokenizers)])),
         ("model", model),
         ("dataset", all([dataset, fields(batching), fields(&options.validation)])),
-        ("optimization", all([optimization, fields(optimizer), fields(&optimizer.adam)])),
+        (
+            "optimization",
+            all([
+                optimization,
+                fields(optimizer),
+                fields(&optimizer.adam),
+                fields(&optimizer.muon),
+            ]),
+        ),
         ("lr_scheduler", Settings::with_nulls(schedule)),
+        ("ema", all([fields(&options.ema)])),
         ("checkpoint", Settings::with_nulls(&options.checkpoints)),
         ("distributed_training", all([ranks])),
     ]

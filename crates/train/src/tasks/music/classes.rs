@@ -77,6 +77,26 @@ impl Classes {
         };
         terms.map(term).sum()
     }
+
+    /// The gradient of R-Drop's loss in the `own` logits of one pass, given the `other`'s. The two KL
+    /// divergences add up to Σ (p - q) (own - other), for a softmax and for sigmoids alike.
+    pub(super) fn rdrop_gradient(
+        &self,
+        own: &[f32],
+        other: &[f32],
+        truth: &[f32],
+        alpha: f32,
+    ) -> Vec<f32> {
+        let [p, q] = [own, other].map(|logits| self.probabilities(logits));
+        let gap = |class: usize| own[class] - other[class];
+        let mean_gap: f32 = (0..own.len()).map(|class| p[class] * gap(class)).sum();
+        let slope = |class: usize| {
+            let mean_gap = if self.is_multilabel { p[class] * gap(class) } else { mean_gap };
+            let of_divergences = p[class] * (gap(class) - mean_gap + 1.0) - q[class];
+            (p[class] - truth[class]) / 2.0 + alpha / 4.0 * of_divergences
+        };
+        (0..own.len()).map(slope).collect()
+    }
 }
 
 #[test]
@@ -98,6 +118,35 @@ fn the_slope_of_the_loss_is_the_probability_less_the_truth() {
                 ((loss(0.01) - loss(-0.01)) / 0.02 - f64::from(probability - truth[class])).abs()
                     < 1e-4
             );
+        }
+    }
+}
+
+#[test]
+fn rdrops_gradient_is_the_slope_of_the_mean_loss_and_the_divergences() {
+    for is_multilabel in [false, true] {
+        let classes = Classes { labels: None, is_multilabel };
+        let truth = [0.0, 1.0, 0.0];
+        let own = [0.5, -1.0, 2.0];
+        let other = [-0.3, 0.4, 1.0];
+        let divergence = |from: &[f32], to: &[f32]| -> f64 {
+            let term = |p: f64, q: f64| p * (p / q).ln();
+            let pairs = classes.probabilities(from).into_iter().zip(classes.probabilities(to));
+            let pairs = pairs.map(|(p, q)| (f64::from(p), f64::from(q)));
+            pairs
+                .map(|(p, q)| term(p, q) + if is_multilabel { term(1.0 - p, 1.0 - q) } else { 0.0 })
+                .sum()
+        };
+        for (class, slope) in
+            classes.rdrop_gradient(&own, &other, &truth, 5.0).into_iter().enumerate()
+        {
+            let loss = |step: f32| {
+                let mut moved = own;
+                moved[class] += step;
+                classes.loss(&moved, &truth) / 2.0
+                    + 5.0 / 4.0 * (divergence(&moved, &other) + divergence(&other, &moved))
+            };
+            assert!(((loss(0.01) - loss(-0.01)) / 0.02 - f64::from(slope)).abs() < 1e-4);
         }
     }
 }

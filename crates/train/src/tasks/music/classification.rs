@@ -19,6 +19,7 @@ use super::labelled::{LabelledSongs, read_line_classes};
 use super::midi_corpus::{batches, line_length, members, scrambled};
 
 use crate::logging::entry;
+use crate::tasks::rdrop::RDrop;
 use crate::{Counts, Error, Job, Meters, Outcome, Result, Size, SplitPlan, Task, Totals};
 
 enum LabelledData {
@@ -41,6 +42,7 @@ pub(super) struct Classification {
     source: LabelledData,
     classes: Classes,
     class_count: usize,
+    rdrop: RDrop,
     model: MusicBert,
     window_size: usize,
     layout: Layout,
@@ -109,6 +111,7 @@ impl Classification {
             model.config().max_tokens(),
             line_length(1)..=1 << 30,
         )?;
+        let rdrop = RDrop::read(&mut reader, model.config().settings())?;
         let mut settings = reader.finish();
         settings.extend(model.config().settings().clone());
         settings.set("task", name);
@@ -121,6 +124,7 @@ impl Classification {
             source,
             classes,
             class_count,
+            rdrop,
             model,
             window_size,
             layout,
@@ -214,6 +218,9 @@ impl Classification {
         }
         let lines: Vec<_> = job.examples.iter().map(|&example| self.line(job, example)).collect();
         let batch = OctupleBatch::new(job.examples, &lines, job.device())?;
+        if let Some((alpha, scale)) = self.rdrop.weights_for(job) {
+            return Ok((self.train_twice(job, &batch, truths, alpha, scale)?, batch.tokens()));
+        }
         let logits = self.model.classify(job.pass, &batch, |logits| {
             let scale = job.loss_scale?;
             let probabilities = logits.iter().flat_map(|logits| self.classes.probabilities(logits));
@@ -225,6 +232,31 @@ impl Classification {
             )
         })?;
         Ok((logits, batch.tokens()))
+    }
+
+    /// R-Drop. The second pass runs between the two halves of the first, whose logits are returned.
+    fn train_twice(
+        &self,
+        job: &Job<'_>,
+        batch: &OctupleBatch,
+        truths: &[Vec<f32>],
+        alpha: f32,
+        scale: f32,
+    ) -> Result<Vec<Vec<f32>>> {
+        let gradient = |own: &[Vec<f32>], other: &[Vec<f32>]| {
+            let lines = own.iter().zip(other).zip(truths);
+            let of_lines = lines.flat_map(|((own, other), truth)| {
+                self.classes.rdrop_gradient(own, other, truth, alpha)
+            });
+            of_lines.map(|slope| scale * slope).collect()
+        };
+        let mut second = Ok(Vec::new());
+        let first = self.model.classify(job.pass, batch, |first| {
+            second =
+                self.model.classify(job.pass.second(), batch, |own| Some(gradient(own, first)));
+            second.as_ref().ok().map(|second| gradient(first, second))
+        });
+        second.and(first)
     }
 
     fn predictions(&self, row: &[f32]) -> Vec<Prediction> {
@@ -316,7 +348,7 @@ impl Task for Classification {
 
     fn size(&self, split: &str, example: u32) -> Size {
         let tokens = self.lengths[split][example as usize];
-        Size { tokens, activations: self.model.activations(tokens) }
+        Size { tokens, activations: self.rdrop.passes() * self.model.activations(tokens) }
     }
 
     fn accumulator_size(&self) -> usize {

@@ -22,6 +22,7 @@ use super::midi_corpus::{
     batches, into_songs, line_length, members, read_songs, read_split_rule, record_songs, scrambled,
 };
 use crate::logging::entry;
+use crate::tasks::rdrop::RDrop;
 use crate::{Counts, Error, Job, Meters, Outcome, Prepared, Result, Size, SplitPlan, Task, Totals};
 
 pub(super) const MASKED_LM: &str = "masked_lm";
@@ -40,6 +41,7 @@ enum Examples {
 pub(super) struct MaskedLm {
     source: MusicData,
     masking: Masking,
+    rdrop: RDrop,
     model: MusicBert,
     layout: Layout,
     settings: Settings,
@@ -89,6 +91,7 @@ impl MaskedLm {
         let mut reader = Resolver::new(&settings);
         reader.choice("criterion", MASKED_LM, &[(MASKED_LM, ())])?;
         let masking = read_masking(&mut reader)?;
+        let rdrop = RDrop::read(&mut reader, model.config().settings())?;
         let tokens = reader.size(
             "tokens_per_sample",
             model.config().max_tokens(),
@@ -126,6 +129,7 @@ impl MaskedLm {
         Ok(Self {
             source,
             masking,
+            rdrop,
             model,
             layout,
             settings,
@@ -272,7 +276,7 @@ impl Task for MaskedLm {
 
     fn size(&self, split: &str, example: u32) -> Size {
         let tokens = self.lengths[split][example as usize];
-        Size { tokens, activations: self.model.activations(tokens) }
+        Size { tokens, activations: self.rdrop.passes() * self.model.activations(tokens) }
     }
 
     fn accumulator_size(&self) -> usize {
@@ -287,17 +291,21 @@ impl Task for MaskedLm {
         let made = job.prepared_or(|| self.batch(job))?;
         let pass = job.pass;
         let MaskedBatch { batch, targets, outcome } = &*made;
-        if let Some(targets) = targets {
-            let (states, tape) = self.model.forward(pass, batch)?;
-            if let Some(gradient) = self.model.token_losses(
-                pass,
-                &states,
-                targets,
-                job.accumulator(),
-                job.loss_scale,
-            )? {
-                self.model.backward(pass, batch, tape, gradient)?;
-            }
+        let Some(targets) = targets else { return Ok(outcome.clone()) };
+        let sums = job.accumulator();
+        let (states, tape) = self.model.forward(pass, batch)?;
+        let gradient = if let Some((alpha, scale)) = self.rdrop.weights_for(job) {
+            let (other_states, other_tape) = self.model.forward(pass.second(), batch)?;
+            let both = [&states, &other_states];
+            let [own, other] =
+                self.model.token_losses_twice(pass, both, targets, sums, alpha, scale)?;
+            self.model.backward(pass.second(), batch, other_tape, other)?;
+            Some(own)
+        } else {
+            self.model.token_losses(pass, &states, targets, sums, job.loss_scale)?
+        };
+        if let Some(gradient) = gradient {
+            self.model.backward(pass, batch, tape, gradient)?;
         }
         Ok(outcome.clone())
     }

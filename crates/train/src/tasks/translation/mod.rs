@@ -2,6 +2,7 @@
 
 mod bleu;
 mod pairs;
+mod sampling;
 mod task;
 
 use ferroseq_model::{Family, TransformerFamily};

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use candle_core::Tensor;
 use ferroseq_data::{Batches, DataFolder, Sides};
-use ferroseq_kernels::{LOSS_COLUMNS, add_column_sums, add_into};
+use ferroseq_kernels::{LOSS_COLUMNS, OutputLoss, RDropLosses, add_column_sums, add_into};
 use ferroseq_model::{
     Bridged, Description, Family, Layout, PairBatch, Resolver, Seq2Seq, Settings, Transformer,
     TransformerConfig, TransformerFamily,
@@ -13,8 +13,10 @@ use ferroseq_model::{
 
 use super::SentencePairs;
 use super::bleu::ValidationBleu;
+use super::sampling::{SampledSplit, SamplingFlags};
 use crate::logging::entry;
 use crate::registry::Recorded;
+use crate::tasks::rdrop::RDrop;
 use crate::{
     Counts, Criterion, Decoded, Error, Job, Meters, Outcome, Prepared, Result, Size, SplitPlan,
     Task, TaskRequest, Totals,
@@ -23,6 +25,11 @@ use crate::{
 pub(super) const NAME: &str = "translation";
 const PLAIN: &str = "cross_entropy";
 const SMOOTHED: &str = "label_smoothed_cross_entropy";
+/// fairseq's name for that with R-Drop. Its loss is the sum of the two passes', not their mean.
+const SUMMED: &str = "label_smoothed_cross_entropy_with_rdrop";
+/// The sums that follow the loss's own: of the added terms, and of R-Drop's divergence.
+const ADDED: usize = LOSS_COLUMNS;
+const DIVERGENCE: usize = LOSS_COLUMNS + 1;
 
 struct Options {
     criterion: String,
@@ -30,10 +37,12 @@ struct Options {
     sentence_avg: bool,
     report_accuracy: bool,
     truncate_source: bool,
+    rdrop: RDrop,
+    sampling: Option<SamplingFlags>,
 }
 
 impl Options {
-    fn read(reader: &mut Resolver) -> Result<Self> {
+    fn read(reader: &mut Resolver, model: &Settings) -> Result<Self> {
         reader.refuse(&["ignore_prefix_size"])?;
         let options = Self {
             criterion: reader.value("criterion", PLAIN.to_owned())?,
@@ -41,6 +50,8 @@ impl Options {
             sentence_avg: reader.value("sentence_avg", false)?,
             report_accuracy: reader.value("report_accuracy", false)?,
             truncate_source: reader.value("truncate_source", false)?,
+            rdrop: RDrop::read(reader, model)?,
+            sampling: SamplingFlags::read(reader)?,
         };
         if options.label_smoothing > 0.0 && options.criterion == PLAIN {
             return Err(Error::settings(
@@ -55,8 +66,12 @@ impl Options {
 /// fairseq's `--task translation`.
 struct Translation {
     options: Options,
+    /// What the mean loss of R-Drop's passes is multiplied by.
+    loss_factor: f32,
     description: Description,
     data: SentencePairs,
+    /// The training split, if its subwords are sampled.
+    sampled: Option<SampledSplit>,
     model: Transformer,
     layout: Layout,
     criteria: Vec<Box<dyn Criterion>>,
@@ -80,20 +95,32 @@ impl TaskRequest<'_> {
         description.family = Some(TransformerFamily.name().to_owned());
 
         let mut reader = Resolver::new(self.settings);
-        let options = Options::read(&mut reader)?;
+        let options = Options::read(&mut reader, model.config().settings())?;
         let bleu = ValidationBleu::read(&mut reader, data.text.tokenizers.get("target"))?;
         description.settings.extend(model.config().settings().clone());
         description.settings.extend(reader.finish());
         description.settings.set("task", NAME);
         let mut record = Settings::default();
-        if ![PLAIN, SMOOTHED].contains(&&*options.criterion) {
+        let is_summed = options.criterion == SUMMED && !self.has_criterion(SUMMED);
+        if ![PLAIN, SMOOTHED].contains(&&*options.criterion) && !is_summed {
             let (criterion, flags) = self.criterion(&options.criterion)?;
             terms.push(criterion);
             record = flags;
         }
         data.max_lengths = model.max_lengths().zip(self.max_lengths).map(|(a, b)| a.min(b));
         data.truncates_sources = options.truncate_source;
-        let task = Translation { options, description, data, model, layout, criteria: terms, bleu };
+        let loss_factor = if is_summed { options.rdrop.passes() as f32 } else { 1.0 };
+        let task = Translation {
+            options,
+            loss_factor,
+            description,
+            data,
+            sampled: None,
+            model,
+            layout,
+            criteria: terms,
+            bleu,
+        };
         Ok(Box::new(Recorded { task: Box::new(task), record }))
     }
 }
@@ -141,36 +168,95 @@ struct Pairs {
 
 impl Translation {
     fn pairs(&self, job: &Job<'_>) -> Result<Pairs> {
-        let Sides { source: sources, target: targets } = self.data.sentences(job);
+        let Sides { source: sources, target: targets } = match &self.sampled {
+            Some(sampled) if job.is_training() => sampled.sentences(&self.data, job),
+            _ => self.data.sentences(job),
+        };
         let batch = PairBatch::new(job.examples, &sources, &targets, job.device())?;
         Ok(Pairs { sources, targets, batch })
     }
 
-    /// Adds a criterion's term to the last sum. In training, returns the gradient of the `states`.
-    fn add_term(
+    /// Adds this `share` of each added term to its sum and, in training, to the `states`' gradient.
+    fn add_terms(
         &self,
-        criterion: &dyn Criterion,
         job: &Job<'_>,
-        states: &Tensor,
         targets: &[Vec<u32>],
-    ) -> Result<Option<Tensor>> {
+        states: &Tensor,
+        gradient: Option<&Tensor>,
+        share: f32,
+    ) -> Result<()> {
         let parameters = job.pass.parameters;
-        let term = Bridged::forward(
-            parameters,
-            [self.model.output_weight()],
-            states,
-            |states, [output_weight]| {
-                criterion.loss(Decoded { states, output_weight, targets })?.sum_all()?.reshape(1)
-            },
-        )?;
-        job.add_to_sum(LOSS_COLUMNS, &term.output)?;
-        let Some(scale) = job.loss_scale else { return Ok(None) };
-        // A term may be of the states alone.
-        term.allow_unused().backward(parameters, &Tensor::new(&[scale], job.device())?).map(Some)
+        for criterion in &self.criteria {
+            let term = Bridged::forward(
+                parameters,
+                [self.model.output_weight()],
+                states,
+                |states, [output_weight]| {
+                    criterion
+                        .loss(Decoded { states, output_weight, targets })?
+                        .sum_all()?
+                        .reshape(1)
+                },
+            )?;
+            job.add_to_sum(ADDED, &(&term.output * f64::from(share))?)?;
+            if let Some((gradient, scale)) = gradient.zip(job.loss_scale) {
+                let scale = Tensor::new(&[scale * share], job.device())?;
+                // A term may be of the states alone.
+                add_into(&term.allow_unused().backward(parameters, &scale)?, gradient)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn output_loss<'a>(&self, job: &Job<'a>, batch: &'a PairBatch) -> OutputLoss<'a> {
+        self.model.output_loss(job.pass.parameters, batch, self.options.label_smoothing as f32)
+    }
+
+    fn train_once(&self, job: &Job<'_>, pairs: &Pairs, scale: f32) -> Result<()> {
+        let (states, tape) = self.model.forward(job.pass, &pairs.batch)?;
+        let scale = scale * self.cross_entropy_weight();
+        let (losses, gradient) =
+            self.output_loss(job, &pairs.batch).forward_backward(&states, scale)?;
+        add_column_sums(&losses, &job.accumulator().narrow(0, 0, LOSS_COLUMNS)?)?;
+        self.add_terms(job, &pairs.targets, &states, Some(&gradient), 1.0)?;
+        self.model.backward(job.pass, &pairs.batch, tape, gradient)
+    }
+
+    fn train_twice(&self, job: &Job<'_>, pairs: &Pairs, alpha: f32, scale: f32) -> Result<()> {
+        let passes = [job.pass.second(), job.pass];
+        let [first, second] = passes.map(|pass| self.model.forward(pass, &pairs.batch));
+        let forwards = [first?, second?];
+        let scale = scale * self.cross_entropy_weight();
+        let RDropLosses { losses, divergences, gradients } = self
+            .output_loss(job, &pairs.batch)
+            .forward_backward_twice([&forwards[0].0, &forwards[1].0], None, alpha, scale)?;
+        add_column_sums(&losses, &job.accumulator().narrow(0, 0, LOSS_COLUMNS)?)?;
+        add_column_sums(&divergences, &job.accumulator().narrow(0, DIVERGENCE, 1)?)?;
+        // The terms reach the output weight, so all come before any pass reports a layer done.
+        for ((states, _), gradient) in forwards.iter().zip(&gradients) {
+            self.add_terms(job, &pairs.targets, states, Some(gradient), 0.5)?;
+        }
+        for ((pass, (_, tape)), gradient) in passes.into_iter().zip(forwards).zip(gradients) {
+            self.model.backward(pass, &pairs.batch, tape, gradient)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the counts for BLEU, if that is asked for.
+    fn validate(&self, job: &Job<'_>, pairs: &Pairs) -> Result<Option<Vec<f32>>> {
+        let Pairs { sources, targets, batch } = pairs;
+        let (states, _) = self.model.forward(job.pass, batch)?;
+        let losses = self.output_loss(job, batch).forward(&states)?;
+        add_column_sums(&losses, &job.accumulator().narrow(0, 0, LOSS_COLUMNS)?)?;
+        self.add_terms(job, targets, &states, None, 1.0)?;
+        let Some(bleu) = &self.bleu else { return Ok(None) };
+        bleu.count(&self.model, job, sources, targets, self.data.text.dictionary("target")?)
+            .map(Some)
     }
 
     fn cross_entropy_weight(&self) -> f32 {
-        self.criteria.iter().map(|criterion| criterion.cross_entropy_weight()).product()
+        let weights = self.criteria.iter().map(|criterion| criterion.cross_entropy_weight());
+        self.loss_factor * weights.product::<f32>()
     }
 }
 
@@ -190,12 +276,26 @@ impl Task for Translation {
         {
             bleu.load(&self.data, plan.name)?;
         }
+        if let Some(flags) = &self.options.sampling
+            && plan.is_training
+        {
+            let sampled = self.sampled.insert(SampledSplit::new(flags, &self.data, plan.name)?);
+            return Ok(sampled.batches(&self.data, plan, 1));
+        }
         Ok(batches)
     }
 
+    fn batches_of_epoch(&self, plan: &SplitPlan<'_>, epoch: u32) -> Result<Option<Batches>> {
+        Ok(self.sampled.as_ref().map(|sampled| sampled.batches(&self.data, plan, epoch)))
+    }
+
     fn size(&self, split: &str, example: u32) -> Size {
-        let Sides { source, target } = self.data.lengths(split, example);
-        Size { tokens: source.max(target), activations: self.model.activations([source, target]) }
+        let Sides { source, target } = match &self.sampled {
+            Some(sampled) if sampled.name == split => sampled.lengths(example),
+            _ => self.data.lengths(split, example),
+        };
+        let activations = self.options.rdrop.passes() * self.model.activations([source, target]);
+        Size { tokens: source.max(target), activations }
     }
 
     fn can_join_batches(&self) -> bool {
@@ -208,57 +308,34 @@ impl Task for Translation {
     }
 
     fn accumulator_size(&self) -> usize {
-        // The last sum is that of the added terms.
-        LOSS_COLUMNS + 1
+        DIVERGENCE + 1
     }
 
     fn run(&self, job: &Job<'_>) -> Result<Outcome> {
-        let pass = job.pass;
         let pairs = job.prepared_or(|| self.pairs(job))?;
-        let Pairs { sources, targets, batch } = &*pairs;
-        let (states, tape) = self.model.forward(pass, batch)?;
-        let loss =
-            self.model.output_loss(pass.parameters, batch, self.options.label_smoothing as f32);
-        let (losses, gradient) = match job.loss_scale {
-            Some(scale) => loss
-                .forward_backward(&states, scale * self.cross_entropy_weight())
-                .map(|(losses, gradient)| (losses, Some(gradient)))?,
-            None => (loss.forward(&states)?, None),
-        };
-        add_column_sums(&losses, &job.accumulator().narrow(0, 0, LOSS_COLUMNS)?)?;
-        for term in &self.criteria {
-            let more = self.add_term(&**term, job, &states, targets)?;
-            if let Some((gradient, more)) = gradient.as_ref().zip(more) {
-                add_into(&more, gradient)?;
-            }
-        }
-
-        let tokens = batch.target_tokens();
+        let tokens = pairs.batch.target_tokens();
         let sentences = job.examples.len();
         let sample_size = if self.options.sentence_avg { sentences } else { tokens };
         let mut outcome = Outcome::from(Counts { tokens, sentences, sample_size });
-        match (gradient, &self.bleu) {
-            (Some(gradient), _) => self.model.backward(pass, batch, tape, gradient)?,
-            (None, Some(bleu)) => outcome.rows.push(bleu.count(
-                &self.model,
-                job,
-                sources,
-                targets,
-                self.data.text.dictionary("target")?,
-            )?),
-            (None, None) => {}
+        match (self.options.rdrop.weights_for(job), job.loss_scale) {
+            (Some((alpha, scale)), _) => self.train_twice(job, &pairs, alpha, scale)?,
+            (None, Some(scale)) => self.train_once(job, &pairs, scale)?,
+            (None, None) => outcome.rows.extend(self.validate(job, &pairs)?),
         }
         Ok(outcome)
     }
 
     fn measure(&self, totals: &Totals, meters: &mut Meters) {
-        let [cross_entropy, nll, correct, added] =
-            [0, 1, 2, 3].map(|column| f64::from(totals.sums[column]));
+        let [cross_entropy, nll, correct, added, divergence] =
+            [0, 1, 2, ADDED, DIVERGENCE].map(|column| f64::from(totals.sums[column]));
         let tokens = totals.counts.tokens as f64;
         let loss = f64::from(self.cross_entropy_weight()) * cross_entropy + added;
         meters.add("loss", loss / LN_2, totals.counts.sample_size as f64);
         meters.add("extra_loss", added / LN_2, totals.counts.sample_size as f64);
-        meters.add("nll_loss", nll / LN_2, tokens);
+        meters.add("nll_loss", f64::from(self.loss_factor) * nll / LN_2, tokens);
+        if self.options.rdrop.is_on() {
+            meters.add("rdrop_kl_loss", divergence / LN_2, totals.counts.sample_size as f64);
+        }
         meters.add("total", tokens, 1.0);
         meters.add("n_correct", correct, 1.0);
     }
@@ -266,10 +343,14 @@ impl Task for Translation {
     fn report(&self, meters: &Meters) -> Vec<(String, f64)> {
         let shows_nll = self.options.criterion != PLAIN
             || self.options.sentence_avg
+            || self.options.rdrop.is_on()
             || !self.criteria.is_empty();
         let mut values = vec![meters.entry("loss", 3)];
         values.extend(shows_nll.then(|| meters.entry("nll_loss", 3)));
         values.extend((!self.criteria.is_empty()).then(|| meters.entry("extra_loss", 3)));
+        if self.options.rdrop.is_on() && meters.rows().is_none() {
+            values.push(meters.entry("rdrop_kl_loss", 3));
+        }
         let accuracy = self.options.report_accuracy;
         if accuracy {
             values.extend(["total", "n_correct"].map(|name| (name.to_owned(), meters.mean(name))));

@@ -19,7 +19,7 @@ struct Candidate {
 }
 
 /// An integer that sorts as `score` does.
-fn sort_key(score: f32) -> i32 {
+pub(super) fn sort_key(score: f32) -> i32 {
     // Adding zero turns -0 into 0.
     let bits = (score + 0.0).to_bits().cast_signed();
     if bits < 0 { bits ^ i32::MAX } else { bits }

@@ -9,6 +9,7 @@ mod piece_trie;
 mod proto;
 mod trie;
 
+pub(super) use lattice::Unigrams;
 pub(super) use learning::learn;
 pub(super) use model::SentencePiece;
-pub(super) use normalizer::tidy;
+pub(super) use normalizer::{SPACE, tidy};

@@ -146,6 +146,30 @@ impl SentencePiece {
         &self.pieces
     }
 
+    pub(in crate::text::tokenize) fn is_bpe(&self) -> bool {
+        matches!(self.algorithm, Algorithm::Bpe(_))
+    }
+
+    /// That of a piece which text could be split into otherwise. A user's symbol has none.
+    pub(in crate::text::tokenize) fn score(&self, piece: &str) -> Option<f32> {
+        if self.user_symbols.prefixes(piece).any(|(length, _)| length == piece.len()) {
+            return None;
+        }
+        match &self.algorithm {
+            Algorithm::Unigram(unigrams) => unigrams.score(piece),
+            Algorithm::Bpe(scores) => scores.get(piece).copied(),
+            Algorithm::Characters(_) | Algorithm::Words(_) => None,
+        }
+    }
+
+    /// For BPE, the turn of the merge that makes this `piece`.
+    pub(in crate::text::tokenize) fn merge_rank(
+        &self,
+        piece: &str,
+    ) -> Option<std::cmp::Reverse<i32>> {
+        self.score(piece).map(|score| std::cmp::Reverse(bpe::sort_key(score)))
+    }
+
     fn split(&self, text: &str) -> Vec<Span> {
         let spans = |parts: Vec<Range<usize>>, is_known: &dyn Fn(&str) -> bool| {
             let span =

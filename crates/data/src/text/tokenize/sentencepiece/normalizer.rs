@@ -4,7 +4,7 @@ use super::proto::NormalizerSpec;
 use super::trie::Trie;
 
 /// What stands for a space.
-pub(super) const SPACE: char = '\u{2581}';
+pub(in crate::text::tokenize) const SPACE: char = '\u{2581}';
 
 pub(super) struct Normalizer {
     /// Maps text to the place of its replacement in `replacements`, where a NUL ends each.

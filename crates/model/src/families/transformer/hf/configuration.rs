@@ -46,7 +46,7 @@ pub(super) fn model(
         ActivationFn::GeluAccurate => "gelu_pytorch_tanh",
     };
     let dtype = match export.number_type {
-        ExportType::F32 => "float32",
+        ExportType::F32 | ExportType::Int8 => "float32",
         ExportType::F16 => "float16",
         ExportType::Bf16 => "bfloat16",
     };
