@@ -1,4 +1,4 @@
-//! Muon, the average of the weights, R-Drop, subword sampling, and the schedule that holds.
+//! Muon, the average of the weights, R-Drop, sampled subwords and softmax, and the schedule that holds.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ type Tensors = BTreeMap<String, Vec<f32>>;
 
 const ALL: &str = "--optimizer muon --weight-decay 0.1 --use-ema --ema-decay 0.5 --rdrop-alpha 2 \
     --lr 0.003 --lr-scheduler wsd --warmup-updates 2 --total-num-update 14 --log-interval 1";
-const SAMPLED: &str = "--bpe-dropout 0.3 --max-tokens 2000";
+const SAMPLED: &str = "--bpe-dropout 0.3 --sampled-softmax 20 --max-tokens 2000";
 
 /// Adds the fixtures' text in subwords, as the data `sub`.
 fn split_into_subwords(sandbox: &Sandbox, kind: &str) {
@@ -278,6 +278,42 @@ fn each_epoch_has_other_subwords_within_the_batch_size() {
         let of_sources = sandbox.run(&format!("{line} {flag} --subword-sampling-side source"));
         assert_eq!(tokens(&of_sources), tokens(&plain));
     }
+}
+
+#[test]
+fn a_method_that_a_resumed_run_drops_is_named() {
+    let sandbox = Sandbox::new();
+    split_into_subwords(&sandbox, "--bpe sentencepiece");
+    let line = format!("train sub {TINY}");
+    let methods = "--unigram-alpha 0.2 --sampled-softmax 9 --rdrop-alpha 1";
+    sandbox.run(&format!("{line} {methods} --max-update 1"));
+    let log = sandbox.run(&format!("{line} --max-update 2")).stderr;
+    for change in
+        ["unigram_alpha: 0.2 -> false", "sampled_softmax: 9 -> 0", "rdrop_alpha: 1.0 -> 0"]
+    {
+        assert!(log.contains(change), "{log}");
+    }
+}
+
+#[test]
+fn a_sampled_softmax_learns_the_whole_one() {
+    let sandbox = Sandbox::new();
+    // Small batches leave most of the dictionary out.
+    let line =
+        format!("train joined {TINY} --batch-size 1 --update-freq 8 --log-interval 1 --no-save");
+    let [whole, off, sampled] = ["", "--sampled-softmax 0", "--sampled-softmax 8"]
+        .map(|flag| sandbox.run(&format!("{line} --lr 0 --max-update 2 {flag}")));
+    assert_eq!(off.series("loss"), whole.series("loss"));
+    assert_ne!(sampled.series("loss"), whole.series("loss"));
+    assert_eq!(sampled.series("valid_loss"), whole.series("valid_loss"));
+
+    let start = whole.series("valid_loss")[0];
+    let [of_whole, of_sampled] = ["", "--sampled-softmax 8"].map(|flag| {
+        let run = sandbox.run(&format!("{line} --max-update 150 {flag}"));
+        start - run.series("valid_loss").last().unwrap()
+    });
+    assert!(of_whole > 1.0 && of_sampled > 0.8 * of_whole, "{of_sampled} and {of_whole} bits");
+    sandbox.refuse(&format!("{line} --sampled-softmax 9999"), &["9999", "target symbols"]);
 }
 
 #[test]

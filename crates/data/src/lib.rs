@@ -33,7 +33,9 @@ pub use text::{
 // For ferroseq's other crates.
 #[doc(hidden)]
 pub use {
-    corpus::{KeptText, LengthLimits, describe_folder, without_padding},
+    corpus::{
+        CandidateSampler, Candidates, KeptText, LengthLimits, describe_folder, without_padding,
+    },
     io::{
         AtomicFile, EventFile, check_mapped_files, checksum, create_folder, map_file, rejoin_paths,
         table_cell,

@@ -59,6 +59,7 @@ pub use ops::norm::{AddNorm, AddNormGradients, Branch, Norm, Normed};
 pub use ops::optimizer::{AdamBuffers, AdamStep, add_sum_of_squares, move_towards};
 pub use ops::packed::PackedMatrix;
 pub use ops::ranking::{Ranking, log_probabilities, rank, rank_logits};
+pub use ops::sampled_softmax::SampledSoftmax;
 pub use ops::sampling::{Draws, Sampling};
 pub use ops::stacked::StackedLinear;
 pub use ops::sums::{PendingSums, add_column_sums};

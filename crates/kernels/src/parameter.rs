@@ -19,7 +19,7 @@ pub struct Parameter {
     /// And an output layer's is padded for the GPU's only once.
     pub(crate) padded: OnceLock<Tensor>,
     /// If there is one, it has the values, and `value` only their shape.
-    matrix: Option<Arc<PackedMatrix>>,
+    matrix: Option<PackedMatrix>,
 }
 
 impl Parameter {
@@ -50,13 +50,13 @@ impl Parameter {
     #[doc(hidden)]
     pub fn of_packed(matrix: PackedMatrix) -> Result<Self> {
         let shaped = Self::without_values(&matrix.shape)?;
-        Ok(Self { matrix: Some(Arc::new(matrix)), ..shaped })
+        Ok(Self { matrix: Some(matrix), ..shaped })
     }
 
     /// That matrix.
     #[doc(hidden)]
     pub fn packed_matrix(&self) -> Option<&PackedMatrix> {
-        self.matrix.as_deref()
+        self.matrix.as_ref()
     }
 
     /// The old name of [`for_inference`](Self::for_inference).

@@ -1,6 +1,7 @@
 //! Binarised text: making it, the folder that holds it, its sentence pairs and their batches.
 
 mod batching;
+mod candidates;
 mod data_folder;
 mod description;
 mod file_names;
@@ -10,6 +11,7 @@ mod parallel_corpus;
 mod preprocess;
 
 pub use batching::{BatchLimits, Batches};
+pub use candidates::{CandidateSampler, Candidates};
 pub use data_folder::DataFolder;
 pub use description::describe_folder;
 pub use indexed::Dataset;

@@ -29,7 +29,7 @@ const KEPT_BYTES: usize = 128;
 pub struct OutputLoss<'a> {
     /// `[classes, width]`.
     pub weight: &'a Parameter,
-    /// `[classes]`.
+    /// `[classes]`. One that is made for inference is a constant.
     pub bias: Option<&'a Parameter>,
     /// The right class of each row.
     pub targets: &'a Lookup,
@@ -156,7 +156,7 @@ impl OutputLoss<'_> {
                     backward.gemm(logit_gradient, false, Addend::Nothing, &gradient)?;
                     let total = padded_total.as_ref().unwrap_or(total);
                     add_weight_gradient(&chunk.part(hidden[pass])?, logit_gradient, total)?;
-                    if let Some(bias) = self.bias {
+                    if let Some(bias) = self.bias.filter(|bias| !bias.is_for_inference()) {
                         sums.add_columns(&logit_gradient.narrow(1, 0, classes)?, bias.gradient()?)?;
                     }
                 }

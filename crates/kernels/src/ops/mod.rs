@@ -15,6 +15,7 @@ pub(crate) mod norm;
 pub(crate) mod optimizer;
 pub(crate) mod packed;
 pub(crate) mod ranking;
+pub(crate) mod sampled_softmax;
 pub(crate) mod sampling;
 pub(crate) mod stacked;
 pub(crate) mod sums;

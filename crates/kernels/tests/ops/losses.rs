@@ -1,9 +1,9 @@
 use candle_core::{DType, Device, Tensor};
-use ferroseq_kernels::{ClassRanges, Lookup, OutputLoss, Parameter, logits};
+use ferroseq_kernels::{ClassRanges, Lookup, OutputLoss, Parameter, SampledSoftmax, logits};
 
 use crate::harness::{self, *};
 
-on_every_target!(output_losses, rdrop_losses, logits_of_an_odd_vocabulary);
+on_every_target!(output_losses, rdrop_losses, sampled_losses, logits_of_an_odd_vocabulary);
 on_every_gpu_target!(each_row_may_have_its_own_classes);
 
 fn output_losses(target: &Target) -> Outcome {
@@ -109,6 +109,30 @@ fn rdrop_losses(target: &Target) -> Outcome {
         target.assert_gradient("weight", &weight, &plain);
         target.assert_gradient("bias", &bias, &plain);
     }
+    Ok(())
+}
+
+fn sampled_losses(target: &Target) -> Outcome {
+    let weight = target.parameter(&[301, 8]);
+    let hidden = target.random(&[9, 8]);
+    let classes: Vec<u32> = (0..301).step_by(7).collect();
+    let ids: Vec<u32> = (0..9).map(|row| row * 11 % 43).collect();
+    let offsets: Vec<f32> = (0..43u8).map(|index| f32::from(index % 5) / 2.0).collect();
+    let on_cpu = |values: &[u32]| Tensor::new(values, &Device::Cpu);
+    let logits = (hidden.matmul(&weight.plain.t()?)?.index_select(&on_cpu(&classes)?, 1)?)
+        .broadcast_add(&Tensor::new(&offsets[..], &Device::Cpu)?)?;
+    let log_probabilities = harness::log_softmax(&logits)?;
+    let nll = log_probabilities.gather(&on_cpu(&ids)?.unsqueeze(1)?, 1)?.neg()?;
+    let each = 0.1 / 42.0;
+    let loss = ((&nll * (0.9 - each))? - (log_probabilities.sum_keepdim(1)? * each)?)?;
+    let plain = (loss.sum_all()? * 8.0)?.backward()?;
+
+    let softmax = SampledSoftmax::new(classes, ids, &offsets, &target.device)?;
+    let (losses, gradient) = softmax
+        .with_loss(&weight.fused, 0.1, |loss| loss.forward_backward(&target.put(&hidden), 8.0))?;
+    target.assert_close("loss", &losses.narrow(1, 0, 2)?, &Tensor::cat(&[loss, nll], 1)?);
+    target.assert_close("hidden", &gradient, plain.get(&hidden).unwrap());
+    target.assert_gradient("weight", &weight, &plain);
     Ok(())
 }
 

@@ -17,12 +17,10 @@ impl Families {
         let description = file.description();
         let weights = || file.tensors().filter(|(name, _)| is_weight(name));
         file.check_finite()?;
-        let elements =
-            || weights().map(|(_, stored)| format!("{:?}", stored.element()).to_lowercase());
-        let element = if elements().any(|element| element == "i8") {
-            "int8".to_owned()
-        } else {
-            elements().next().unwrap_or_default()
+        let element = match weights().next() {
+            _ if file.is_int8() => "int8".to_owned(),
+            Some((_, stored)) => format!("{:?}", stored.element()).to_lowercase(),
+            None => String::new(),
         };
         if let Some(class) = description.transformers_class() {
             let count = file.tensors().count();

@@ -113,10 +113,13 @@ impl ModelFile {
             .any(|weight| weight.is_optional && self.shape(weight.name()).is_none())
     }
 
+    pub(crate) fn is_int8(&self) -> bool {
+        self.tensors().any(|(_, stored)| stored.element() == Element::I8)
+    }
+
     /// What its model computes in on the CPU: what is asked for, or else what the file holds.
     fn compute_type(&self, compute: &Compute) -> ComputeType {
-        let is_int8 = self.tensors().any(|(_, stored)| stored.element() == Element::I8);
-        let stored = if is_int8 && compute.device.is_cpu() {
+        let stored = if self.is_int8() && compute.device.is_cpu() {
             ComputeType::Int8
         } else {
             ComputeType::Float32

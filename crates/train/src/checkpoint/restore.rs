@@ -281,7 +281,8 @@ pub(crate) fn check_same_model(
 /// With what is stored only if it is on, so that dropping that is a change.
 fn settings_in_full(description: &Description) -> Result<Settings> {
     let mut settings = Settings::of(&serde_json::json!({
-        "store_ema": false, "use_ema": false, "rdrop_alpha": 0.0, "bpe_dropout": 0.0, "unigram_alpha": "none",
+        "store_ema": false, "use_ema": false, "rdrop_alpha": 0.0, "sampled_softmax": 0,
+        "bpe_dropout": 0.0, "unigram_alpha": false,
     }));
     settings.extend(description.settings.clone());
     settings.set("freeze", description.frozen()?);

@@ -30,6 +30,9 @@ pub struct TaskOptions {
     /// Divide the loss by the sentences instead of the target tokens
     #[arg(long, help_heading = "Translation")]
     pub sentence_avg: bool,
+    /// In training, take the softmax over a batch's own target tokens and this many drawn from the dictionary
+    #[arg(long, value_name = "N", help_heading = "Translation")]
+    pub sampled_softmax: Option<u32>,
     /// Other splits of the training words.
     #[command(flatten)]
     #[serde(flatten)]

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 /// Merges the symbols between the `bounds`, and returns the bounds that are left. `rank` takes those
-/// of two neighbours and gives their merge's, if they have one; the lowest goes first.
+/// of two neighbours and gives their merge's, if they have one; the lowest goes first, and of those the leftmost.
 pub(super) fn merge<Rank: Ord + Copy>(
     bounds: &[usize],
     rank: impl Fn([usize; 3]) -> Option<Rank>,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::bpe_dropout;
-use super::merges::WORD_END;
-use super::sentencepiece::{SPACE, Unigrams};
+use super::merges::{Merges, WORD_END};
+use super::sentencepiece::{SPACE, SentencePiece, Unigrams};
 use super::tokenizer::Subwords;
 use crate::random::Draws;
 use crate::{Dictionary, InputError, Result, Tokenizer, UNK};
@@ -25,6 +25,11 @@ impl SubwordSampling {
             Self::BpeDropout(_) => "--bpe-dropout",
             Self::Unigram(_) => "--unigram-alpha",
         }
+    }
+
+    fn value(self) -> f64 {
+        let (Self::BpeDropout(value) | Self::Unigram(value)) = self;
+        value
     }
 }
 
@@ -140,60 +145,74 @@ impl SubwordSampler {
 
     /// A new split of a `word` or, without `draws`, the tokenizer's own. `None` if that would need a
     /// symbol which the dictionary lacks, or if the word is not all the tokenizer's.
-    fn split(&self, word: &[u32], mut draws: Option<&mut Draws>) -> Option<Vec<u32>> {
+    fn split(&self, word: &[u32], draws: Option<&mut Draws>) -> Option<Vec<u32>> {
         if !word.iter().all(|&id| self.is_piece[id as usize]) {
             return None;
         }
-        let symbols = word.iter().map(|&id| self.dictionary.symbol(id));
-        let (SubwordSampling::BpeDropout(setting) | SubwordSampling::Unigram(setting)) = self.way;
-        let mut is_dropped = || draws.as_mut().is_some_and(|draws| draws.uniform() < setting);
-        let find =
-            |symbol: &str| self.dictionary.find(symbol).filter(|&id| self.is_piece[id as usize]);
         match &*self.subwords {
-            Subwords::Merges(merges) => {
-                let separator = merges.separator();
-                let (last, inner) = word.split_last()?;
-                if self.dictionary.symbol(*last).ends_with(separator) {
-                    return None;
-                }
-                let stem = |symbol: &'_ str| symbol.len() - separator.len();
-                let mut text: String =
-                    symbols.take(inner.len()).map(|symbol| &symbol[..stem(symbol)]).collect();
-                text += self.dictionary.symbol(*last);
-                let length = text.len();
-                text += WORD_END;
-                let letters =
-                    merges.letters(&text[..length]).chain([text.len()]).collect::<Vec<_>>();
-                let bounds =
-                    bpe_dropout::merge(&letters, |pair| merges.rank(&text, pair), is_dropped);
-                let parts = bounds.windows(2).filter(|part| part[0] < length);
-                parts
-                    .map(|part| match part[1] {
-                        end if end < length => find(&format!("{}{separator}", &text[part[0]..end])),
-                        _ => find(&text[part[0]..length]),
-                    })
-                    .collect()
-            }
-            Subwords::SentencePiece(model) => {
-                let text: String = symbols.collect();
-                let bounds = if let Some(unigrams) = &self.unigrams {
-                    match draws {
-                        Some(draws) => unigrams.sample(&text, setting, draws)?,
-                        None => {
-                            let ends =
-                                unigrams.best(&text, None).into_iter().map(|(bytes, _)| bytes.end);
-                            [0].into_iter().chain(ends).collect()
-                        }
-                    }
-                } else {
-                    let letters: Vec<_> =
-                        text.char_indices().map(|(at, _)| at).chain([text.len()]).collect();
-                    let rank = |[start, _, end]: [usize; 3]| model.merge_rank(&text[start..end]);
-                    bpe_dropout::merge(&letters, rank, &mut is_dropped)
-                };
-                bounds.windows(2).map(|part| find(&text[part[0]..part[1]])).collect()
-            }
+            Subwords::Merges(merges) => self.split_by_merges(merges, word, draws),
+            Subwords::SentencePiece(model) => self.split_into_pieces(model, word, draws),
         }
+    }
+
+    fn split_by_merges(
+        &self,
+        merges: &Merges,
+        word: &[u32],
+        draws: Option<&mut Draws>,
+    ) -> Option<Vec<u32>> {
+        let separator = merges.separator();
+        let (&last, inner) = word.split_last()?;
+        if self.dictionary.symbol(last).ends_with(separator) {
+            return None;
+        }
+        let stem = |&id: &u32| self.dictionary.symbol(id).strip_suffix(separator);
+        let mut text: String = inner.iter().map(stem).collect::<Option<_>>()?;
+        text += self.dictionary.symbol(last);
+        let length = text.len();
+        text += WORD_END;
+        let letters: Vec<_> = merges.letters(&text[..length]).chain([text.len()]).collect();
+        let rank = |pair| merges.rank(&text, pair);
+        let bounds = bpe_dropout::merge(&letters, rank, self.dropping(draws));
+        let parts = bounds.windows(2).filter(|part| part[0] < length);
+        parts
+            .map(|part| match part[1] {
+                end if end < length => self.piece(&format!("{}{separator}", &text[part[0]..end])),
+                _ => self.piece(&text[part[0]..length]),
+            })
+            .collect()
+    }
+
+    fn split_into_pieces(
+        &self,
+        model: &SentencePiece,
+        word: &[u32],
+        draws: Option<&mut Draws>,
+    ) -> Option<Vec<u32>> {
+        let text: String = word.iter().map(|&id| self.dictionary.symbol(id)).collect();
+        let bounds = match (&self.unigrams, draws) {
+            (Some(unigrams), Some(draws)) => unigrams.sample(&text, self.way.value(), draws)?,
+            (Some(unigrams), None) => {
+                let ends = unigrams.best(&text, None).into_iter().map(|(bytes, _)| bytes.end);
+                [0].into_iter().chain(ends).collect()
+            }
+            (None, draws) => {
+                let letters: Vec<_> =
+                    text.char_indices().map(|(at, _)| at).chain([text.len()]).collect();
+                let rank = |[start, _, end]: [usize; 3]| model.merge_rank(&text[start..end]);
+                bpe_dropout::merge(&letters, rank, self.dropping(draws))
+            }
+        };
+        bounds.windows(2).map(|part| self.piece(&text[part[0]..part[1]])).collect()
+    }
+
+    /// Decides, for one merge after another, whether it is overlooked.
+    fn dropping(&self, mut draws: Option<&mut Draws>) -> impl FnMut() -> bool {
+        move || draws.as_mut().is_some_and(|draws| draws.uniform() < self.way.value())
+    }
+
+    fn piece(&self, symbol: &str) -> Option<u32> {
+        self.dictionary.find(symbol).filter(|&id| self.is_piece[id as usize])
     }
 }
 

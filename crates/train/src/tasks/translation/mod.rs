@@ -1,7 +1,9 @@
 //! Translation.
 
 mod bleu;
+mod options;
 mod pairs;
+mod sampled_softmax;
 mod sampling;
 mod task;
 

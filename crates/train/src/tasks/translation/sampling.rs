@@ -128,15 +128,23 @@ impl SampledSplit {
         lengths.map(|length| length as usize).into()
     }
 
+    pub(super) fn target(&self, data: &SentencePairs, pair: u32) -> Vec<u32> {
+        let [_, target] = self.draw().pair(&self.samplers, data.corpus(&self.name), pair);
+        target
+    }
+
     pub(super) fn sentences(&self, data: &SentencePairs, job: &Job<'_>) -> Sides<Vec<Vec<u32>>> {
-        let draw = self.current.borrow().as_ref().expect("an epoch is drawn at loading").draw;
         // A task that wraps this one may never ask for new batches.
-        let draw = Draw { epoch: job.epoch, ..draw };
+        let draw = Draw { epoch: job.epoch, ..self.draw() };
         let corpus = data.corpus(&self.name);
         let samplers = &self.samplers;
         let sampled = job.examples.par_iter().map(|&pair| draw.pair(samplers, corpus, pair));
         let (source, target) = sampled.map(|[source, target]| (source, target)).unzip();
         Sides { source, target }
+    }
+
+    fn draw(&self) -> Draw {
+        self.current.borrow().as_ref().expect("an epoch is drawn at loading").draw
     }
 }
 

@@ -4,64 +4,31 @@ use std::f64::consts::LN_2;
 use std::rc::Rc;
 
 use candle_core::Tensor;
-use ferroseq_data::{Batches, DataFolder, Sides};
-use ferroseq_kernels::{LOSS_COLUMNS, OutputLoss, RDropLosses, add_column_sums, add_into};
+use ferroseq_data::{Batches, Sides};
+use ferroseq_kernels::{
+    LOSS_COLUMNS, OutputLoss, RDropLosses, SampledSoftmax, add_column_sums, add_into,
+};
 use ferroseq_model::{
     Bridged, Description, Family, Layout, PairBatch, Resolver, Seq2Seq, Settings, Transformer,
-    TransformerConfig, TransformerFamily,
+    TransformerFamily,
 };
 
 use super::SentencePairs;
 use super::bleu::ValidationBleu;
-use super::sampling::{SampledSplit, SamplingFlags};
+use super::options::{Options, PLAIN, SMOOTHED, SUMMED, new_model};
+use super::sampled_softmax::SoftmaxSampler;
+use super::sampling::SampledSplit;
 use crate::logging::entry;
 use crate::registry::Recorded;
-use crate::tasks::rdrop::RDrop;
 use crate::{
-    Counts, Criterion, Decoded, Error, Job, Meters, Outcome, Prepared, Result, Size, SplitPlan,
-    Task, TaskRequest, Totals,
+    Counts, Criterion, Decoded, Job, Meters, Outcome, Prepared, Result, Size, SplitPlan, Task,
+    TaskRequest, Totals,
 };
 
 pub(super) const NAME: &str = "translation";
-const PLAIN: &str = "cross_entropy";
-const SMOOTHED: &str = "label_smoothed_cross_entropy";
-/// fairseq's name for that with R-Drop. Its loss is the sum of the two passes', not their mean.
-const SUMMED: &str = "label_smoothed_cross_entropy_with_rdrop";
 /// The sums that follow the loss's own: of the added terms, and of R-Drop's divergence.
 const ADDED: usize = LOSS_COLUMNS;
 const DIVERGENCE: usize = LOSS_COLUMNS + 1;
-
-struct Options {
-    criterion: String,
-    label_smoothing: f64,
-    sentence_avg: bool,
-    report_accuracy: bool,
-    truncate_source: bool,
-    rdrop: RDrop,
-    sampling: Option<SamplingFlags>,
-}
-
-impl Options {
-    fn read(reader: &mut Resolver, model: &Settings) -> Result<Self> {
-        reader.refuse(&["ignore_prefix_size"])?;
-        let options = Self {
-            criterion: reader.value("criterion", PLAIN.to_owned())?,
-            label_smoothing: reader.rate("label_smoothing", 0.0)?,
-            sentence_avg: reader.value("sentence_avg", false)?,
-            report_accuracy: reader.value("report_accuracy", false)?,
-            truncate_source: reader.value("truncate_source", false)?,
-            rdrop: RDrop::read(reader, model)?,
-            sampling: SamplingFlags::read(reader)?,
-        };
-        if options.label_smoothing > 0.0 && options.criterion == PLAIN {
-            return Err(Error::settings(
-                format!("--label-smoothing has no effect on {PLAIN}"),
-                format!("add --criterion {SMOOTHED}"),
-            ));
-        }
-        Ok(options)
-    }
-}
 
 /// fairseq's `--task translation`.
 struct Translation {
@@ -72,6 +39,7 @@ struct Translation {
     data: SentencePairs,
     /// The training split, if its subwords are sampled.
     sampled: Option<SampledSplit>,
+    softmax_sampler: Option<SoftmaxSampler>,
     model: Transformer,
     layout: Layout,
     criteria: Vec<Box<dyn Criterion>>,
@@ -116,6 +84,7 @@ impl TaskRequest<'_> {
             description,
             data,
             sampled: None,
+            softmax_sampler: None,
             model,
             layout,
             criteria: terms,
@@ -125,45 +94,12 @@ impl TaskRequest<'_> {
     }
 }
 
-/// The model takes the shape that the flags leave open from the one that they name to start from.
-fn new_model(
-    data: &DataFolder,
-    request: TaskRequest<'_>,
-    layout: &mut Layout,
-) -> Result<Transformer> {
-    let [source, target] = data.dictionaries();
-    let mut settings = match request.inherited_model() {
-        Some(file) => {
-            let architecture = request.settings.get::<String>("arch")?;
-            Transformer::inherited_settings(file, architecture.as_deref())?
-        }
-        None => Settings::default(),
-    };
-    if settings.flag("share_all_embeddings")? && source.difference(target).is_some() {
-        settings.set("share_all_embeddings", false);
-        settings.set("share_decoder_input_output_embed", true);
-    }
-    settings.extend(request.settings.clone());
-    let config = TransformerConfig::from_settings(&settings)?;
-    if config.shares_all_embeddings()
-        && let Some(difference) = source.difference(target)
-    {
-        return Err(Error::settings(
-            format!(
-                "--share-all-embeddings needs one dictionary, but those in {} differ: {difference}",
-                data.path().display()
-            ),
-            "run `preprocess` with --joined-dictionary, or use --share-decoder-input-output-embed",
-        ));
-    }
-    Transformer::new(config, [source.size(), target.size()], layout)
-}
-
 /// A batch's sources and targets, on the host and on the device.
 struct Pairs {
     sources: Vec<Vec<u32>>,
     targets: Vec<Vec<u32>>,
     batch: PairBatch,
+    softmax: Option<SampledSoftmax>,
 }
 
 impl Translation {
@@ -173,7 +109,11 @@ impl Translation {
             _ => self.data.sentences(job),
         };
         let batch = PairBatch::new(job.examples, &sources, &targets, job.device())?;
-        Ok(Pairs { sources, targets, batch })
+        let softmax = match &self.softmax_sampler {
+            Some(sampler) if job.is_training() => Some(sampler.sample(job, &targets)?),
+            _ => None,
+        };
+        Ok(Pairs { sources, targets, batch, softmax })
     }
 
     /// Adds this `share` of each added term to its sum and, in training, to the `states`' gradient.
@@ -208,15 +148,26 @@ impl Translation {
         Ok(())
     }
 
-    fn output_loss<'a>(&self, job: &Job<'a>, batch: &'a PairBatch) -> OutputLoss<'a> {
-        self.model.output_loss(job.pass.parameters, batch, self.options.label_smoothing as f32)
+    /// Lets `run` have the loss over the whole dictionary, or over the classes drawn for the `pairs`.
+    fn with_loss<T>(
+        &self,
+        job: &Job<'_>,
+        pairs: &Pairs,
+        run: impl FnOnce(OutputLoss<'_>) -> candle_core::Result<T>,
+    ) -> Result<T> {
+        let smoothing = self.options.label_smoothing as f32;
+        let whole = self.model.output_loss(job.pass.parameters, &pairs.batch, smoothing);
+        Ok(match &pairs.softmax {
+            Some(softmax) => softmax.with_loss(whole.weight, smoothing, run)?,
+            None => run(whole)?,
+        })
     }
 
     fn train_once(&self, job: &Job<'_>, pairs: &Pairs, scale: f32) -> Result<()> {
         let (states, tape) = self.model.forward(job.pass, &pairs.batch)?;
         let scale = scale * self.cross_entropy_weight();
         let (losses, gradient) =
-            self.output_loss(job, &pairs.batch).forward_backward(&states, scale)?;
+            self.with_loss(job, pairs, |loss| loss.forward_backward(&states, scale))?;
         add_column_sums(&losses, &job.accumulator().narrow(0, 0, LOSS_COLUMNS)?)?;
         self.add_terms(job, &pairs.targets, &states, Some(&gradient), 1.0)?;
         self.model.backward(job.pass, &pairs.batch, tape, gradient)
@@ -227,9 +178,10 @@ impl Translation {
         let [first, second] = passes.map(|pass| self.model.forward(pass, &pairs.batch));
         let forwards = [first?, second?];
         let scale = scale * self.cross_entropy_weight();
-        let RDropLosses { losses, divergences, gradients } = self
-            .output_loss(job, &pairs.batch)
-            .forward_backward_twice([&forwards[0].0, &forwards[1].0], None, alpha, scale)?;
+        let RDropLosses { losses, divergences, gradients } =
+            self.with_loss(job, pairs, |loss| {
+                loss.forward_backward_twice([&forwards[0].0, &forwards[1].0], None, alpha, scale)
+            })?;
         add_column_sums(&losses, &job.accumulator().narrow(0, 0, LOSS_COLUMNS)?)?;
         add_column_sums(&divergences, &job.accumulator().narrow(0, DIVERGENCE, 1)?)?;
         // The terms reach the output weight, so all come before any pass reports a layer done.
@@ -244,9 +196,9 @@ impl Translation {
 
     /// Returns the counts for BLEU, if that is asked for.
     fn validate(&self, job: &Job<'_>, pairs: &Pairs) -> Result<Option<Vec<f32>>> {
-        let Pairs { sources, targets, batch } = pairs;
+        let Pairs { sources, targets, batch, .. } = pairs;
         let (states, _) = self.model.forward(job.pass, batch)?;
-        let losses = self.output_loss(job, batch).forward(&states)?;
+        let losses = self.with_loss(job, pairs, |loss| loss.forward(&states))?;
         add_column_sums(&losses, &job.accumulator().narrow(0, 0, LOSS_COLUMNS)?)?;
         self.add_terms(job, targets, &states, None, 1.0)?;
         let Some(bleu) = &self.bleu else { return Ok(None) };
@@ -270,17 +222,22 @@ impl Task for Translation {
     }
 
     fn load(&mut self, plan: &SplitPlan<'_>) -> Result<Batches> {
-        let batches = self.data.load(plan)?;
-        if let Some(bleu) = &mut self.bleu
-            && !plan.is_training
-        {
-            bleu.load(&self.data, plan.name)?;
+        let mut batches = self.data.load(plan)?;
+        if !plan.is_training {
+            if let Some(bleu) = &mut self.bleu {
+                bleu.load(&self.data, plan.name)?;
+            }
+            return Ok(batches);
         }
-        if let Some(flags) = &self.options.sampling
-            && plan.is_training
-        {
+        if let Some(flags) = &self.options.sampling {
             let sampled = self.sampled.insert(SampledSplit::new(flags, &self.data, plan.name)?);
-            return Ok(sampled.batches(&self.data, plan, 1));
+            batches = sampled.batches(&self.data, plan, 1);
+        }
+        if self.options.softmax_draws > 0 {
+            let draws = self.options.softmax_draws as usize;
+            let sampler =
+                SoftmaxSampler::new(draws, &self.data, self.sampled.as_ref(), plan, &batches)?;
+            self.softmax_sampler = Some(sampler);
         }
         Ok(batches)
     }
@@ -299,8 +256,8 @@ impl Task for Translation {
     }
 
     fn can_join_batches(&self) -> bool {
-        // An added term may compare a batch's sentences with each other.
-        self.criteria.is_empty()
+        // An added term may compare a batch's sentences with each other, as a sampled softmax does.
+        self.criteria.is_empty() && self.options.softmax_draws == 0
     }
 
     fn prepare(&self, job: &Job<'_>) -> Result<Option<Prepared>> {
