@@ -19,6 +19,16 @@ fn scores(run: &Run) -> Vec<f64> {
     lines.map(|line| line.split('\t').nth(1).unwrap().parse().unwrap()).collect()
 }
 
+/// A near tie can send a search another way. Nine in ten must not, and those must score the same.
+fn assert_alike(run: &Run, exact: &Run) {
+    let (texts, exact_texts) = (run.texts("H-"), exact.texts("H-"));
+    let same: Vec<_> = (0..exact_texts.len()).filter(|&at| texts[at] == exact_texts[at]).collect();
+    assert!(10 * same.len() >= 9 * exact_texts.len());
+    let [found, expected] =
+        [run, exact].map(|run| same.iter().map(|&at| scores(run)[at]).collect::<Vec<_>>());
+    assert_close(&found, &expected, 0.05, "the scores");
+}
+
 #[test]
 fn int8_translates_as_f32_does_from_a_checkpoint_and_from_its_export() {
     let pre_norm = "--encoder-normalize-before --decoder-normalize-before --decoder-learned-pos";
@@ -31,9 +41,7 @@ fn int8_translates_as_f32_does_from_a_checkpoint_and_from_its_export() {
             rounded.stderr.contains("the CPU in int8") && exact.stderr.contains("the CPU in f32")
         );
         assert_ne!(scores(&rounded), scores(&exact));
-        assert_close(&scores(&rounded), &scores(&exact), 0.05, "the scores");
-        let pairs = rounded.texts("H-").into_iter().zip(exact.texts("H-"));
-        assert!(10 * pairs.filter(|(a, b)| a != b).count() <= exact.texts("H-").len());
+        assert_alike(&rounded, &exact);
 
         let exported = generate("int8.safetensors");
         assert!(exported.stderr.contains("the CPU in int8"));
@@ -47,7 +55,7 @@ fn int8_translates_as_f32_does_from_a_checkpoint_and_from_its_export() {
 
         let widened = generate("int8.safetensors --compute-type float32");
         assert_ne!(scores(&widened), scores(&exported));
-        assert_close(&scores(&widened), &scores(&exact), 0.05, "the scores");
+        assert_alike(&widened, &exact);
         let translate =
             |model: &str| sandbox.run(&format!("translate {model} --input text/test.en")).stdout;
         assert_eq!(

@@ -313,7 +313,10 @@ fn a_sampled_softmax_learns_the_whole_one() {
         start - run.series("valid_loss").last().unwrap()
     });
     assert!(of_whole > 1.0 && of_sampled > 0.8 * of_whole, "{of_sampled} and {of_whole} bits");
-    sandbox.refuse(&format!("{line} --sampled-softmax 9999"), &["9999", "target symbols"]);
+
+    let too_many = sandbox.run(&format!("{line} --lr 0 --max-update 2 --sampled-softmax 9999"));
+    assert!(too_many.stderr.contains("the softmax is whole"), "{}", too_many.stderr);
+    assert_eq!(too_many.series("loss"), whole.series("loss"));
 }
 
 #[test]

@@ -97,7 +97,7 @@ fn a_fault_in_a_recipe_is_named_with_its_line() {
         ("optimization.max_update}", "optimization.nothing}", &["r.yaml, line 24", "has no value"]),
         ("model.attention_dropout}", "model.activation_dropout}", &["r.yaml, line 29", "circle"]),
         ("lr_scheduler:", "lr_schedular:", &["r.yaml, line 23", "lr_schedular._name"]),
-        ("_name: adam", "_name: sgd", &["r.yaml, line 20", "possible values: adam"]),
+        ("_name: adam", "_name: sgd", &["r.yaml, line 20", "auto, adam, muon"]),
         ("embed_dim: 16", "embed_dim: 15", &["r.yaml, line 31", "15"]),
         ("{layers: 1}", "${model}", &["r.yaml, line 33", "circle"]),
         ("hydra:", "defaults: [r]\nhydra:", &["r.yaml", "includes itself"]),

@@ -34,6 +34,10 @@ impl RunSpec {
         options.check()?;
         self.check_finite()?;
         let start = Start::preview(&options.checkpoints);
+        let continued = start.as_ref().filter(|start| start.keeps_optimizer(&options.checkpoints));
+        let was_auto =
+            options.optimizer.settle(continued.map(|start| &start.file().description().settings));
+        let may_choose_optimizer = was_auto && start.is_none() && !registry.replaces_an_optimizer();
         if let Some(start) = &start
             && start.keeps_schedule(&options.checkpoints)
         {
@@ -62,9 +66,11 @@ impl RunSpec {
         }
         drop(start);
         let model = task.description();
-        let choices = registry
-            .working_defaults(model.family.as_deref(), &self.data)
-            .apply(&mut options, &model.settings);
+        let choices = registry.working_defaults(model.family.as_deref(), &self.data).apply(
+            &mut options,
+            &model.settings,
+            may_choose_optimizer,
+        );
         self.training.schedule.warn_of_unread(options.schedule.scheduler());
         if self.model.no_decoder_final_norm && !model.settings.flag("decoder_normalize_before")? {
             log::warn!("--no-decoder-final-norm has no effect without --decoder-normalize-before");
@@ -101,11 +107,13 @@ pub fn train(
     observer: &mut dyn Observer,
 ) -> Result<()> {
     options.check()?;
+    let mut options = options.clone();
+    options.optimizer.settle(None);
     let registry = &Registry::default();
     let run = Run {
         spec: None,
         task,
-        options,
+        options: &options,
         choices: Choices::default(),
         compute,
         registry,

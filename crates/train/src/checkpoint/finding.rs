@@ -134,6 +134,11 @@ impl Start {
         self.intent == Intent::Resume
     }
 
+    /// Whether the run goes on with the file's optimiser.
+    pub(crate) fn keeps_optimizer(&self, options: &CheckpointOptions) -> bool {
+        self.is_resumed() || self.intent == Intent::Continue && !options.reset_optimizer
+    }
+
     /// Whether the run goes on with the file's schedule, and does not begin one of its own.
     pub(crate) fn keeps_schedule(&self, options: &CheckpointOptions) -> bool {
         let is_reset = options.reset_optimizer || options.reset_lr_scheduler;

@@ -29,4 +29,6 @@ pub use run_spec::RunSpec;
 pub use schedule::{ScheduleOptions, Scheduler};
 pub use task::{BleuOptions, EvaluationOptions, MusicOptions, SubwordSamplingOptions, TaskOptions};
 pub use training::TrainOptions;
-pub(crate) use working_defaults::{BatchSize, Choices, USUAL_EPOCHS, WorkingDefaults, keep_course};
+pub(crate) use working_defaults::{
+    BatchSize, Choices, Tuning, USUAL_EPOCHS, WorkingDefaults, keep_course,
+};

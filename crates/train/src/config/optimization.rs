@@ -12,7 +12,8 @@ use crate::Result;
 #[command(next_help_heading = "Optimiser")]
 #[non_exhaustive]
 pub struct OptimizerOptions {
-    /// The optimiser
+    /// The optimiser. `auto` is Muon for a new model with no flag for the rate, the schedule or Adam;
+    /// a resumed run's Muon; and else Adam
     #[arg(id = "optimizer", long = "optimizer", value_name = "NAME", default_value_t = Self::default().name)]
     #[serde(rename = "optimizer")]
     pub name: String,
@@ -36,7 +37,7 @@ pub struct OptimizerOptions {
 impl Default for OptimizerOptions {
     fn default() -> Self {
         Self {
-            name: "adam".to_owned(),
+            name: Self::AUTO.to_owned(),
             adam: AdamOptions::default(),
             muon: MuonOptions::default(),
             clip_norm: 0.0,
@@ -46,9 +47,25 @@ impl Default for OptimizerOptions {
 }
 
 impl OptimizerOptions {
+    pub(crate) const AUTO: &str = "auto";
+    pub(crate) const ADAM: &str = "adam";
+    pub(crate) const MUON: &str = "muon";
+
+    /// Replaces `auto` with Muon if the run goes on from these `stored` settings of Muon's, and else
+    /// with Adam. Returns whether it was `auto`.
+    pub(crate) fn settle(&mut self, stored: Option<&Settings>) -> bool {
+        if self.name != Self::AUTO {
+            return false;
+        }
+        let stored = stored.and_then(|stored| stored.get::<String>("optimizer").ok().flatten());
+        let is_muon = stored.as_deref() == Some(Self::MUON);
+        self.name = if is_muon { Self::MUON } else { Self::ADAM }.to_owned();
+        true
+    }
+
     /// Whether it reads Adam's flags.
     pub(crate) fn has_adam(&self) -> bool {
-        ["adam", "muon"].contains(&&*self.name)
+        [Self::ADAM, Self::MUON].contains(&&*self.name)
     }
 
     /// The built-in optimisers' flags that are given.

@@ -35,7 +35,7 @@ pub struct ScheduleOptions {
     /// The peak learning rate; for `fixed`, a list has one for each epoch [default: chosen for the model]
     #[arg(long, alias = "learning-rate", value_name = "X",  value_parser = rates)]
     pub lr: Option<PerEpoch<f64>>,
-    /// How it changes [default: fixed with --lr, else inverse_sqrt]
+    /// How it changes [default: fixed with --lr; else inverse_sqrt, or wsd for Muon in a run of a known length]
     #[arg(long, value_name = "NAME")]
     pub lr_scheduler: Option<Scheduler>,
     /// Updates over which it rises [default: with --lr, 4000 for inverse_sqrt and else 0; without, chosen for the run]

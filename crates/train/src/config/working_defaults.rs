@@ -1,4 +1,4 @@
-//! The batch, the rate and the schedule of a run whose flags leave them open. fairseq's own defaults,
+//! The batch, the optimiser, the rate and the schedule of a run whose flags leave them open. fairseq's own defaults,
 //! no batch size and a constant rate of 0.25, would train nothing.
 
 use clap::ValueEnum;
@@ -6,12 +6,10 @@ use ferroseq_model::Settings;
 use serde_json::Value;
 
 use super::numbers::{betas, rates};
-use super::{ScheduleOptions, Scheduler, TrainOptions};
+use super::{OptimizerOptions, ScheduleOptions, Scheduler, TrainOptions};
 
 /// A run that has no limit is taken to last this long.
 pub(crate) const USUAL_EPOCHS: u32 = 30;
-/// The warm-up takes this share of the run.
-const WARM_UP_SHARE: f64 = 0.25;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum BatchSize {
@@ -19,15 +17,27 @@ pub(crate) enum BatchSize {
     Examples(usize),
 }
 
+/// What one optimiser trains well with.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Tuning {
+    /// The peak rate for a model of this width.
+    pub(crate) rate: fn(usize) -> f64,
+    /// The warm-up takes this share of the run, up to `longest_warm_up` updates.
+    pub(crate) warm_up_share: f64,
+    pub(crate) longest_warm_up: u64,
+    pub(crate) weight_decay: Option<f64>,
+}
+
 /// What a family of models trains well with.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct WorkingDefaults {
     pub(crate) batch: BatchSize,
-    /// The peak rate for a model of this width.
-    pub(crate) rate: fn(usize) -> f64,
-    pub(crate) longest_warm_up: u64,
+    /// Also for the optimisers of extensions.
+    pub(crate) adam: Tuning,
+    pub(crate) muon: Tuning,
+    /// Whether a new model that has no flag for its optimiser gets Muon.
+    pub(crate) prefers_muon: bool,
     pub(crate) adam_eps: Option<f64>,
-    pub(crate) weight_decay: Option<f64>,
 }
 
 /// What has been chosen for a run, and what waits for its length to be known.
@@ -35,22 +45,42 @@ pub(crate) struct WorkingDefaults {
 pub(crate) struct Choices {
     /// As they would be typed.
     flags: Vec<String>,
-    longest_warm_up: Option<u64>,
+    warm_up: Option<Tuning>,
+}
+
+/// `rate` to five decimals, and at most `highest`.
+fn rounded(rate: f64, highest: f64) -> f64 {
+    ((rate * 1e5).round().max(1.0) / 1e5).min(highest)
 }
 
 impl WorkingDefaults {
-    /// The rate is the usual 5e-4 at Transformer base's width, and inversely proportional to the width.
+    /// Adam's rate is the usual 5e-4 at Transformer base's width, and inversely proportional to the width.
     pub(crate) const TEXT: Self = Self {
         batch: BatchSize::Tokens(4096),
-        rate: |width| (0.256 / width as f64 * 1e5).round().clamp(1.0, 500.0) / 1e5,
-        longest_warm_up: 4000,
+        adam: Tuning {
+            rate: |width| rounded(0.256 / width as f64, 0.005),
+            warm_up_share: 0.25,
+            longest_warm_up: 4000,
+            weight_decay: None,
+        },
+        muon: Tuning {
+            rate: |width| rounded(1.024 / width as f64, 0.008),
+            warm_up_share: 0.1,
+            longest_warm_up: 2000,
+            weight_decay: Some(0.05),
+        },
+        prefers_muon: false,
         adam_eps: None,
-        weight_decay: None,
     };
 
     /// Fills in the `options` for the model with these `settings`. With `--lr`, the schedule and Adam
     /// are left as fairseq has them.
-    pub(crate) fn apply(&self, options: &mut TrainOptions, settings: &Settings) -> Choices {
+    pub(crate) fn apply(
+        &self,
+        options: &mut TrainOptions,
+        settings: &Settings,
+        may_choose_optimizer: bool,
+    ) -> Choices {
         let mut choices = Choices::default();
         if !options.batching.is_sized() {
             match self.batch {
@@ -62,21 +92,22 @@ impl WorkingDefaults {
                 }
             }
         }
-        let schedule = &mut options.schedule;
-        if schedule.lr.is_some() {
+        if options.schedule.lr.is_some() {
             return choices;
         }
-        let width = settings.get("encoder_embed_dim").ok().flatten().unwrap_or(512);
-        let rate = (self.rate)(width);
-        schedule.lr = Some(rate.into());
-        choices.flags.push(format!("--lr {rate}"));
-        let needs_fixed = schedule.force_anneal.is_some() || schedule.warmup_updates == Some(0);
-        if schedule.lr_scheduler.is_none() && !needs_fixed {
-            schedule.lr_scheduler = Some(Scheduler::InverseSqrt);
-            choices.flags.push("--lr-scheduler inverse_sqrt".to_owned());
+        if self.prefers_muon && may_choose_optimizer && !has_flags_for_adam(options) {
+            options.optimizer.name = OptimizerOptions::MUON.to_owned();
+            choices.flags.push("--optimizer muon".to_owned());
         }
-        if schedule.warmup_updates.is_none() {
-            choices.longest_warm_up = Some(self.longest_warm_up);
+        let is_muon = options.optimizer.name == OptimizerOptions::MUON;
+        let tuning = if is_muon { self.muon } else { self.adam };
+        let width = settings.get("encoder_embed_dim").ok().flatten().unwrap_or(512);
+        let rate = (tuning.rate)(width);
+        options.schedule.lr = Some(rate.into());
+        choices.flags.push(format!("--lr {rate}"));
+        choices.choose_scheduler(options, is_muon);
+        if options.schedule.warmup_updates.is_none() {
+            choices.warm_up = Some(tuning);
         }
         if options.optimizer.has_adam() {
             let adam = &mut options.optimizer.adam;
@@ -87,12 +118,18 @@ impl WorkingDefaults {
             if let Some(eps) = self.adam_eps {
                 choices.set(&mut adam.adam_eps, "adam-eps", eps);
             }
-            if let Some(decay) = self.weight_decay {
+            if let Some(decay) = tuning.weight_decay {
                 choices.set(&mut adam.weight_decay, "weight-decay", decay);
             }
         }
         choices
     }
+}
+
+/// Whether any flag of Adam or of the schedule is given. Those were chosen with Adam in mind.
+fn has_flags_for_adam(options: &TrainOptions) -> bool {
+    Settings::given(&options.optimizer.adam) != Settings::default()
+        || Settings::of(&options.schedule) != Settings::of(&ScheduleOptions::default())
 }
 
 impl Choices {
@@ -103,13 +140,32 @@ impl Choices {
         }
     }
 
+    fn choose_scheduler(&mut self, options: &mut TrainOptions, is_muon: bool) {
+        let schedule = &mut options.schedule;
+        let needs_fixed = schedule.force_anneal.is_some() || schedule.warmup_updates == Some(0);
+        if schedule.lr_scheduler.is_some() || needs_fixed {
+            return;
+        }
+        // A run that patience or the clock may stop would end at a high rate.
+        let has_end = (options.max_update > 0 || options.max_epoch > 0)
+            && options.validation.patience <= 0
+            && options.stop_time_hours <= 0.0;
+        if is_muon && has_end {
+            schedule.lr_scheduler = Some(Scheduler::Wsd);
+            self.flags.push("--lr-scheduler wsd".to_owned());
+        } else {
+            schedule.lr_scheduler = Some(Scheduler::InverseSqrt);
+            self.flags.push("--lr-scheduler inverse_sqrt".to_owned());
+        }
+    }
+
     /// Fits the warm-up, if it is still open, to a run of `length` updates.
     pub(crate) fn fit_warm_up(&mut self, schedule: &mut ScheduleOptions, length: u64) {
-        if let Some(longest) = self.longest_warm_up {
+        if let Some(Tuning { warm_up_share, longest_warm_up: longest, .. }) = self.warm_up {
             let has_end =
                 [Scheduler::PolynomialDecay, Scheduler::Wsd].contains(&schedule.scheduler());
             let end = schedule.total_num_update.filter(|_| has_end);
-            let share = (end.unwrap_or(f64::MAX).min(length as f64) * WARM_UP_SHARE) as u64;
+            let share = (end.unwrap_or(f64::MAX).min(length as f64) * warm_up_share) as u64;
             self.set(&mut schedule.warmup_updates, "warmup-updates", share.clamp(1, longest));
         }
     }

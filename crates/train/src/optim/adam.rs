@@ -10,7 +10,7 @@ use crate::{AdamOptions, Registry, Result};
 
 pub(crate) fn register(registry: &mut Registry) {
     registry.add_optimizer(
-        "adam",
+        crate::OptimizerOptions::ADAM,
         Box::new(|options, _| Ok((Box::new(Adam::of(&options.adam)), options.adam.settings()))),
     );
 }

@@ -6,13 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::adam::Adam;
 use super::{Optimizer, Step};
-use crate::{Registry, Result};
-
-pub(crate) const NAME: &str = "muon";
+use crate::{OptimizerOptions, Registry, Result};
 
 pub(crate) fn register(registry: &mut Registry) {
     registry.add_optimizer(
-        NAME,
+        OptimizerOptions::MUON,
         Box::new(|options, _| {
             let rule = Rule {
                 momentum: options.muon.momentum(),

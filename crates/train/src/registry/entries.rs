@@ -225,7 +225,14 @@ impl Registry {
     }
 
     pub(crate) fn optimizer_names(&self) -> Vec<&'static str> {
-        self.optimizers.iter().map(|entry| entry.name).collect()
+        let names = self.optimizers.iter().map(|entry| entry.name);
+        [OptimizerOptions::AUTO].into_iter().chain(names).collect()
+    }
+
+    /// Whether an extension has taken a built-in optimiser's name.
+    pub(crate) fn replaces_an_optimizer(&self) -> bool {
+        let names = [OptimizerOptions::ADAM, OptimizerOptions::MUON];
+        names.iter().any(|name| self.flags_of(Kind::Optimizer, name).is_some())
     }
 
     pub(crate) fn working_defaults(&self, family: Option<&str>, data: &Path) -> WorkingDefaults {

@@ -1,6 +1,6 @@
 //! Fitting an update's batches to the device: cut into micro-batches if one does not fit in memory,
 //! and on a GPU joined while they do. Dropout depends on the sentence and not on the batch, so
-//! either way they add up to the same update, unless the model has batch norm.
+//! either way they add up to the same update, unless there is batch norm or a sampled softmax.
 
 use std::cmp::Reverse;
 
@@ -41,7 +41,7 @@ pub(super) fn cost(task: &dyn Task, split: &str, examples: &[u32]) -> usize {
 
 pub(super) fn say_that_memory_is_short() {
     log::warn!(
-        "out of memory for a whole batch, so large ones are run in micro-batches; no data is skipped, and each update is the same"
+        "out of memory for a whole batch, so large ones are run in micro-batches; no data is skipped"
     );
 }
 

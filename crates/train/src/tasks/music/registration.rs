@@ -10,7 +10,7 @@ use super::classification::Classification;
 use super::masked_lm::{MASKED_LM, MaskedLm};
 use super::midi_corpus::{fit_windows, has_same_songs, split_settings, warn_of_other_songs};
 use crate::checkpoint::is_last_checkpoint;
-use crate::config::{BatchSize, WorkingDefaults};
+use crate::config::{BatchSize, Tuning, WorkingDefaults};
 use crate::registry::FamilyEntry;
 use crate::{Error, Registry, Result, Task, TaskRequest};
 
@@ -35,13 +35,19 @@ pub(crate) fn register(registry: &mut Registry) {
 }
 
 fn working_defaults(data: &Path) -> WorkingDefaults {
+    // A folder of songs is small beside a corpus that has been binarised.
+    let longest_warm_up = if holds_midi(data) { 500 } else { 4000 };
     WorkingDefaults {
         batch: BatchSize::Examples(8),
-        rate: |_| 5e-4,
-        // A folder of songs is small beside a corpus that has been binarised.
-        longest_warm_up: if holds_midi(data) { 500 } else { 4000 },
+        adam: Tuning {
+            rate: |_| 5e-4,
+            longest_warm_up,
+            weight_decay: Some(0.01),
+            ..WorkingDefaults::TEXT.adam
+        },
+        muon: Tuning { longest_warm_up, ..WorkingDefaults::TEXT.muon },
+        prefers_muon: false,
         adam_eps: Some(1e-6),
-        weight_decay: Some(0.01),
     }
 }
 

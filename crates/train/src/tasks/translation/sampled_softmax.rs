@@ -5,7 +5,7 @@ use ferroseq_kernels::SampledSoftmax;
 
 use super::SentencePairs;
 use super::sampling::SampledSplit;
-use crate::{Error, Job, Result, SplitPlan};
+use crate::{Job, Result, SplitPlan};
 
 /// The targets' frequencies are counted in about so many sentences.
 const COUNTED_SENTENCES: usize = 200_000;
@@ -16,20 +16,21 @@ pub(super) struct SoftmaxSampler {
 }
 
 impl SoftmaxSampler {
-    /// For the `batches` of the training split, whose subwords may be `sampled`.
+    /// For the `batches` of the training split, whose subwords may be `sampled`. There is none if
+    /// the dictionary is too small to sample from.
     pub(super) fn new(
         draws: usize,
         data: &SentencePairs,
         sampled: Option<&SampledSplit>,
         plan: &SplitPlan<'_>,
         batches: &Batches,
-    ) -> Result<Self> {
+    ) -> Result<Option<Self>> {
         let classes = data.text.dictionary("target")?.size();
-        if draws > classes {
-            return Err(Error::settings(
-                format!("--sampled-softmax {draws} is more than the {classes} target symbols"),
-                "give about a fifth of those, or 0 for the whole softmax",
-            ));
+        if draws >= classes {
+            log::info!(
+                "the softmax is whole: there are only {classes} target symbols for --sampled-softmax {draws}"
+            );
+            return Ok(None);
         }
         let corpus = data.corpus(plan.name);
         // Only the ids of the pairs in batches have been checked.
@@ -41,7 +42,8 @@ impl SoftmaxSampler {
                     None => corpus.target(pair).unwrap_or_default(),
                 }
             });
-        Ok(Self { candidates: CandidateSampler::new(classes, draws, targets), seed: plan.seed })
+        let candidates = CandidateSampler::new(classes, draws, targets);
+        Ok(Some(Self { candidates, seed: plan.seed }))
     }
 
     pub(super) fn sample(&self, job: &Job<'_>, targets: &[Vec<u32>]) -> Result<SampledSoftmax> {

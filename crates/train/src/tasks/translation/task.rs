@@ -235,9 +235,8 @@ impl Task for Translation {
         }
         if self.options.softmax_draws > 0 {
             let draws = self.options.softmax_draws as usize;
-            let sampler =
+            self.softmax_sampler =
                 SoftmaxSampler::new(draws, &self.data, self.sampled.as_ref(), plan, &batches)?;
-            self.softmax_sampler = Some(sampler);
         }
         Ok(batches)
     }
