@@ -1,0 +1,61 @@
+# English to German on Multi30k: multi30k_fast.yaml with R-Drop, which takes twice its time.
+# The text is as for multi30k.yaml.
+#
+#   ferroseq train data-bin --config configs/multi30k_best.yaml
+#   ferroseq generate data-bin --path checkpoints/checkpoint_last.safetensors --remove-bpe
+#
+# Tokens per update: at most 4,096, each run twice.
+# Score: tokenised BLEU on the 2016 test set, from the last checkpoint.
+
+task:
+  _name: translation
+  data: ???
+
+model:
+  _name: transformer
+  encoder:
+    layers: 4
+    embed_dim: 128
+    ffn_embed_dim: 256
+    attention_heads: 4
+    normalize_before: true
+  decoder:
+    layers: 4
+    embed_dim: 128
+    ffn_embed_dim: 256
+    attention_heads: 4
+    normalize_before: true
+  share_all_embeddings: true
+  dropout: 0.25
+
+criterion:
+  _name: label_smoothed_cross_entropy
+  label_smoothing: 0.2
+  sampled_softmax: 800
+  rdrop_alpha: 3
+
+dataset:
+  max_tokens: 4096
+
+optimization:
+  lr: [0.008]
+  clip_norm: 1
+  max_epoch: 36
+
+optimizer:
+  _name: muon
+  adam_betas: (0.9, 0.98)
+  weight_decay: 0.15
+
+lr_scheduler:
+  _name: wsd
+  warmup_updates: 100
+  decay_ratio: 0.8
+
+ema:
+  use_ema: true
+  ema_decay: 0.998
+  ema_start_update: 1000
+
+checkpoint:
+  no_epoch_checkpoints: true
