@@ -1,4 +1,4 @@
-# English to German on Multi30k: the model of multi30k_published.yaml, pre-norm, to a better BLEU in under
+# English to German on Multi30k: the model of multi30k_published.yaml, pre-norm, to the same BLEU in under
 # a third of the time. The text is as for multi30k.yaml.
 #
 #   ferroseq train data-bin --config configs/multi30k_fast.yaml
