@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from measuring import measure
 
 CONFIGS = Path(__file__).resolve().parent.parent / "configs"
-RECIPES = ["multi30k_published", "multi30k_fast"]
+RECIPES = ["multi30k_published", "multi30k_fast", "multi30k_best"]
 LAST = Path("checkpoints/checkpoint_last.safetensors")
 POINTS = 16
 
