@@ -25,20 +25,19 @@ dataset:
   batch_size: 16
 
 optimization:
-  lr: [1e-3]
+  lr: [0.004]
   clip_norm: 1
-  max_update: 14000
+  max_update: 6000
 
 optimizer:
-  _name: adam
+  _name: muon
   adam_betas: (0.9, 0.98)
   adam_eps: 1e-6
-  weight_decay: 0.01
+  weight_decay: 0.05
 
 lr_scheduler:
-  _name: polynomial_decay
-  warmup_updates: 1000
-  total_num_update: ${optimization.max_update}
+  _name: wsd
+  warmup_updates: 400
 
 checkpoint:
   no_epoch_checkpoints: true

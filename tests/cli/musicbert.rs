@@ -114,7 +114,14 @@ fn training_draws_afresh_each_epoch_and_validation_does_not() {
 fn a_folder_of_midi_files_needs_no_other_flag() {
     let run = with_songs().run("train songs --max-update 1 --no-save --log-format json");
     assert!(run.stderr.contains("training 22536405 parameters"), "{}", run.stderr);
-    assert_eq!(run.series("train_lr"), [5e-4]);
+    assert!(run.stderr.contains("--batch-size 8 --optimizer muon --lr 0.001 "), "{}", run.stderr);
+}
+
+#[test]
+fn adam_keeps_the_papers_settings() {
+    let run = with_songs().run("train songs --arch musicbert_tiny --max-update 1 --optimizer adam");
+    let chosen = "--lr 0.0005 --lr-scheduler inverse_sqrt --adam-betas 0.9,0.98 --adam-eps 0.000001 --weight-decay 0.01";
+    assert!(run.stderr.contains(chosen), "{}", run.stderr);
 }
 
 const FINE_TUNE: &str = "--finetune-from-model checkpoints/checkpoint_last.pt --save-dir tuned --lr 0.003 --batch-size 8 \

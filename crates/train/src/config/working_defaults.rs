@@ -48,9 +48,9 @@ pub(crate) struct Choices {
     warm_up: Option<Tuning>,
 }
 
-/// `rate` to five decimals, and at most `highest`.
-fn rounded(rate: f64, highest: f64) -> f64 {
-    ((rate * 1e5).round().max(1.0) / 1e5).min(highest)
+/// `rate` to five decimals, so that it reads as one that was typed.
+fn rounded(rate: f64) -> f64 {
+    (rate * 1e5).round().max(1.0) / 1e5
 }
 
 impl WorkingDefaults {
@@ -58,13 +58,13 @@ impl WorkingDefaults {
     pub(crate) const TEXT: Self = Self {
         batch: BatchSize::Tokens(4096),
         adam: Tuning {
-            rate: |width| rounded(0.256 / width as f64, 0.005),
+            rate: |width| (0.256 / width as f64).min(0.005),
             warm_up_share: 0.25,
             longest_warm_up: 4000,
             weight_decay: None,
         },
         muon: Tuning {
-            rate: |width| rounded(1.024 / width as f64, 0.008),
+            rate: |width| (1.024 / width as f64).min(0.008),
             warm_up_share: 0.1,
             longest_warm_up: 2000,
             weight_decay: Some(0.05),
@@ -102,7 +102,7 @@ impl WorkingDefaults {
         let is_muon = options.optimizer.name == OptimizerOptions::MUON;
         let tuning = if is_muon { self.muon } else { self.adam };
         let width = settings.get("encoder_embed_dim").ok().flatten().unwrap_or(512);
-        let rate = (tuning.rate)(width);
+        let rate = rounded((tuning.rate)(width));
         options.schedule.lr = Some(rate.into());
         choices.flags.push(format!("--lr {rate}"));
         choices.choose_scheduler(options, is_muon);

@@ -45,8 +45,12 @@ fn working_defaults(data: &Path) -> WorkingDefaults {
             weight_decay: Some(0.01),
             ..WorkingDefaults::TEXT.adam
         },
-        muon: Tuning { longest_warm_up, ..WorkingDefaults::TEXT.muon },
-        prefers_muon: false,
+        muon: Tuning {
+            rate: |width| (0.512 / width as f64).min(0.004),
+            longest_warm_up,
+            ..WorkingDefaults::TEXT.muon
+        },
+        prefers_muon: true,
         adam_eps: Some(1e-6),
     }
 }
