@@ -23,8 +23,12 @@ pub(super) fn pays(lhs: Matrix<'_>, rhs: &PackedB) -> bool {
     if !lhs.columns.is_multiple_of(STEP) || !rhs.columns.is_multiple_of(VECTORS * lanes) {
         return false;
     }
-    // It needs a load for each multiplication. Only on AVX2 has it been timed, so the others wait for more zeros.
-    let most_percent = if lanes == 8 { 55 } else { 30 };
+    // It needs a load for each multiplication. Narrower vectors have not been timed, and wait for more zeros.
+    let most_percent = match lanes {
+        16 => 60,
+        8 => 55,
+        _ => 30,
+    };
     let rows = [0, lhs.rows / 2, lhs.rows - 1].map(|row| lhs.row(row));
     let others =
         |row: &[f32]| row.iter().map(|&value| u32::from(value != 0.0)).sum::<u32>() as usize;
