@@ -34,6 +34,7 @@ results = translator.translate_batch(
     max_batch_size=options.batch_size,
     beam_size=options.beam,
     min_decoding_length=options.min_len,
-    max_decoding_length=options.max_len_b,
+    # Its limit counts the decoder's steps, and fairseq's leaves out the one that ends a sentence.
+    max_decoding_length=options.max_len_b + 1,
 )
 print("\n".join(" ".join(result.hypotheses[0]) for result in results))
