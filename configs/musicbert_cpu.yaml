@@ -1,4 +1,4 @@
-# Pre-trains a MusicBERT that two cores can manage in about twenty minutes.
+# Pre-trains a MusicBERT that two cores can manage in ten to twenty minutes.
 #
 #   ferroseq train songs.zip --config configs/musicbert_cpu.yaml
 #
