@@ -119,7 +119,9 @@ fn a_folder_of_midi_files_needs_no_other_flag() {
 
 #[test]
 fn adam_keeps_the_papers_settings() {
-    let run = with_songs().run("train songs --arch musicbert_tiny --max-update 1 --optimizer adam");
+    let run = with_songs()
+        .run("train songs --arch musicbert_tiny --max-update 1 --optimizer adam --log-format json");
+    assert_eq!(run.series("train_lr"), [5e-4]);
     let chosen = "--lr 0.0005 --lr-scheduler inverse_sqrt --adam-betas 0.9,0.98 --adam-eps 0.000001 --weight-decay 0.01";
     assert!(run.stderr.contains(chosen), "{}", run.stderr);
 }
