@@ -4,7 +4,7 @@
 #   ferroseq train data-bin --config configs/multi30k_best.yaml
 #   ferroseq generate data-bin --path checkpoints/checkpoint_last.safetensors --remove-bpe
 #
-# Tokens per update: at most 4,096.
+# Tokens per update: at most 4,096, each run twice.
 # Score: tokenised BLEU on the 2016 test set, from the last checkpoint.
 
 task:
