@@ -131,10 +131,11 @@ impl ParallelCorpus {
         limits: BatchLimits,
         seed: u32,
     ) -> Result<Batches> {
-        let fits = |pair: u32| {
+        let fitting_lengths = |pair: u32| {
             let [source, target] = self.lengths(pair);
-            source <= lengths.source && target <= lengths.target
+            (source <= lengths.source && target <= lengths.target).then_some([source, target])
         };
+        let fits = |pair: u32| fitting_lengths(pair).is_some();
         self.report_overlong(lengths, fits)?;
         let [source_dictionary, target_dictionary] = dictionaries;
         let mut first = 0;
@@ -147,7 +148,7 @@ impl ParallelCorpus {
             first += part.source.count();
         }
 
-        Ok(self.batches_by(limits, seed, |pair| fits(pair).then(|| self.lengths(pair))))
+        Ok(self.batches_by(limits, seed, fitting_lengths))
     }
 
     /// fairseq's batches of the pairs to which `lengths` gives any.
