@@ -24,6 +24,26 @@ fn a_new_run_is_refused_among_checkpoints() {
 }
 
 #[test]
+fn a_run_that_ended_in_its_first_save_begins_again() {
+    let line = format!("train joined {TINY} --max-epoch 1 --log-format none");
+    // A kill in a later save leaves an empty marker, and `rm checkpoints/*` spares it.
+    for has_old_marker in [false, true] {
+        let sandbox = Sandbox::new();
+        // A folder in the way ends the save after the checkpoint's first name.
+        fs::create_dir_all(sandbox.path(BEST)).unwrap();
+        if has_old_marker {
+            sandbox.write("checkpoints/.saving", "");
+        }
+        sandbox.refuse(&line, &[BEST, "a folder"]);
+        fs::remove_dir(sandbox.path(BEST)).unwrap();
+        assert_eq!(sandbox.list("checkpoints"), ["checkpoint1.safetensors"]);
+        let first = sandbox.tensors("checkpoints/checkpoint1.safetensors");
+        sandbox.run(&line);
+        assert!(sandbox.tensors(LAST) == first);
+    }
+}
+
+#[test]
 fn a_run_that_goes_back_keeps_what_it_replaces() {
     let sandbox = Sandbox::new();
     let train = |flags: &str| sandbox.run(&format!("train joined {TINY} {flags}"));

@@ -3,7 +3,7 @@
 #![cfg(unix)]
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 use std::time::Instant;
 
 use rand_mt::Mt;
@@ -24,8 +24,8 @@ pub(crate) fn signal(name: &str, process: u32) {
 }
 
 /// Starts the command, and sends it the signal at a random moment between its first few records.
-fn interrupt(mut command: Command, name: &str, draws: &mut Mt) -> Child {
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+fn interrupt(mut command: Command, name: &str, draws: &mut Mt) -> Output {
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     let started = Instant::now();
     let count = 1 + draws.next_u32() % 6;
@@ -42,7 +42,7 @@ fn interrupt(mut command: Command, name: &str, draws: &mut Mt) -> Child {
         signal(name, child.id())
     }
     lines.for_each(drop);
-    child
+    child.wait_with_output().unwrap()
 }
 
 /// Runs the line over and over, each time to its end, until it has been stopped `stops` times.
@@ -56,7 +56,7 @@ pub(crate) fn assert_survives(sandbox: &Sandbox, line: &str, signals: &[&str], s
     while stopped < stops {
         loop {
             let name = signals[stopped % signals.len()];
-            let status = interrupt(command("broken"), name, &mut draws).wait().unwrap();
+            let Output { status, stderr, .. } = interrupt(command("broken"), name, &mut draws);
             match status.code() {
                 Some(0) => break,
                 Some(code) => assert_eq!(
@@ -65,7 +65,9 @@ pub(crate) fn assert_survives(sandbox: &Sandbox, line: &str, signals: &[&str], s
                         "INT" => 130,
                         "USR1" => 128 + libc::SIGUSR1,
                         _ => 143,
-                    }
+                    },
+                    "{}",
+                    String::from_utf8_lossy(&stderr)
                 ),
                 None => {}
             }
@@ -132,9 +134,8 @@ fn a_signal_saves_at_once() {
     let sandbox = Sandbox::new();
     let line =
         format!("train joined {TINY} --log-interval 1 --save-interval 100000 --disable-validation");
-    let stopped =
-        interrupt(sandbox.on_cpu(line.split_whitespace()), "TERM", &mut Mt::new(1)).wait().unwrap();
-    assert_eq!(stopped.code(), Some(143));
+    let stopped = interrupt(sandbox.on_cpu(line.split_whitespace()), "TERM", &mut Mt::new(1));
+    assert_eq!(stopped.status.code(), Some(143));
     assert_eq!(sandbox.list("checkpoints"), ["checkpoint_last.safetensors"]);
     let log = sandbox.text("checkpoints/log.jsonl");
     let updates = log.rsplit("num_updates\": \"").next().unwrap().split('"').next().unwrap();

@@ -84,9 +84,11 @@ impl<'a> SaveFolder<'a> {
         let marker = self.marker();
         let unwritable = |cause| InputError::io("write", &marker, &cause);
         let was_unfinished = self.unfinished_save().is_some();
-        if !was_unfinished {
-            let is_first = self.checkpoints()?.is_empty();
-            fs::write(&marker, if is_first { FIRST } else { "" }).map_err(unwritable)?;
+        if self.checkpoints()?.is_empty() {
+            // Whole or not at all, and over any old marker: an empty one stands for a later save.
+            AtomicFile::save(&marker, FIRST.as_bytes())?;
+        } else if !was_unfinished {
+            File::create(&marker).map_err(unwritable)?;
         }
         checkpoint.save(first).inspect_err(|_| {
             if !was_unfinished {
