@@ -3,14 +3,14 @@
 #![cfg(unix)]
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use rand_mt::Mt;
 
 use crate::midi::with_songs;
 use crate::musicbert::TINY_BERT;
-use crate::support::{LAST, Run, Sandbox, TINY};
+use crate::support::{LAST, Run, Sandbox, TINY, finish};
 
 /// A run that saves after every second update, and is ended by `--patience`.
 const RUN: &str = "--log-interval 1 --save-interval-updates 2 --keep-interval-updates 1 --no-epoch-checkpoints --patience 3 --max-update 40 --lr 0.03";
@@ -24,7 +24,7 @@ pub(crate) fn signal(name: &str, process: u32) {
 }
 
 /// Starts the command, and sends it the signal at a random moment between its first few records.
-fn interrupt(mut command: Command, name: &str, draws: &mut Mt) -> Output {
+fn interrupt(mut command: Command, name: &str, draws: &mut Mt) -> Run {
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     let started = Instant::now();
@@ -42,7 +42,7 @@ fn interrupt(mut command: Command, name: &str, draws: &mut Mt) -> Output {
         signal(name, child.id())
     }
     lines.for_each(drop);
-    child.wait_with_output().unwrap()
+    finish(child)
 }
 
 /// Runs the line over and over, each time to its end, until it has been stopped `stops` times.
@@ -56,8 +56,8 @@ pub(crate) fn assert_survives(sandbox: &Sandbox, line: &str, signals: &[&str], s
     while stopped < stops {
         loop {
             let name = signals[stopped % signals.len()];
-            let Output { status, stderr, .. } = interrupt(command("broken"), name, &mut draws);
-            match status.code() {
+            let run = interrupt(command("broken"), name, &mut draws);
+            match run.code {
                 Some(0) => break,
                 Some(code) => assert_eq!(
                     code,
@@ -67,7 +67,7 @@ pub(crate) fn assert_survives(sandbox: &Sandbox, line: &str, signals: &[&str], s
                         _ => 143,
                     },
                     "{}",
-                    String::from_utf8_lossy(&stderr)
+                    run.stderr
                 ),
                 None => {}
             }
@@ -135,7 +135,7 @@ fn a_signal_saves_at_once() {
     let line =
         format!("train joined {TINY} --log-interval 1 --save-interval 100000 --disable-validation");
     let stopped = interrupt(sandbox.on_cpu(line.split_whitespace()), "TERM", &mut Mt::new(1));
-    assert_eq!(stopped.status.code(), Some(143));
+    assert_eq!(stopped.code, Some(143));
     assert_eq!(sandbox.list("checkpoints"), ["checkpoint_last.safetensors"]);
     let log = sandbox.text("checkpoints/log.jsonl");
     let updates = log.rsplit("num_updates\": \"").next().unwrap().split('"').next().unwrap();
@@ -217,9 +217,8 @@ fn data_that_is_rewritten_in_place_stops_the_run() {
         assert!(lines.nth(500).is_some(), "touching it is no reason to stop");
         if is_cut_short { file.set_len(0) } else { file.write_all(&[5, 0, 5, 0, 5, 0]) }.unwrap();
         lines.for_each(drop);
-        let output = child.wait_with_output().unwrap();
-        let message = String::from_utf8(output.stderr).unwrap();
-        assert_eq!(output.status.code(), Some(1), "{message}");
+        let Run { code, stderr: message, .. } = finish(child);
+        assert_eq!(code, Some(1), "{message}");
         assert!(message.contains("while it was being read"), "{message}");
         if !is_cut_short {
             assert!(message.contains(DATA) && sandbox.path(LAST).exists(), "{message}");
