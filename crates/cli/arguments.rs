@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 
 use clap::{CommandFactory, FromArgMatches};
 use ferroseq_commands::{
-    Average, Classify, Embed, Export, Fill, Generate, Inspect, Interactive, Midi, Score, Tokenizer,
-    Translate, Validate,
+    Average, Classify, Embed, Export, Fill, Generate, Inspect, Interactive, Midi, Preprocess,
+    Score, Tokenizer, Translate, Validate,
 };
-use ferroseq_data::PreprocessOptions;
 use ferroseq_model::{Error, Result};
 use ferroseq_train::flags::{self, TrainFlags};
 use ferroseq_train::{LogOptions, Registry};
@@ -22,7 +21,7 @@ pub(crate) enum Command {
     /// Train two small models on generated sentences and music, and export them; needs no files
     Demo,
     /// Tokenise text, build dictionaries and binarise it
-    Preprocess(Box<PreprocessOptions>),
+    Preprocess(Box<Preprocess>),
     /// Train a model, or resume training it
     Train {
         #[command(flatten)]

@@ -15,7 +15,7 @@ pub(crate) fn run(words: Vec<OsString>, registry: &Registry) -> Result<()> {
     let output = &mut print;
     match arguments::parse(words, registry)? {
         Command::Demo => demo::run(&|words| run(words, &Registry::default())),
-        Command::Preprocess(options) => Ok(ferroseq_data::preprocess(&options)?),
+        Command::Preprocess(command) => command.run(),
         Command::Train { arguments, .. } => {
             train(&RunSpec::from_flags(arguments, registry)?, registry)
         }

@@ -20,6 +20,6 @@ pub use translation::{DecodingOptions, Generate};
 #[doc(hidden)]
 pub use {
     music::{Classify, Embed, Fill, Midi},
-    text::{Score, Tokenizer},
+    text::{Preprocess, Score, Tokenizer},
     translation::{Interactive, Translate},
 };

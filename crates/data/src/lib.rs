@@ -34,12 +34,20 @@ pub use text::{
 #[doc(hidden)]
 pub use {
     corpus::{
-        CandidateSampler, Candidates, KeptText, LengthLimits, describe_folder, without_padding,
+        CandidateSampler, Candidates, KeptText, LengthLimits, Mixture, Tags, Vocabulary,
+        VocabularyEdits, describe_folder, preprocess_for, without_padding,
     },
     io::{
         AtomicFile, EventFile, check_mapped_files, checksum, create_folder, map_file, rejoin_paths,
         table_cell,
     },
-    metrics::{AVERAGES, ClassScores, Prediction, warn_of_unsplit_script},
-    text::{NormalForms, SentenceSplitter, SubwordSampler, SubwordSampling, append_sentence},
+    metrics::{
+        AVERAGES, ClassScores, Metric, Prediction, Resampled, paired_bootstrap,
+        warn_of_unsplit_script,
+    },
+    text::{
+        NormalForms, PretrainedTokenizer, SentenceSplitter, SubwordSampler, SubwordSampling,
+        TOKENIZER_FILES, TokenizerClass, append_sentence, language_pairs, read_json,
+        unknown_language,
+    },
 };

@@ -40,7 +40,10 @@ impl Draws {
 
 /// Reorders `items` as `numpy.random.seed(seed); numpy.random.shuffle(items)` does.
 pub fn shuffle<T>(items: &mut [T], seed: u32) {
-    let mut draws = Draws::new(seed);
+    shuffle_with(items, &mut Draws::new(seed));
+}
+
+pub(crate) fn shuffle_with<T>(items: &mut [T], draws: &mut Draws) {
     for last in (1..items.len()).rev() {
         items.swap(last, draws.below(last + 1));
     }

@@ -4,7 +4,7 @@
 #include "sums.cuh"
 
 // These agree with `Activation` in src/descriptors.rs.
-enum Activation : unsigned { RELU = 0, GELU = 1, GELU_TANH = 2 };
+enum Activation : unsigned { RELU = 0, GELU = 1, GELU_TANH = 2, SILU = 3 };
 
 // The activation's value and slope at x.
 DEVICE float2 evaluate(unsigned activation, float x) {
@@ -12,6 +12,10 @@ DEVICE float2 evaluate(unsigned activation, float x) {
   if (activation == GELU) {
     const float cdf = 0.5f * (1 + erff(x * 0.70710678f));
     return {x * cdf, cdf + x * 0.39894228f * expf(-0.5f * x * x)};
+  }
+  if (activation == SILU) {
+    const float gate = 1 / (1 + expf(-x));
+    return {x * gate, gate + x * gate * (1 - gate)};
   }
   constexpr float ROOT_2_OVER_PI = 0.79788456f, CUBIC = 0.044715f;
   const float gate = 0.5f * (1 + tanhf(ROOT_2_OVER_PI * x * (1 + CUBIC * x * x)));

@@ -14,6 +14,8 @@ pub enum Activation {
     Gelu = 1,
     /// GELU with the tanh approximation.
     GeluTanh = 2,
+    /// `x` times its logistic function, also called swish.
+    Silu = 3,
 }
 
 /// Multi-head scaled dot-product attention within each sentence.

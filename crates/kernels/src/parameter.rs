@@ -14,6 +14,7 @@ pub struct Parameter {
     value: Tensor,
     half: Option<Tensor>,
     gradient: Option<Tensor>,
+    is_frozen: bool,
     /// A weight made for inference is packed for the CPU's GEMM only once.
     pub(crate) packed: OnceLock<Arc<PackedB>>,
     /// And an output layer's is padded for the GPU's only once.
@@ -34,10 +35,19 @@ impl Parameter {
             value,
             half,
             gradient: None,
+            is_frozen: false,
             packed: OnceLock::new(),
             padded: OnceLock::new(),
             matrix: None,
         }
+    }
+
+    /// A frozen weight of a model that is being trained. No copy of it is cached. The kernels sum a
+    /// vector's gradient in passing, so that is given a place to go to; a matrix's is not computed.
+    #[doc(hidden)]
+    pub fn frozen_in_training(value: Tensor, half: Option<Tensor>) -> Result<Self> {
+        let gradient = (value.rank() < 2).then(|| value.zeros_like()).transpose()?;
+        Ok(Self { gradient, is_frozen: true, ..Self::for_inference(value, half) })
     }
 
     /// A weight that has only its `shape`, in a tensor that no kernel accepts.
@@ -73,14 +83,25 @@ impl Parameter {
     /// The f32 gradient. A weight made for inference has none.
     pub fn gradient(&self) -> Result<&Tensor> {
         let Some(gradient) = &self.gradient else {
-            bail!("a parameter made for inference has no gradient")
+            bail!("a parameter made for inference, or frozen, has no gradient")
         };
         expect("a gradient", gradient, DType::F32, self.value.dims())?;
         Ok(gradient)
     }
 
+    /// The gradient, unless the weight is frozen.
+    pub(crate) fn wanted_gradient(&self) -> Result<Option<&Tensor>> {
+        if self.is_frozen { Ok(None) } else { self.gradient().map(Some) }
+    }
+
+    /// Whether it is frozen in a model that is being trained.
+    #[doc(hidden)]
+    pub fn is_frozen(&self) -> bool {
+        self.is_frozen
+    }
+
     pub(crate) fn is_for_inference(&self) -> bool {
-        self.gradient.is_none()
+        self.gradient.is_none() && !self.is_frozen
     }
 
     /// The weight in the type that GEMMs take.

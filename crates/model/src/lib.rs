@@ -35,8 +35,8 @@ pub use families::{Export, Families, Family, average, export};
 pub use ferroseq_data::ErrorKind;
 pub use ferroseq_kernels::{DropoutSeed, OutputLoss, Parameter, add_column_sums};
 pub use formats::{
-    DICTIONARY_ROLES, Description, EmaChoice, ExportFormat, ExportType, LanguageOptions, ModelFile,
-    ModelOptions, TrainingState,
+    DICTIONARY_ROLES, Description, EmaChoice, ExportFormat, ExportType, LanguageOptions,
+    ManyLanguageOptions, ModelFile, ModelOptions, TrainingState,
 };
 pub use layers::Pass;
 pub use search::{
@@ -48,6 +48,7 @@ pub use weights::{Autograd, Bridged, Layout, Parameters, Purpose, Role, Weight, 
 // For ferroseq's other crates. These may change in any release.
 #[doc(hidden)]
 pub use {
+    config::{MULTILINGUAL_TASK, Tagging},
     device::{Timing, Work, format_bytes},
     families::musicbert::{MusicBertFamily, VectorFile, save_vectors},
     families::transformer::TransformerFamily,

@@ -36,8 +36,8 @@ mod trainer;
 pub use checkpoint::{Series, select_checkpoints};
 pub use config::{
     AdamOptions, BatchOptions, BestOptions, BleuOptions, CheckpointOptions, DistributedOptions,
-    EmaOptions, EvaluationOptions, LogFormat, LogOptions, LossScaleOptions, MuonOptions,
-    MusicOptions, OptimizerOptions, PerEpoch, RunSpec, ScheduleOptions, Scheduler,
+    EmaOptions, EvaluationOptions, LogFormat, LogOptions, LossScaleOptions, MixingOptions,
+    MuonOptions, MusicOptions, OptimizerOptions, PerEpoch, RunSpec, ScheduleOptions, Scheduler,
     SubwordSamplingOptions, TaskOptions, TrainOptions, ValidationOptions,
 };
 pub use ferroseq_model::{Error, ErrorKind, Result};

@@ -3,7 +3,7 @@
 use ferroseq_model::{Compute, Settings};
 
 use crate::checkpoint::Start;
-use crate::config::{Choices, keep_course};
+use crate::config::{Choices, WorkingDefaults, keep_course};
 use crate::trainer::Run;
 use crate::{
     EmaOptions, Error, ErrorKind, Observer, Registry, Result, RunSpec, RunSummary, Task,
@@ -33,7 +33,9 @@ impl RunSpec {
         }
         options.check()?;
         self.check_finite()?;
-        let start = Start::preview(&options.checkpoints);
+        let best = &mut options.validation.best;
+        best.maximize_best_checkpoint_metric |= best.is_by_chrf();
+        let start = Start::preview(&options.checkpoints)?;
         let continued = start.as_ref().filter(|start| start.keeps_optimizer(&options.checkpoints));
         let was_auto =
             options.optimizer.settle(continued.map(|start| &start.file().description().settings));
@@ -66,11 +68,12 @@ impl RunSpec {
         }
         drop(start);
         let model = task.description();
-        let choices = registry.working_defaults(model.family.as_deref(), &self.data).apply(
-            &mut options,
-            &model.settings,
-            may_choose_optimizer,
-        );
+        let defaults = if model.is_from_transformers() {
+            WorkingDefaults::fine_tuning(model.settings.contains("lora_rank"))
+        } else {
+            registry.working_defaults(model.family.as_deref(), &self.data)
+        };
+        let choices = defaults.apply(&mut options, &model.settings, may_choose_optimizer);
         self.training.schedule.warn_of_unread(options.schedule.scheduler());
         if self.model.no_decoder_final_norm && !model.settings.flag("decoder_normalize_before")? {
             log::warn!("--no-decoder-final-norm has no effect without --decoder-normalize-before");

@@ -12,7 +12,7 @@ use ferroseq_train::Registry;
 #[derive(Debug, Clone, clap::Args)]
 #[non_exhaustive]
 pub struct Export {
-    /// One of our checkpoints, or a fairseq .pt
+    /// One of our checkpoints, a fairseq .pt, or a model of Transformers
     pub checkpoint: PathBuf,
     /// The kind of file to write
     #[arg(long, value_name = "FORMAT", default_value = "safetensors")]
@@ -57,7 +57,7 @@ impl Export {
         let families = registry.families();
         let mut file = registry.open(&self.checkpoint)?;
         self.ema.apply(&mut file)?;
-        let data = self.languages.open_any(self.data.as_deref(), &file.description().settings)?;
+        let data = self.languages.choose(self.data.as_deref(), std::slice::from_mut(&mut file))?;
         if let Some(data) = &data {
             let model = families.of_file(&file)?.seq2seq(&file, &mut Layout::default())?;
             file.check_vocabularies(model.vocabulary_sizes(), data.dictionaries())?;

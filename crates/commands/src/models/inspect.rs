@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use ferroseq_data::music::{Collection, Duplicates, Reach, holds_midi};
 use ferroseq_data::{DataFolder, describe_folder};
-use ferroseq_model::Result;
+use ferroseq_model::{ModelFile, Result};
 use ferroseq_train::Registry;
 
 use crate::Output;
@@ -17,7 +17,7 @@ const MODELS: [&str; 3] =
 #[derive(Debug, Clone, clap::Args)]
 #[non_exhaustive]
 pub struct Inspect {
-    /// A data folder, MIDI files, a save folder, a checkpoint or an export
+    /// A data folder, MIDI files, a save folder, a checkpoint, an export, or a model of Transformers
     pub path: PathBuf,
 }
 
@@ -29,8 +29,16 @@ impl Inspect {
 
     /// Writes the description, or fails at the first fault.
     pub fn run(&self, registry: &Registry, output: Output<'_>) -> Result<()> {
-        let model = MODELS.into_iter().map(|name| self.path.join(name)).find(|path| path.exists());
-        if model.is_some() && DataFolder::has_any_dictionary(&self.path) {
+        let mut model =
+            MODELS.into_iter().map(|name| self.path.join(name)).find(|path| path.exists());
+        // Our own export for Transformers may have a class or a tokenizer that is not read here.
+        if self.path.join("config.json").exists()
+            && !model.as_deref().is_some_and(ModelFile::is_ours)
+        {
+            model = Some(self.path.clone());
+        }
+        let is_model = model.is_some();
+        if is_model && DataFolder::has_any_dictionary(&self.path) {
             output(&format!(
                 "{}\n{}\n",
                 self.path.display(),
@@ -38,7 +46,7 @@ impl Inspect {
             ))?;
         }
         let path = model.unwrap_or_else(|| self.path.clone());
-        let lines = if holds_midi(&path) {
+        let lines = if !is_model && holds_midi(&path) {
             let collection = Collection::read(
                 std::slice::from_ref(&path),
                 Reach::Whole,
@@ -47,7 +55,7 @@ impl Inspect {
             collection.log_account(usize::MAX);
             let notes: usize = collection.songs.iter().map(|song| song.notes.len()).sum();
             vec![format!("{} usable songs, {notes} notes", collection.songs.len())]
-        } else if path.is_dir() {
+        } else if !is_model && path.is_dir() {
             describe_folder(&path)?
         } else {
             registry.families().describe(&registry.open(&path)?)?

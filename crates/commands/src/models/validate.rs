@@ -69,6 +69,7 @@ impl Validate {
         model.ema.use_ema &= !self.added_flags.contains("use_ema");
         let mut file = model.open_one()?;
         registry.adopt(&mut file);
+        self.task.languages.many.complete(file.description_mut())?;
         let task = StoredTask {
             data: &self.data,
             options: &self.task,

@@ -2,8 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use ferroseq_data::{Bleu, BleuTokens, Chrf, Lines, SacreBleu, warn_of_unsplit_script, words};
+use ferroseq_data::{
+    Bleu, BleuTokens, Chrf, Lines, Metric, Resampled, SacreBleu, paired_bootstrap, table_cell,
+    warn_of_unsplit_script, words,
+};
 use ferroseq_model::{Error, Result};
+use rayon::prelude::*;
 
 use crate::Output;
 
@@ -37,6 +41,15 @@ pub struct Score {
     /// Print only the chrF with word n-grams up to this size: 0 is chrF, 2 is chrF++
     #[arg(long, value_name = "N", requires = "chrf", value_parser = clap::value_parser!(u8).range(0..=8))]
     chrf_word_order: Option<u8>,
+    /// Test whether each of these other systems' translations differs from --sys by more than chance, as sacreBLEU does
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["order", "sentence_bleu"])]
+    paired_bs: Vec<PathBuf>,
+    /// The samples that it draws
+    #[arg(long, value_name = "N", default_value_t = 1000, requires = "paired_bs", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    paired_bs_n: u32,
+    /// Decides those samples
+    #[arg(long, value_name = "N", default_value_t = 12345, requires = "paired_bs")]
+    seed: u32,
 }
 
 impl Score {
@@ -45,9 +58,18 @@ impl Score {
         Lines::open(path)?.map(|line| Ok(case(line?))).collect()
     }
 
+    /// The translations in `system`, less any blank lines beyond the references in these `files`.
+    fn read_system(&self, system: &Path, files: &[Vec<String>]) -> Result<Vec<String>> {
+        let mut hypotheses = self.read(system)?;
+        for (references, path) in files.iter().zip(&self.reference) {
+            hypotheses.truncate(Self::common_lines(system, &hypotheses, references, path)?);
+        }
+        Ok(hypotheses)
+    }
+
     /// The number of lines that the translations share with the `references` in `path`.
     fn common_lines(
-        &self,
+        system: &Path,
         hypotheses: &[String],
         references: &[String],
         path: &Path,
@@ -55,10 +77,10 @@ impl Score {
         let common = references.len().min(hypotheses.len());
         let mut surplus = references[common..].iter().chain(&hypotheses[common..]);
         if common == 0 || surplus.any(|line| words(line).next().is_some()) {
-            let system = if self.sys == Path::new("-") {
+            let system = if system == Path::new("-") {
                 "standard input".into()
             } else {
-                self.sys.to_string_lossy()
+                system.to_string_lossy()
             };
             return Err(Error::input(
                 format!(
@@ -77,9 +99,9 @@ impl Score {
     pub fn run(self, output: Output<'_>) -> Result<()> {
         let files =
             self.reference.iter().map(|path| self.read(path)).collect::<Result<Vec<_>>>()?;
-        let mut hypotheses = self.read(&self.sys)?;
-        for (references, path) in files.iter().zip(&self.reference) {
-            hypotheses.truncate(self.common_lines(&hypotheses, references, path)?);
+        let hypotheses = self.read_system(&self.sys, &files)?;
+        if !self.paired_bs.is_empty() {
+            return self.compare(hypotheses, &files, output);
         }
         let references_of = |line: usize| files.iter().map(|file| &*file[line]).collect::<Vec<_>>();
         let pairs = (0..).map(references_of).take(hypotheses.len()).zip(&hypotheses);
@@ -98,8 +120,8 @@ impl Score {
             output(&(bleu.report(self.ignore_case) + "\n"))?;
         }
         if self.chrf {
-            for order in self.chrf_word_order.map_or(vec![0, 2], |order| vec![order]) {
-                let mut chrf = Chrf::new(order.into());
+            for order in self.chrf_orders() {
+                let mut chrf = Chrf::new(order);
                 for (references, hypothesis) in pairs.clone() {
                     chrf.add_with_references(&references, hypothesis);
                 }
@@ -107,6 +129,69 @@ impl Score {
             }
         }
         Ok(())
+    }
+
+    /// Writes a table with a row for each system and metric.
+    fn compare(
+        &self,
+        baseline: Vec<String>,
+        files: &[Vec<String>],
+        output: Output<'_>,
+    ) -> Result<()> {
+        let mut systems = vec![baseline];
+        for path in &self.paired_bs {
+            systems.push(self.read_system(path, files)?);
+        }
+        // They differ at most in blank lines at their ends.
+        let count = systems.iter().map(Vec::len).min().unwrap_or(0);
+        let references: Vec<Vec<&str>> =
+            (0..count).map(|line| files.iter().map(|file| &*file[line]).collect()).collect();
+        let mut metrics = Vec::new();
+        if self.sacrebleu || !self.chrf {
+            let tokens = self.tokenize.unwrap_or(BleuTokens::Mteval);
+            warn_of_unsplit_script(
+                files.iter().flatten().map(String::as_str),
+                tokens,
+                "--sacrebleu --tokenize",
+            );
+            metrics.push(Metric::Bleu(tokens));
+        }
+        if self.chrf {
+            metrics.extend(self.chrf_orders().into_iter().map(Metric::Chrf));
+        }
+        let mut table = "system\tmetric\tscore\tmean\tci95\tp\n".to_owned();
+        for metric in metrics {
+            let count = |system: &Vec<String>| {
+                references
+                    .par_iter()
+                    .zip(system)
+                    .map(|(references, line)| metric.counts(references, line))
+                    .collect()
+            };
+            let counts: Vec<_> = systems.iter().map(count).collect();
+            let results = paired_bootstrap(
+                &counts,
+                |sums| metric.score(sums),
+                self.paired_bs_n as usize,
+                self.seed,
+            );
+            for (path, result) in [&self.sys].into_iter().chain(&self.paired_bs).zip(results) {
+                let Resampled { score, mean, half_width, p_value } = result;
+                let p_value =
+                    p_value.map_or("baseline".to_owned(), |p_value| format!("{p_value:.4}"));
+                let system = table_cell(&path.to_string_lossy()).into_owned();
+                table += &format!(
+                    "{system}\t{}\t{score:.2}\t{mean:.2}\t{half_width:.2}\t{p_value}\n",
+                    metric.name()
+                );
+            }
+        }
+        output(&table)
+    }
+
+    /// The orders of word n-grams that chrF is printed with.
+    fn chrf_orders(&self) -> Vec<usize> {
+        self.chrf_word_order.map_or(vec![0, 2], |order| vec![order.into()])
     }
 
     fn write_fairseqs<'a>(

@@ -31,6 +31,9 @@ pub struct DecodingOptions {
     /// What becomes of unknown words in the output.
     #[command(flatten)]
     pub unknown_words: UnknownWordOptions,
+    /// Print a translation with its language's tag
+    #[arg(long)]
+    pub keep_inference_langtok: bool,
     /// Cut overlong source sentences down
     #[arg(long)]
     pub truncate_source: bool,
@@ -64,6 +67,7 @@ impl DecodingOptions {
             languages: LanguageOptions::default(),
             remove_bpe: None,
             unknown_words: UnknownWordOptions::default(),
+            keep_inference_langtok: false,
             truncate_source: false,
             seed: 1,
             tokenizers: TokenizerOptions::default(),
@@ -87,19 +91,22 @@ impl DecodingOptions {
         for file in &mut files {
             registry.adopt(file);
         }
-        let data = self.languages.open_any(data, &files[0].description().settings)?;
-        let translator = Translator::load_with(
+        let data = self.languages.choose(data, &mut files)?;
+        let mut translator = Translator::load_with(
             registry.families(),
             &files,
             data.as_ref(),
             &self.tokenizers,
             &compute,
         )?;
+        if self.keep_inference_langtok {
+            translator.keep_tag();
+        }
         log::info!("translating on {}; scores are base-2 logarithms", translator.compute());
         Ok((translator, data))
     }
 
-    pub(super) fn translate_options(&self) -> TranslateOptions<'_> {
+    pub(super) fn translate_options<'a>(&self, search: &'a SearchOptions) -> TranslateOptions<'a> {
         let overlong = self.batching.overlong();
         let long_lines = if self.truncate_source {
             LongLines::Truncate
@@ -112,7 +119,7 @@ impl DecodingOptions {
             max_lengths: self.limits.max_lengths(),
             long_lines,
             long_references: overlong,
-            ..TranslateOptions::new(&self.search, self.batching.limits(), self.seed)
+            ..TranslateOptions::new(search, self.batching.limits(), self.seed)
         }
     }
 

@@ -10,7 +10,8 @@ use ferroseq_data::{
     warn_of_unsplit_script,
 };
 use ferroseq_model::{
-    Error, Input, ModelOptions, Resolver, Result, Shard, Shortfalls, TranslateOptions,
+    Error, Input, ModelOptions, Resolver, Result, SearchOptions, Shard, Shortfalls,
+    TranslateOptions,
 };
 use ferroseq_train::Registry;
 
@@ -32,6 +33,9 @@ pub struct Generate {
     /// Start each translation with this many tokens of its reference
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub prefix_size: usize,
+    /// Do not search, but print each reference with its log-probabilities
+    #[arg(long, conflicts_with_all = ["prefix_size", "sampling", "replace_unk"])]
+    pub score_reference: bool,
     /// Print only the BLEU line
     #[arg(long)]
     pub quiet: bool,
@@ -65,6 +69,7 @@ impl Generate {
             data: data.into(),
             gen_subset: "test".to_owned(),
             prefix_size: 0,
+            score_reference: false,
             quiet: false,
             scoring: "bleu".to_owned(),
             sacrebleu: false,
@@ -111,7 +116,11 @@ impl Generate {
     }
 
     fn generate(&self, registry: &Registry, output: Output<'_>) -> Result<()> {
-        let (translator, data) = self.decoding.load(Some(&self.data), registry)?;
+        let (mut translator, data) = self.decoding.load(Some(&self.data), registry)?;
+        if self.score_reference {
+            // Each score then has its token, as in fairseq.
+            translator.keep_tag();
+        }
         let data = data.expect("a folder was named");
         let corpus = Box::new(data.split(&self.gen_subset)?);
         let glossary = self.decoding.unknown_words.glossary()?;
@@ -121,7 +130,12 @@ impl Generate {
         let references =
             if is_sacrebleu || glossary.is_some() { data.references(&corpus)? } else { None };
         let shard = Shard { index: self.shard_id, count: self.num_shards.get() };
-        let options = TranslateOptions { shard, ..self.decoding.translate_options() };
+        let search = if self.score_reference {
+            SearchOptions::for_scoring()
+        } else {
+            translator.search_options(&self.decoding.search)?
+        };
+        let options = TranslateOptions { shard, ..self.decoding.translate_options(&search) };
         let spellers = self.decoding.spellers(&translator);
 
         let started = Instant::now();
@@ -130,7 +144,8 @@ impl Generate {
         let mut sacrebleu = is_sacrebleu.then(|| SacreBleu::new(self.sacrebleu_tokenizer));
         let mut first_references = Vec::new();
         let mut shortfalls = Shortfalls::default();
-        let input = Input::Corpus { corpus, prefix_size: self.prefix_size, text };
+        let prefix_size = if self.score_reference { usize::MAX } else { self.prefix_size };
+        let input = Input::Corpus { corpus, prefix_size, text };
         translator.search(input, &options, |batch| {
             let mut lines = String::new();
             for translation in &batch {
@@ -139,7 +154,7 @@ impl Generate {
                 let _ = writeln!(lines, "S-{id}\t{source}");
                 let reference = translation.reference.as_ref().map(|ids| match &references {
                     Some(text) => spellers.target.kept_text(text, id),
-                    None => spellers.target.plain_text(ids, "<<unk>>"),
+                    None => spellers.target.plain_text(translator.shown(ids), "<<unk>>"),
                 });
                 if let Some(reference) = &reference {
                     let _ = writeln!(lines, "T-{id}\t{reference}");
@@ -174,9 +189,7 @@ impl Generate {
 
         let Some(bleu) = bleu else { return Ok(()) };
         let score = sacrebleu.map_or_else(|| bleu.report(4), |score| score.report(false));
-        output(&format!(
-            "Generate {} with beam={}: {score}\n",
-            self.gen_subset, self.decoding.search.beam
-        ))
+        let beam = if self.score_reference { self.decoding.search.beam } else { search.beam };
+        output(&format!("Generate {} with beam={beam}: {score}\n", self.gen_subset))
     }
 }

@@ -34,9 +34,10 @@ impl Interactive {
         let decoding = &self.decoding;
         let (translator, _) = decoding.load(self.data.as_deref(), registry)?;
         let spellers = decoding.spellers(&translator);
-        let mut options = decoding.translate_options();
+        let search = translator.search_options(&decoding.search)?;
+        let mut options = decoding.translate_options(&search);
         // The greatest length depends on the batch, so without a size it is fairseq's: one sentence.
-        if !decoding.batching.is_sized() && decoding.search.depends_on_batch() {
+        if !decoding.batching.is_sized() && search.depends_on_batch() {
             options.limits.max_sentences = Some(1);
         }
         let mut input = Lines::open(&self.input)?;

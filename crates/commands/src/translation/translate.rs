@@ -4,7 +4,6 @@ use std::io::IsTerminal;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use clap::parser::ValueSource;
 use ferroseq_data::{Lines, SubwordMarks, TokenizerOptions, rejoin_paths};
 use ferroseq_model::{
     ComputeOptions, ComputeType, EmaChoice, Error, LanguageOptions, PlainTextOptions, Result,
@@ -17,8 +16,9 @@ use crate::Output;
 
 /// Translating plain text, a line for a line.
 #[derive(Debug, clap::Args)]
+#[command(mut_args = explain_growth)]
 pub struct Translate {
-    /// A checkpoint or a safetensors export; several, joined by colons, form an ensemble
+    /// A checkpoint, an export, or a model of Transformers as a folder or a hub name; several, joined by colons, form an ensemble
     #[arg(required = true, value_delimiter = ':', num_args = 1, action = clap::ArgAction::Set)]
     model: Vec<PathBuf>,
     #[command(flatten)]
@@ -48,7 +48,7 @@ pub struct Translate {
     #[command(flatten)]
     tokenizers: TokenizerOptions,
     #[command(flatten)]
-    search: Search,
+    search: SearchOptions,
     #[command(flatten)]
     batching: BatchOptions,
     #[command(flatten)]
@@ -58,62 +58,27 @@ pub struct Translate {
     compute_type: Option<ComputeType>,
 }
 
-/// The flags of the search. `SearchOptions` has fairseq's defaults, and cannot tell them from typed values.
-#[derive(Debug)]
-struct Search {
-    options: SearchOptions,
-    is_length_given: bool,
-}
-
-fn is_length_given(matches: &clap::ArgMatches) -> bool {
-    let is_typed = |flag| matches.value_source(flag) == Some(ValueSource::CommandLine);
-    is_typed("max_len_a") || is_typed("max_len_b")
-}
-
-impl clap::FromArgMatches for Search {
-    fn from_arg_matches(matches: &clap::ArgMatches) -> std::result::Result<Self, clap::Error> {
-        let options = SearchOptions::from_arg_matches(matches)?;
-        Ok(Self { options, is_length_given: is_length_given(matches) })
-    }
-
-    fn update_from_arg_matches(
-        &mut self,
-        matches: &clap::ArgMatches,
-    ) -> std::result::Result<(), clap::Error> {
-        self.is_length_given |= is_length_given(matches);
-        self.options.update_from_arg_matches(matches)
-    }
-}
-
-impl clap::Args for Search {
-    fn augment_args(command: clap::Command) -> clap::Command {
-        let help = "See --max-len-a; without either flag, a translation may also be three times as long as its source";
-        SearchOptions::augment_args(command)
-            .mut_args(|flag| if flag.get_id() == "max_len_b" { flag.help(help) } else { flag })
-    }
-
-    fn augment_args_for_update(command: clap::Command) -> clap::Command {
-        SearchOptions::augment_args_for_update(command)
-    }
+fn explain_growth(flag: clap::Arg) -> clap::Arg {
+    let help = "See --max-len-a; without either flag, a translation may also be three times as long as its source";
+    if flag.get_id() == "max_len_b" { flag.help(help) } else { flag }
 }
 
 impl Translate {
     /// Carries the command out.
     pub fn run(self, registry: &Registry, output: Output<'_>) -> Result<()> {
-        if self.search.options.nbest > 1 {
+        if self.search.nbest > 1 {
             return Err(Error::settings(
                 "`translate` prints one line for each line, so --nbest cannot be above 1",
                 "`interactive` prints several",
             ));
         }
-        self.search.options.check()?;
+        self.search.check()?;
         let compute = self.compute.open_in(self.compute_type)?;
         let glossary = self.unknown_words.glossary()?;
         let paths = rejoin_paths(&self.model, ":", |path| resolve_checkpoint(path).exists());
         let mut files = paths.iter().map(|path| registry.open(path)).collect::<Result<Vec<_>>>()?;
         files.iter_mut().try_for_each(|file| self.ema.apply(file))?;
-        let data =
-            self.languages.open_any(self.data.as_deref(), &files[0].description().settings)?;
+        let data = self.languages.choose(self.data.as_deref(), &mut files)?;
         let translator = Translator::load_with(
             registry.families(),
             &files,
@@ -129,10 +94,11 @@ impl Translate {
 
         let is_typed = self.input == Path::new("-") && std::io::stdin().is_terminal();
         let size = self.buffer_size.map_or(if is_typed { 1 } else { 4000 }, usize::from);
+        let search = translator.search_options(&self.search)?;
         let options = PlainTextOptions {
             translate: TranslateOptions {
-                grows_with_source: !self.search.is_length_given,
-                ..TranslateOptions::new(&self.search.options, self.batching.limits(), self.seed)
+                grows_with_source: !search.limits_length(),
+                ..TranslateOptions::new(&search, self.batching.limits(), self.seed)
             },
             marks: self.remove_bpe.unwrap_or(SubwordMarks::None),
             splits_sentences: self.split_sentences,

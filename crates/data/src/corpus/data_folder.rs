@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::file_names::{dictionary_path, file_names, numbered_split, tokenizer_path};
 use super::parallel_corpus::Part;
-use crate::{Dataset, Dictionary, ErrorKind, InputError, ParallelCorpus, Result, Sides, Tokenizer};
+use crate::{
+    Dataset, Dictionary, ErrorKind, InputError, ParallelCorpus, Result, Sides, Tokenizer, map_file,
+};
 
 /// The output of `preprocess` for one direction of translation.
 #[derive(Debug, Clone)]
@@ -25,17 +27,46 @@ impl DataFolder {
 
     /// Loads the dictionaries. A language that is not given is taken from the files' names.
     pub fn open(path: &Path, source: Option<&str>, target: Option<&str>) -> Result<Self> {
+        Self::open_with(path, Sides { source, target }, Sides::default())
+    }
+
+    /// The same with these `dictionaries`, where there are any, in place of the folder's.
+    #[doc(hidden)]
+    pub fn open_with(
+        path: &Path,
+        languages: Sides<Option<&str>>,
+        dictionaries: Sides<Option<Dictionary>>,
+    ) -> Result<Self> {
         let names = file_names(path)?;
-        let languages = match (source, target) {
+        let languages = match (languages.source, languages.target) {
             (Some(source), Some(target)) => Sides { source, target },
-            _ => guess_languages(&names, source, target).map_err(|e| e.within(path.display()))?,
+            (source, target) => {
+                guess_languages(&names, source, target).map_err(|e| e.within(path.display()))?
+            }
         };
-        let load = |language: &str| Dictionary::load(&dictionary_path(path, language));
+        let load = |given: Option<Dictionary>, language: &str| {
+            given.map_or_else(|| Self::dictionary_of(path, language), Ok)
+        };
         Ok(Self {
             path: path.to_owned(),
             languages: languages.map(str::to_owned).into(),
-            dictionaries: [load(languages.source)?, load(languages.target)?],
+            dictionaries: [
+                load(dictionaries.source, languages.source)?,
+                load(dictionaries.target, languages.target)?,
+            ],
         })
+    }
+
+    /// The dictionary of `language` in the folder at `path`.
+    #[doc(hidden)]
+    pub fn dictionary_of(path: &Path, language: &str) -> Result<Dictionary> {
+        Dictionary::load(&dictionary_path(path, language))
+    }
+
+    /// Gives both dictionaries a `symbol`, unless they have it.
+    #[doc(hidden)]
+    pub fn add_symbol(&mut self, symbol: &str) {
+        self.dictionaries.iter_mut().for_each(|dictionary| dictionary.add_symbol(symbol));
     }
 
     /// Whether the folder at `path` has a dictionary for `language`.
@@ -61,11 +92,30 @@ impl DataFolder {
 
     /// The source's and the target's tokenizer, if `preprocess` applied any.
     pub fn tokenizers(&self) -> Result<[Option<Tokenizer>; 2]> {
-        let [source, target] = self.languages.each_ref().map(|language| {
-            let path = tokenizer_path(&self.path, Some(language));
-            path.exists().then(|| Tokenizer::load(&path)).transpose()
-        });
-        Ok([source?, target?])
+        let [source, target] = &self.languages;
+        let mut tokenizers = Self::tokenizers_of(&self.path, &[source, target])?.into_iter();
+        Ok([tokenizers.next().flatten(), tokenizers.next().flatten()])
+    }
+
+    /// That of each of the `languages` in the folder at `path`. Equal files are parsed once.
+    #[doc(hidden)]
+    pub fn tokenizers_of(path: &Path, languages: &[&str]) -> Result<Vec<Option<Tokenizer>>> {
+        let mut parsed: Vec<(Vec<u8>, Tokenizer)> = Vec::new();
+        let mut tokenizers = Vec::new();
+        for language in languages {
+            let path = tokenizer_path(path, Some(language));
+            if !path.exists() {
+                tokenizers.push(None);
+                continue;
+            }
+            let bytes = map_file(&path)?;
+            if parsed.iter().all(|(earlier, _)| **earlier != *bytes) {
+                parsed.push((bytes.to_vec(), Tokenizer::load(&path)?));
+            }
+            tokenizers
+                .push(parsed.iter().find(|(own, _)| **own == *bytes).map(|(_, own)| own.clone()));
+        }
+        Ok(tokenizers)
     }
 
     /// Opens a split. Its target side may be missing.
@@ -81,22 +131,16 @@ impl DataFolder {
                  with --train-subset, --valid-subset or --gen-subset",
             ).with_kind(ErrorKind::NotFound)
         })?;
-        Ok(ParallelCorpus::new(part, name != "test"))
+        ParallelCorpus::new(vec![part], name != "test")
     }
 
     /// Opens a split with `NAME1`, `NAME2` and so on appended to it.
     pub fn combined_split(&self, name: &str) -> Result<ParallelCorpus> {
-        let mut corpus = self.split(name)?;
-        while let Some(part) = self.part(&numbered_split(name, corpus.parts.len()))? {
-            corpus.parts.push(part);
+        let mut parts = self.split(name)?.parts;
+        while let Some(part) = self.part(&numbered_split(name, parts.len()))? {
+            parts.push(part);
         }
-        if corpus.count() > u32::MAX as usize {
-            return Err(InputError::new(
-                format!("{name} has {} pairs, beyond the limit of {}", corpus.count(), u32::MAX),
-                "train on a part of it",
-            ));
-        }
-        Ok(corpus)
+        ParallelCorpus::new(parts, name != "test")
     }
 
     fn part(&self, name: &str) -> Result<Option<Part>> {
@@ -110,7 +154,7 @@ impl DataFolder {
         let target_prefix = prefix(pair, target);
         let source = Dataset::open(&prefix(pair, source), source_dictionary)?;
         if !Dataset::exists(&target_prefix) {
-            return Ok(Some(Part { source, target: None }));
+            return Ok(Some(Part::new(source, None)));
         }
         let target = Dataset::open(&target_prefix, target_dictionary)?;
         if target.count() != source.count() {
@@ -126,7 +170,7 @@ impl DataFolder {
                  and run `preprocess` again",
             ));
         }
-        Ok(Some(Part { source, target: Some(target) }))
+        Ok(Some(Part::new(source, Some(target))))
     }
 }
 

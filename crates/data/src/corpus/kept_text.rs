@@ -91,7 +91,7 @@ impl DataFolder {
     pub fn references(&self, corpus: &ParallelCorpus) -> Result<Option<KeptText>> {
         let targets = corpus.parts.iter().map(|Part { target, .. }| target.as_ref());
         let Some(datasets) = targets.collect::<Option<Vec<_>>>() else { return Ok(None) };
-        let tokenizer = Sides::from(self.tokenizers()?).target;
+        let tokenizer = Self::tokenizers_of(self.path(), &[&self.languages()[1]])?.pop().flatten();
         let has_tokenizer = tokenizer.is_some();
         let text = KeptText::read(&datasets, &self.dictionaries()[1], tokenizer)?;
         let has_unknown = |dataset: &&Dataset| {

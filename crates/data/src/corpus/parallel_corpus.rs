@@ -3,7 +3,9 @@
 use rayon::prelude::*;
 
 use crate::random::shuffle;
-use crate::{BatchLimits, Batches, Dataset, Dictionary, EOS, ErrorKind, InputError, PAD, Result};
+use crate::{
+    BatchLimits, Batches, Dataset, Dictionary, EOS, ErrorKind, InputError, PAD, Result, Tags,
+};
 
 /// What becomes of a pair that is too long.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,18 +39,88 @@ struct SizedPair {
 pub(crate) struct Part {
     pub(crate) source: Dataset,
     pub(crate) target: Option<Dataset>,
+    /// How often its pairs are in the corpus.
+    repeats: usize,
+    tags: Tags,
+    /// Which of a multilingual corpus's directions it belongs to.
+    direction: usize,
+}
+
+impl Part {
+    pub(crate) fn new(source: Dataset, target: Option<Dataset>) -> Self {
+        Self { source, target, repeats: 1, tags: Tags::default(), direction: 0 }
+    }
+
+    fn count(&self) -> usize {
+        self.source.count().saturating_mul(self.repeats)
+    }
 }
 
 /// The sentence pairs of a split.
 pub struct ParallelCorpus {
     pub(crate) parts: Vec<Part>,
+    /// The number of pairs up to the end of each part.
+    ends: Vec<usize>,
     shuffled: bool,
     longest_source: Option<usize>,
 }
 
 impl ParallelCorpus {
-    pub(crate) fn new(part: Part, shuffled: bool) -> Self {
-        Self { parts: vec![part], shuffled, longest_source: None }
+    pub(crate) fn new(parts: Vec<Part>, shuffled: bool) -> Result<Self> {
+        let mut ends = Vec::new();
+        let mut count = 0usize;
+        for part in &parts {
+            count = count.saturating_add(part.count());
+            if count > u32::MAX as usize {
+                return Err(InputError::new(
+                    format!(
+                        "with {}, the split has more than {} pairs, which is the limit",
+                        part.source.path().display(),
+                        u32::MAX
+                    ),
+                    "train on a part of it, or upsample less",
+                ));
+            }
+            ends.push(count);
+        }
+        Ok(Self { parts, ends, shuffled, longest_source: None })
+    }
+
+    /// The corpora of several `directions`, end to end. Unless it is `shuffled`, pairs of equal length
+    /// are batched in their order.
+    #[doc(hidden)]
+    pub fn join(directions: Vec<Self>, shuffled: bool) -> Result<Self> {
+        let of_direction = |(direction, corpus): (usize, Self)| {
+            corpus.parts.into_iter().map(move |part| Part { direction, ..part })
+        };
+        Self::new(directions.into_iter().enumerate().flat_map(of_direction).collect(), shuffled)
+    }
+
+    /// The same with its first part so many `times`, if it has further parts.
+    #[doc(hidden)]
+    pub fn upsample_primary(mut self, times: usize) -> Result<Self> {
+        if let [primary, _, ..] = &mut self.parts[..] {
+            primary.repeats = times;
+        }
+        Self::new(self.parts, self.shuffled)
+    }
+
+    /// Whether it has parts such as `train1`.
+    #[doc(hidden)]
+    pub fn has_further_parts(&self) -> bool {
+        self.parts.len() > 1
+    }
+
+    /// Adds these `tags` to every pair from now on.
+    #[doc(hidden)]
+    pub fn set_tags(&mut self, tags: &Tags) {
+        self.parts.iter_mut().for_each(|part| part.tags = tags.clone());
+    }
+
+    /// The index of a pair's direction among those that were joined.
+    #[doc(hidden)]
+    pub fn direction(&self, pair: u32) -> usize {
+        self.locate(pair).0.direction
     }
 
     /// Cuts longer source sentences down to `length` ids, `</s>` included.
@@ -59,7 +131,7 @@ impl ParallelCorpus {
     /// The number of pairs.
     #[doc(hidden)]
     pub fn count(&self) -> usize {
-        self.parts.iter().map(|part| part.source.count()).sum()
+        self.ends.last().copied().unwrap_or(0)
     }
 
     /// The number of pairs and a checksum of a sample of them, to tell one corpus from another.
@@ -88,38 +160,42 @@ impl ParallelCorpus {
     }
 
     fn locate(&self, pair: u32) -> (&Part, usize) {
-        let mut index = pair as usize;
-        for part in &self.parts {
-            match index.checked_sub(part.source.count()) {
-                Some(rest) => index = rest,
-                None => return (part, index),
-            }
-        }
-        panic!("pair {pair} is beyond the corpus")
+        let pair = pair as usize;
+        let number = self.ends.partition_point(|&end| end <= pair);
+        let part = &self.parts[number];
+        let index = pair + part.count() - self.ends[number];
+        (part, if part.repeats == 1 { index } else { index % part.source.count() })
     }
 
     /// The lengths of a pair's source and target; 0 for a missing target.
     pub fn lengths(&self, pair: u32) -> [usize; 2] {
         let (part, index) = self.locate(pair);
-        let source = part.source.length(index).min(self.longest_source.unwrap_or(usize::MAX));
-        [source, part.target.as_ref().map_or(0, |target| target.length(index))]
+        let source = part.source.length(index) + part.tags.source_length();
+        let target =
+            |target: &Dataset| target.length(index) + usize::from(part.tags.target.is_some());
+        [
+            source.min(self.longest_source.unwrap_or(usize::MAX)),
+            part.target.as_ref().map_or(0, target),
+        ]
     }
 
     /// The source ids of a pair.
     pub fn source(&self, pair: u32) -> Vec<u32> {
         let (part, index) = self.locate(pair);
         let mut ids = part.source.get(index);
-        if let Some(longest) = self.longest_source.filter(|&longest| ids.len() > longest) {
+        let longest =
+            self.longest_source.unwrap_or(usize::MAX).saturating_sub(part.tags.source_length());
+        if ids.len() > longest {
             ids.truncate(longest.saturating_sub(1));
             ids.push(EOS);
         }
-        without_padding(ids)
+        part.tags.tag_source(without_padding(ids))
     }
 
     /// The target ids of a pair, if the split has targets.
     pub fn target(&self, pair: u32) -> Option<Vec<u32>> {
         let (part, index) = self.locate(pair);
-        part.target.as_ref().map(|target| without_padding(target.get(index)))
+        part.target.as_ref().map(|target| part.tags.tag_target(without_padding(target.get(index))))
     }
 
     /// fairseq's batches for `seed`. The ids of every pair in them are checked against the
@@ -131,11 +207,22 @@ impl ParallelCorpus {
         limits: BatchLimits,
         seed: u32,
     ) -> Result<Batches> {
-        let fitting_lengths = |pair: u32| {
-            let [source, target] = self.lengths(pair);
-            (source <= lengths.source && target <= lengths.target).then_some([source, target])
-        };
-        let fits = |pair: u32| fitting_lengths(pair).is_some();
+        self.check(dictionaries, lengths)?;
+        let all = (0..self.count() as u32).collect();
+        Ok(self.batches_by(all, limits, seed, |pair| self.fitting_lengths(pair, lengths)))
+    }
+
+    /// A pair's lengths, unless it is too long.
+    #[doc(hidden)]
+    pub fn fitting_lengths(&self, pair: u32, limits: LengthLimits) -> Option<[usize; 2]> {
+        let [source, target] = self.lengths(pair);
+        (source <= limits.source && target <= limits.target).then_some([source, target])
+    }
+
+    /// Reports the pairs that are too long, and checks the ids of the others.
+    #[doc(hidden)]
+    pub fn check(&self, dictionaries: &[Dictionary; 2], lengths: LengthLimits) -> Result<()> {
+        let fits = |pair: u32| self.fitting_lengths(pair, lengths).is_some();
         self.report_overlong(lengths, fits)?;
         let [source_dictionary, target_dictionary] = dictionaries;
         let mut first = 0;
@@ -145,21 +232,20 @@ impl ParallelCorpus {
             if let Some(target) = &part.target {
                 target.check_ids(target_dictionary, is_used)?;
             }
-            first += part.source.count();
+            first += part.count();
         }
-
-        Ok(self.batches_by(limits, seed, fitting_lengths))
+        Ok(())
     }
 
-    /// fairseq's batches of the pairs to which `lengths` gives any.
+    /// fairseq's batches of those of the `pairs` to which `lengths` gives any.
     #[doc(hidden)]
     pub fn batches_by(
         &self,
+        mut pairs: Vec<u32>,
         limits: BatchLimits,
         seed: u32,
         lengths: impl Fn(u32) -> Option<[usize; 2]> + Sync,
     ) -> Batches {
-        let mut pairs: Vec<u32> = (0..self.count() as u32).collect();
         if self.shuffled {
             shuffle(&mut pairs, seed);
         }

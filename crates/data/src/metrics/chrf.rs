@@ -71,6 +71,23 @@ impl Chrf {
         (1..=self.counts.len()).map(of_order).collect()
     }
 
+    /// The n-gram counts, which ranks add up.
+    #[doc(hidden)]
+    pub fn counts(&self) -> &[u64] {
+        self.counts.as_flattened()
+    }
+
+    /// Adds another's [`counts`](Self::counts).
+    #[doc(hidden)]
+    pub fn add_counts(&mut self, counts: impl IntoIterator<Item = u64>) {
+        add_to(self.counts.as_flattened_mut(), counts);
+    }
+
+    /// From 0 to 100.
+    pub fn score(&self) -> f64 {
+        score(&self.counts)
+    }
+
     /// sacreBLEU's line, with its signature.
     pub fn report(&self, is_lowercased: bool) -> String {
         let score = score(&self.counts);

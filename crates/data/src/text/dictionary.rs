@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::path::Path;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -16,7 +17,7 @@ pub const EOS: u32 = 2;
 /// The id of `<unk>`.
 pub const UNK: u32 = 3;
 
-const SPECIALS: [&str; 4] = ["<s>", "<pad>", "</s>", "<unk>"];
+pub(super) const SPECIALS: [&str; 4] = ["<s>", "<pad>", "</s>", "<unk>"];
 const OVERWRITE: &str = " #fairseq:overwrite";
 
 /// Which counted words become a dictionary.
@@ -31,13 +32,14 @@ pub(crate) struct Selection {
 /// Symbols in the order of their ids, starting with the four special ones.
 #[derive(Debug, Clone)]
 pub struct Dictionary {
-    entries: Vec<(Box<str>, i64)>,
-    ids: HashMap<Box<str>, u32>,
+    // Both sides, and every direction of a multilingual run, may have a copy.
+    entries: Arc<Vec<(Box<str>, i64)>>,
+    ids: Arc<HashMap<Box<str>, u32>>,
 }
 
 impl Dictionary {
     pub(crate) fn with_specials() -> Self {
-        let mut dictionary = Self { entries: Vec::new(), ids: HashMap::default() };
+        let mut dictionary = Self { entries: Arc::default(), ids: Arc::default() };
         for special in SPECIALS {
             dictionary.push(special, 1);
         }
@@ -45,8 +47,16 @@ impl Dictionary {
     }
 
     pub(crate) fn push(&mut self, symbol: &str, count: i64) {
-        self.ids.insert(symbol.into(), self.entries.len() as u32);
-        self.entries.push((symbol.into(), count));
+        Arc::make_mut(&mut self.ids).insert(symbol.into(), self.entries.len() as u32);
+        Arc::make_mut(&mut self.entries).push((symbol.into(), count));
+    }
+
+    /// Gives `symbol` the next id, unless it has one.
+    #[doc(hidden)]
+    pub fn add_symbol(&mut self, symbol: &str) {
+        if self.find(symbol).is_none() {
+            self.push(symbol, 1);
+        }
     }
 
     pub(crate) fn from_counts(counts: HashMap<Box<str>, i64>, selection: Selection) -> Self {

@@ -3,6 +3,7 @@
 mod detokenize;
 mod dictionary;
 mod encoding;
+mod languages;
 mod lines;
 mod normal_form;
 mod sentences;
@@ -12,12 +13,14 @@ mod words;
 pub use detokenize::SubwordMarks;
 pub(crate) use dictionary::Selection;
 pub use dictionary::{BOS, Dictionary, EOS, PAD, UNK};
+pub use languages::{language_pairs, unknown_language};
 pub use lines::Lines;
 pub(crate) use lines::{find, without_line_ends};
 pub use normal_form::NormalForms;
 pub use sentences::{SentenceSplitter, append_sentence};
+pub(crate) use tokenize::{Editor, TokenCounts, check_symbol};
 pub use tokenize::{
-    SubwordKind, SubwordLearningOptions, SubwordSampler, SubwordSampling, Tokenizer,
-    TokenizerOptions, WordKind,
+    PretrainedTokenizer, SubwordKind, SubwordLearningOptions, SubwordSampler, SubwordSampling,
+    TOKENIZER_FILES, Tokenizer, TokenizerClass, TokenizerOptions, WordKind, read_json,
 };
 pub use words::words;

@@ -46,6 +46,11 @@ fn evaluate<S: Simd>(simd: S, activation: Activation, x: S::f32s) -> Evaluated<S
                 slope: (x * gate * (one - gate)).mul_add(inner_slope, gate),
             }
         }
+        Activation::Silu => {
+            let decay = exp(simd, -x.abs());
+            let gate = negative.select(decay, one) / (one + decay);
+            Evaluated { value: x * gate, slope: (x * gate).mul_add(one - gate, gate) }
+        }
     }
 }
 

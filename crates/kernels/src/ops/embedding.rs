@@ -80,7 +80,7 @@ pub fn embed_backward(
     gradient: &Tensor,
 ) -> Result<()> {
     let MatrixShape { rows, width, .. } = matrix_shape("an embedding's gradient", gradient)?;
-    let total = table.gradient()?;
+    let Some(total) = table.wanted_gradient()? else { return Ok(()) };
     expect("an embedding table", total, DType::F32, &[total.dim(0)?, width])?;
     ids.checked(rows, total.dim(0)?)?;
     if gradient.device().is_cpu() {

@@ -12,6 +12,12 @@ use crate::cpu::{self, PackedB};
 use crate::gpu::{Gemm, Launch, Operand};
 use crate::memory::{uninit, uninit_like};
 
+/// The CPU packs a weight of more values than this a slice at a time, unless it keeps the packed copy.
+/// A table of 256,000 symbols would otherwise take a gigabyte more for each GEMM.
+const MOST_PACKED: usize = 1 << 26;
+/// The rows of such a slice: whole blocks of K, so that no sum changes.
+const SLICE_ROWS: usize = 3072;
+
 /// `input × weightᵀ + bias`, for `input` of `[tokens, in]` and `weight` of `[out, in]`.
 pub fn linear(input: &Tensor, weight: &Parameter, bias: Option<&Parameter>) -> Result<Tensor> {
     // SAFETY: `linear_into` fails, or runs a GEMM with beta 0 and K > 0, which overwrites it all.
@@ -53,7 +59,9 @@ pub fn linear_backward(
     gradient: &Tensor,
     accumulator: Option<Tensor>,
 ) -> Result<Tensor> {
-    add_weight_gradient(input, gradient, weight.gradient()?)?;
+    if let Some(total) = weight.wanted_gradient()? {
+        add_weight_gradient(input, gradient, total)?;
+    }
     let addend = if accumulator.is_some() { Addend::Output } else { Addend::Nothing };
     let result = match accumulator {
         Some(accumulator) => accumulator,
@@ -66,7 +74,7 @@ pub fn linear_backward(
 
 pub(super) fn add_weight_gradient(input: &Tensor, gradient: &Tensor, total: &Tensor) -> Result<()> {
     matrix_shape("a linear layer's input", input)?;
-    let unpacked = Rhs { tensor: input.clone(), transposed: false, packed: None };
+    let unpacked = Rhs::unpacked(input, false);
     unpacked.gemm(gradient, true, Addend::Output, total)
 }
 
@@ -91,10 +99,23 @@ pub(crate) struct Rhs {
     transposed: bool,
     /// Only on the CPU, and not for a weight's gradient, whose GEMM packs the rhs itself, in parts.
     packed: Option<Arc<PackedB>>,
+    /// If it is to be packed in slices, their number of rows.
+    slice_rows: Option<usize>,
 }
 
 impl Rhs {
+    fn unpacked(tensor: &Tensor, transposed: bool) -> Self {
+        Self { tensor: tensor.clone(), transposed, packed: None, slice_rows: None }
+    }
+
     pub(crate) fn new(tensor: &Tensor, transposed: bool) -> Result<Self> {
+        if tensor.device().is_cpu() && tensor.elem_count() > MOST_PACKED {
+            return Ok(Self { slice_rows: Some(SLICE_ROWS), ..Self::unpacked(tensor, transposed) });
+        }
+        Self::whole(tensor, transposed)
+    }
+
+    fn whole(tensor: &Tensor, transposed: bool) -> Result<Self> {
         matrix_shape("a GEMM's rhs", tensor)?;
         let packed = with_views([Some(tensor)], [], |gpu, [view], []| {
             if gpu.is_some() {
@@ -103,25 +124,50 @@ impl Rhs {
             let matrix = if transposed { view.matrix().transposed() } else { view.matrix() };
             Ok(Some(Arc::new(PackedB::new(matrix))))
         })?;
-        Ok(Self { tensor: tensor.clone(), transposed, packed })
+        Ok(Self { packed, ..Self::unpacked(tensor, transposed) })
     }
 
     /// The transposed weight, which takes inputs to outputs.
     pub(crate) fn forward(weight: &Parameter) -> Result<Self> {
+        let operand = weight.gemm_operand();
         if let Some(packed) = weight.packed.get() {
-            return Ok(Self {
-                tensor: weight.gemm_operand().clone(),
-                transposed: true,
-                packed: Some(packed.clone()),
-            });
+            return Ok(Self { packed: Some(packed.clone()), ..Self::unpacked(operand, true) });
         }
-        let rhs = Self::new(weight.gemm_operand(), true)?;
-        if weight.is_for_inference()
-            && let Some(packed) = &rhs.packed
-        {
+        if !weight.is_for_inference() {
+            return Self::new(operand, true);
+        }
+        let rhs = Self::whole(operand, true)?;
+        if let Some(packed) = &rhs.packed {
             weight.packed.get_or_init(|| packed.clone());
         }
         Ok(rhs)
+    }
+
+    /// Its rows are the output's columns if it is transposed, and else a part of K.
+    fn gemm_in_slices(
+        &self,
+        rows: usize,
+        lhs: &Tensor,
+        addend: Addend<'_>,
+        output: &Tensor,
+    ) -> Result<()> {
+        let all = self.tensor.dim(0)?;
+        for start in (0..all).step_by(rows) {
+            let part =
+                |whole: &Tensor, dimension| whole.narrow(dimension, start, rows.min(all - start));
+            let slice = Self::whole(&part(&self.tensor, 0)?, self.transposed)?;
+            match addend {
+                _ if !self.transposed => {
+                    let addend = if start == 0 { addend } else { Addend::Output };
+                    slice.gemm(&part(lhs, 1)?, false, addend, output)?;
+                }
+                Addend::Bias(bias) => {
+                    slice.gemm(lhs, false, Addend::Bias(&part(bias, 0)?), &part(output, 1)?)?
+                }
+                _ => slice.gemm(lhs, false, addend, &part(output, 1)?)?,
+            }
+        }
+        Ok(())
     }
 
     /// `output = lhs × self + addend`. The output has the operands' type, or f32.
@@ -157,6 +203,10 @@ impl Rhs {
             _ => None,
         };
         expect("a bias", bias, output_type, &[columns])?;
+        if let Some(rows) = self.slice_rows {
+            assert!(!transposed, "only a weight's gradient transposes its lhs");
+            return self.gemm_in_slices(rows, lhs, addend, output);
+        }
         let add = matches!(addend, Addend::Output);
 
         with_views(
@@ -207,4 +257,26 @@ impl Rhs {
             },
         )
     }
+}
+
+#[test]
+fn a_weight_in_slices_gives_the_bits_of_the_whole() -> Result<()> {
+    let device = &candle_core::Device::Cpu;
+    let values = |rows: usize, columns: usize| {
+        Tensor::arange(0f32, (rows * columns) as f32, device)?.sin()?.reshape((rows, columns))
+    };
+    let weight = values(600, 37)?;
+    for (transposed, inputs, outputs) in [(true, 37, 600), (false, 600, 37)] {
+        let bias = values(1, outputs)?.flatten_all()?;
+        let sliced = Rhs { slice_rows: Some(256), ..Rhs::unpacked(&weight, transposed) };
+        for addend in [Addend::Nothing, Addend::Output, Addend::Bias(&bias)] {
+            let product = |rhs: &Rhs| {
+                let output = values(19, outputs)?;
+                rhs.gemm(&values(19, inputs)?, false, addend, &output)?;
+                output.to_vec2::<f32>()
+            };
+            assert_eq!(product(&sliced)?, product(&Rhs::whole(&weight, transposed)?)?);
+        }
+    }
+    Ok(())
 }

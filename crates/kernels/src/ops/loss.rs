@@ -141,11 +141,13 @@ impl OutputLoss<'_> {
     ) -> Result<[Tensor; PASSES]> {
         let layer = OutputLayer::new(self.weight, self.bias, hidden[0].dtype())?;
         let backward = Rhs::new(&layer.weight, false)?;
-        let total = self.weight.gradient()?;
-        let classes = total.dim(0)?;
-        let padded_total = (layer.weight.dims() != total.dims())
-            .then(|| Tensor::zeros(layer.weight.shape(), DType::F32, total.device()))
+        let total = self.weight.wanted_gradient()?;
+        let classes = self.weight.value().dim(0)?;
+        let padded_total = total
+            .filter(|total| layer.weight.dims() != total.dims())
+            .map(|total| Tensor::zeros(layer.weight.shape(), DType::F32, total.device()))
             .transpose()?;
+        let bias = self.bias.filter(|bias| !bias.is_for_inference() && !bias.is_frozen());
         // SAFETY: the chunks cover every row, and a GEMM with beta 0 overwrites each chunk's rows.
         let gradients = try_each(|pass| unsafe { uninit_like(hidden[pass]) })?;
         PendingSums::scope(|sums| {
@@ -154,16 +156,17 @@ impl OutputLoss<'_> {
                 for (pass, logit_gradient) in chunk.logits.iter().enumerate() {
                     let gradient = chunk.part(&gradients[pass])?;
                     backward.gemm(logit_gradient, false, Addend::Nothing, &gradient)?;
-                    let total = padded_total.as_ref().unwrap_or(total);
-                    add_weight_gradient(&chunk.part(hidden[pass])?, logit_gradient, total)?;
-                    if let Some(bias) = self.bias.filter(|bias| !bias.is_for_inference()) {
+                    if let Some(total) = padded_total.as_ref().or(total) {
+                        add_weight_gradient(&chunk.part(hidden[pass])?, logit_gradient, total)?;
+                    }
+                    if let Some(bias) = bias {
                         sums.add_columns(&logit_gradient.narrow(1, 0, classes)?, bias.gradient()?)?;
                     }
                 }
                 Ok(())
             })
         })?;
-        if let Some(padded) = padded_total {
+        if let Some((padded, total)) = padded_total.zip(total) {
             add_into(&padded.narrow(0, 0, classes)?, total)?;
         }
         Ok(gradients)

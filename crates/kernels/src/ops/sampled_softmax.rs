@@ -3,6 +3,7 @@
 
 use candle_core::{DType, Device, Result, Tensor};
 
+use super::copy::add_into;
 use super::embedding::{embed_backward, gather_rows};
 use crate::{Lookup, OutputLoss, Parameter, send_together};
 
@@ -11,7 +12,7 @@ use crate::{Lookup, OutputLoss, Parameter, send_together};
 pub struct SampledSoftmax {
     classes: Lookup,
     targets: Lookup,
-    offsets: Parameter,
+    offsets: Tensor,
 }
 
 impl SampledSoftmax {
@@ -28,27 +29,38 @@ impl SampledSoftmax {
             classes.prepare_backward()?;
             send_together(&mut [&mut classes, &mut targets], device)?;
         }
-        let offsets = Parameter::for_inference(Tensor::new(offsets, device)?, None);
-        Ok(Self { classes, targets, offsets })
+        Ok(Self { classes, targets, offsets: Tensor::new(offsets, device)? })
     }
 
-    /// Lets `differentiate` run the loss of an output layer with this `weight`, and adds to that
-    /// weight's gradient.
+    /// Lets `differentiate` run the `whole` loss over these classes alone, and adds to its weight's
+    /// gradient. Its bias is a constant.
     pub fn with_loss<T>(
         &self,
-        weight: &Parameter,
-        label_smoothing: f32,
+        whole: OutputLoss<'_>,
         differentiate: impl FnOnce(OutputLoss<'_>) -> Result<T>,
     ) -> Result<T> {
-        let rows = gather_rows(weight.gemm_operand(), &self.classes)?;
-        let gradient = Tensor::zeros(rows.shape(), DType::F32, rows.device())?;
+        let rows = gather_rows(whole.weight.gemm_operand(), &self.classes)?;
+        let part = if whole.weight.is_frozen() {
+            Parameter::frozen_in_training(rows, None)?
+        } else {
+            let gradient = Tensor::zeros(rows.shape(), DType::F32, rows.device())?;
+            Parameter::trainable(rows, None, gradient)
+        };
+        let mut offsets = self.offsets.clone();
+        if let Some(bias) = whole.bias {
+            offsets = gather_rows(&bias.value().unsqueeze(1)?, &self.classes)?.flatten_all()?;
+            add_into(&self.offsets, &offsets)?;
+        }
+        let bias = Parameter::for_inference(offsets, None);
         let result = differentiate(OutputLoss {
-            weight: &Parameter::trainable(rows, None, gradient.clone()),
-            bias: Some(&self.offsets),
+            weight: &part,
+            bias: Some(&bias),
             targets: &self.targets,
-            label_smoothing,
+            ..whole
         })?;
-        embed_backward((weight, &self.classes), 1.0, &gradient)?;
+        if let Some(gradient) = part.wanted_gradient()? {
+            embed_backward((whole.weight, &self.classes), 1.0, gradient)?;
+        }
         Ok(result)
     }
 }

@@ -66,7 +66,7 @@ fn on_the_gpu_cublaslt_adds_a_bias_before_it_rounds() -> Outcome {
 
 fn activations(target: &Target) -> Outcome {
     let rows = target.sequences(&LENGTHS);
-    for activation in [Activation::Relu, Activation::Gelu, Activation::GeluTanh] {
+    for activation in [Activation::Relu, Activation::Gelu, Activation::GeluTanh, Activation::Silu] {
         for (width, rate) in [(3, 0.25), (64, 0.0), (301, 0.25)] {
             let bias = target.parameter(&[width]);
             let unit = target.random(&[ROWS, width]);
@@ -77,6 +77,7 @@ fn activations(target: &Target) -> Outcome {
                 // candle's own relu has slope 1 at 0, where torch's has 0.
                 Activation::Relu => (&sum * sum.gt(0.0)?.to_dtype(DType::F32)?)?,
                 Activation::Gelu => sum.gelu_erf()?,
+                Activation::Silu => sum.silu()?,
                 _ => sum.gelu()?,
             };
             let expected = (activated * mask(rate, 2, &LENGTHS, width))?;

@@ -127,9 +127,13 @@ fn sampled_losses(target: &Target) -> Outcome {
     let loss = ((&nll * (0.9 - each))? - (log_probabilities.sum_keepdim(1)? * each)?)?;
     let plain = (loss.sum_all()? * 8.0)?.backward()?;
 
+    let targets: Vec<u32> = ids.iter().map(|&index| classes[index as usize]).collect();
+    let targets = Lookup::new(targets, &target.device)?;
+    let whole =
+        OutputLoss { weight: &weight.fused, bias: None, targets: &targets, label_smoothing: 0.1 };
     let softmax = SampledSoftmax::new(classes, ids, &offsets, &target.device)?;
-    let (losses, gradient) = softmax
-        .with_loss(&weight.fused, 0.1, |loss| loss.forward_backward(&target.put(&hidden), 8.0))?;
+    let (losses, gradient) =
+        softmax.with_loss(whole, |loss| loss.forward_backward(&target.put(&hidden), 8.0))?;
     target.assert_close("loss", &losses.narrow(1, 0, 2)?, &Tensor::cat(&[loss, nll], 1)?);
     target.assert_close("hidden", &gradient, plain.get(&hidden).unwrap());
     target.assert_gradient("weight", &weight, &plain);

@@ -58,7 +58,7 @@ pub struct ArchitectureOptions {
     /// Leave out the norm that closes a pre-norm decoder
     #[arg(long)]
     pub no_decoder_final_norm: bool,
-    /// relu, gelu, or gelu_accurate (the tanh form)
+    /// relu, gelu, gelu_accurate (the tanh form) or swish
     #[arg(long, value_name = "NAME")]
     pub activation_fn: Option<String>,
     /// Dropout of the embeddings and of each sublayer's output
@@ -94,6 +94,15 @@ pub struct ArchitectureOptions {
     /// The longest target sentence, in tokens [default: 1024]
     #[arg(long, value_name = "N")]
     pub max_target_positions: Option<usize>,
+    /// LoRA: freeze the model that is fine-tuned, and train adapters of this rank; 16 is usual
+    #[arg(long, value_name = "N")]
+    pub lora_rank: Option<usize>,
+    /// LoRA: an adapter's output is multiplied by this over the rank [default: 32]
+    #[arg(long, value_name = "X")]
+    pub lora_alpha: Option<f64>,
+    /// LoRA: the layers that get an adapter [default: q_proj,k_proj,v_proj,out_proj,fc1,fc2]
+    #[arg(long, value_name = "NAMES")]
+    pub lora_targets: Option<String>,
     /// MusicBERT: the longest input, in tokens [default: --tokens-per-sample]
     #[arg(long, value_name = "N")]
     pub max_positions: Option<usize>,

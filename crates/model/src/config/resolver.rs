@@ -95,6 +95,40 @@ impl Resolver {
             .ok_or_else(|| Self::invalid(key, name, &format!("here it can be {}", names())))
     }
 
+    /// The same for a key that need not have a value.
+    pub(crate) fn optional_choice<T: Copy>(
+        &mut self,
+        key: &str,
+        choices: &[(&str, T)],
+    ) -> Result<Option<T>> {
+        self.has(key).then(|| self.choice(key, "", choices)).transpose()
+    }
+
+    /// The names under `key`, which a flag separates by commas and fairseq may store as a list.
+    pub(crate) fn list(&mut self, key: &str) -> Result<Option<Vec<String>>> {
+        let names: Vec<String> = match self.given.value(key) {
+            None => return Ok(None),
+            Some(Value::String(text)) => {
+                text.split(',').map(|name| name.trim().to_owned()).collect()
+            }
+            Some(_) => self.given.get(key)?.unwrap_or_default(),
+        };
+        if names.is_empty() || names.iter().any(String::is_empty) {
+            return Err(Self::invalid(
+                key,
+                format!("{:?}", names.join(",")),
+                "give names with one comma between each two",
+            ));
+        }
+        self.resolved.set(key, names.join(","));
+        Ok(Some(names))
+    }
+
+    /// Whether `key` has a value. That does not count as reading it.
+    pub(crate) fn has(&self, key: &str) -> bool {
+        self.given.value(key).is_some()
+    }
+
     /// The error for a `value` that `key` cannot have.
     pub fn invalid(key: &str, value: impl std::fmt::Display, help: &str) -> Error {
         Error::settings(format!("{} cannot be {value}", flag_name(key)), help)

@@ -36,6 +36,8 @@ impl StoredModel<'_> {
 impl Families {
     /// Writes a checkpoint with the mean of the files' weights, and all else as in the first.
     pub fn average(&self, files: &[ModelFile], path: &Path) -> Result<()> {
+        // The mean of two products is not the product of their factors' means.
+        let files = &files.iter().map(ModelFile::merged).collect::<Result<Vec<_>>>()?;
         let Some((first, others)) = files.split_first() else {
             return Err(Error::settings(
                 "there are no checkpoints to average",

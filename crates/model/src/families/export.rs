@@ -26,6 +26,7 @@ impl Families {
         format: ExportFormat,
         number_type: ExportType,
     ) -> Result<()> {
+        let file = &file.merged()?;
         let StoredModel { family, layout, description } = &self.read(file)?;
         if number_type == ExportType::Int8 {
             let mut for_decoding = Layout::default();

@@ -53,7 +53,7 @@ impl Families {
         let found = if description.transformers_class().is_some() {
             Err(Error::input(
                 "it is an export for Transformers",
-                "name the checkpoint, or an export with --format safetensors",
+                "name its folder, the checkpoint, or an export with --format safetensors",
             ))
         } else if let Some(name) = &description.family {
             self.get(name)

@@ -1,11 +1,13 @@
 //! Writing a checkpoint.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use candle_core::Tensor;
 
 use super::contents::EMA;
-use super::{Description, ExportType, LazyTensor, LazyTensors, TrainingState, native, slot_prefix};
+use super::native::{Encoded, write_encoded};
+use super::{Description, ExportType, TrainingState, slot_prefix};
 use crate::{Parameters, Result, Weight};
 
 /// Everything that a run needs to go on.
@@ -15,7 +17,7 @@ pub struct Checkpoint<'a> {
     pub description: &'a Description,
     /// Its weights.
     pub parameters: &'a Parameters,
-    /// The optimiser's slots by name, each laid out like the weights.
+    /// The optimiser's slots by name, each laid out like the gradients.
     pub slots: &'a [(String, Tensor)],
     /// The moving average of the weights, laid out like them.
     pub ema: Option<&'a Tensor>,
@@ -26,7 +28,7 @@ pub struct Checkpoint<'a> {
 impl Checkpoint<'_> {
     /// Writes the checkpoint beside `path`, syncs it, and renames it.
     pub fn save(&self, path: &Path) -> Result<()> {
-        let mut tensors = LazyTensors::new();
+        let mut tensors = BTreeMap::new();
         for weight in self.parameters.layout().weights() {
             tensors.insert(weight.name().to_owned(), part(self.parameters.weights(), weight));
             if let Some(ema) = self.ema {
@@ -38,14 +40,24 @@ impl Checkpoint<'_> {
                 }
             }
         }
-        let file =
-            native::write(path, self.description, Some(self.training), &tensors, ExportType::F32)?;
-        Ok(file.commit()?)
+        Ok(write_encoded(path, self.description, Some(self.training), &tensors)?.commit()?)
     }
 }
 
-fn part<'a>(buffer: &'a Tensor, weight: &'a Weight) -> LazyTensor<'a> {
-    // Reading a view of a GPU's buffer would download all of the buffer.
-    let values = move || Ok(weight.region.flat_view(buffer)?.force_contiguous()?.to_vec1()?);
-    LazyTensor { shape: weight.shape().to_vec(), values: Box::new(values) }
+fn part<'a>(buffer: &'a Tensor, weight: &'a Weight) -> Encoded<'a> {
+    /// A larger weight is copied in slices of so many values.
+    const SLICE: usize = 1 << 24;
+    let length = weight.region.length();
+    let bytes = move |slice: usize| {
+        let start = slice * SLICE;
+        let view = weight.region.flat_view(buffer)?.narrow(0, start, SLICE.min(length - start))?;
+        // Reading a view of a GPU's buffer would download all of the buffer.
+        ExportType::F32.encode(weight.name(), &view.force_contiguous()?.to_vec1()?)
+    };
+    Encoded {
+        dtype: ExportType::F32.dtype(),
+        shape: weight.shape().to_vec(),
+        parts: length.div_ceil(SLICE),
+        bytes: Box::new(bytes),
+    }
 }

@@ -2,18 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use ferroseq_data::InputError;
+use ferroseq_data::{InputError, Sides};
 
 use super::stored::Stored;
 use super::{Description, TrainingState};
 
+/// A translation model's embeddings.
+pub(crate) const TABLES: Sides<&str> =
+    Sides { source: "encoder.embed_tokens.weight", target: "decoder.embed_tokens.weight" };
+pub(crate) const OUTPUT: &str = "decoder.output_projection.weight";
+pub(crate) const OUTPUT_BIAS: &str = "decoder.output_projection.bias";
 /// The start of the names of classification heads' weights.
 pub(crate) const HEADS: &str = "classification_heads.";
 /// The start of the names of the weights' moving averages.
 pub(crate) const EMA: &str = "ema.";
 const OPTIMIZER: &str = "optimizer.";
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Contents {
     pub(super) description: Description,
     pub(super) tensors: BTreeMap<String, Stored>,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ferroseq_data::{DataFolder, Dictionary, Sides, Tokenizer, TokenizerOptions};
 use serde::de::DeserializeOwned;
 
+use crate::config::TRANSFORMERS_TYPE;
 use crate::{Error, Result, Settings};
 
 /// The roles under which a translation model's dictionaries are stored.
@@ -20,7 +21,8 @@ pub struct Description {
     pub settings: Settings,
     /// By their role: `source` and `target` in translation. A `.pt` has none.
     pub dictionaries: BTreeMap<String, Dictionary>,
-    /// Likewise, if the model was trained on raw text.
+    /// Likewise, if the model was trained on raw text. Where a side's languages have different ones,
+    /// each is also there under a role like `target.de`.
     pub tokenizers: BTreeMap<String, Tokenizer>,
 }
 
@@ -51,6 +53,12 @@ impl Description {
         self.text(Self::TRANSFORMERS_CLASS)
     }
 
+    /// Whether the model began as one of Transformers.
+    #[doc(hidden)]
+    pub fn is_from_transformers(&self) -> bool {
+        self.settings.contains(TRANSFORMERS_TYPE)
+    }
+
     pub(crate) fn languages(&self) -> Sides<Option<&str>> {
         Sides { source: self.text("source_lang"), target: self.text("target_lang") }
     }
@@ -74,6 +82,12 @@ impl Description {
                 "its task must put one among the description's `dictionaries`",
             )
         })
+    }
+
+    /// The tokenizer of one `language` in this `role`.
+    #[doc(hidden)]
+    pub fn tokenizer_of(&self, role: &str, language: &str) -> Option<&Tokenizer> {
+        self.tokenizers.get(&format!("{role}.{language}")).or(self.tokenizers.get(role))
     }
 
     /// Takes the languages and dictionaries of `data`, if there is any. The tokenizers become those
@@ -100,6 +114,7 @@ impl Description {
         }
         let languages = self.languages().map(|language| language.unwrap_or("en").to_owned());
         for ((role, language), stored) in roles.zip(languages).zip(stored) {
+            let stored = self.tokenizer_of(role, &language).cloned().or(stored);
             if let Some(tokenizer) = flags.build_on(&language, stored)? {
                 self.tokenizers.insert(role.to_owned(), tokenizer);
             }

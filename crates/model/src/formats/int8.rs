@@ -22,21 +22,17 @@ pub(crate) fn write(
         let name = weight.name();
         let shape = weight.shape().to_vec();
         if !layout.is_packed(weight) {
-            let bytes =
-                Box::new(move || ExportType::F32.encode(name, &file.stored(weight)?.values()));
-            tensors.insert(name.to_owned(), Encoded { dtype: Dtype::F32, shape, bytes });
+            let bytes = move || ExportType::F32.encode(name, &file.stored(weight)?.values());
+            tensors.insert(name.to_owned(), Encoded::whole(Dtype::F32, shape, bytes));
             continue;
         }
         let rows = move || file.quantized(std::slice::from_ref(weight));
-        let bytes = Box::new(move || ExportType::F32.encode(name, rows()?.scales()));
-        tensors.insert(
-            format!("{name}{SCALES}"),
-            Encoded { dtype: Dtype::F32, shape: vec![shape[0]], bytes },
-        );
-        let bytes = Box::new(move || {
-            Ok(rows()?.values().iter().map(|value| value.cast_unsigned()).collect())
-        });
-        tensors.insert(name.to_owned(), Encoded { dtype: Dtype::I8, shape, bytes });
+        let scales = move || ExportType::F32.encode(name, rows()?.scales());
+        tensors
+            .insert(format!("{name}{SCALES}"), Encoded::whole(Dtype::F32, vec![shape[0]], scales));
+        let bytes =
+            move || Ok(rows()?.values().iter().map(|value| value.cast_unsigned()).collect());
+        tensors.insert(name.to_owned(), Encoded::whole(Dtype::I8, shape, bytes));
     }
     write_encoded(path, description, None, &tensors)
 }

@@ -184,8 +184,8 @@ impl ModelFile {
         Ok(parameters)
     }
 
-    /// Loads the weights for further training. A head that the file lacks, or has with another
-    /// number of classes, gets the starting values of `seed`. Returns whether the file had them all.
+    /// Loads the weights for further training. Adapters or a head that the file lacks, or has in another
+    /// size, get the starting values of `seed`. Returns whether the file had them all.
     #[doc(hidden)]
     pub fn load_weights_to_train(&self, parameters: &Parameters, seed: u32) -> Result<bool> {
         let layout = parameters.layout();
@@ -195,23 +195,28 @@ impl ModelFile {
             if weight.is_optional && !is_whole {
                 Ok(weight.initial_values(seed))
             } else {
-                Ok(self.stored(weight)?.values())
+                let stored = self.stored(weight)?;
+                let values = stored.values();
+                stored.release();
+                Ok(values)
             }
         })?;
         Ok(is_whole)
     }
 
-    /// Loads an optimiser's `slot` into a buffer that is laid out like the weights of `parameters`.
+    /// Loads an optimiser's `slot` into a buffer that is laid out like the gradients of `parameters`.
     /// A weight that was not being trained has no slots in the file, and gets zeros.
     #[doc(hidden)]
     pub fn load_slot(&self, parameters: &Parameters, slot: &str, buffer: &Tensor) -> Result<()> {
         let prefix = slot_prefix(slot);
         let frozen = self.description().frozen()?;
+        let has_adapters = self.description().settings.contains("lora_rank");
         parameters.fill(buffer, |weight| match self.find(&prefix, weight)? {
             Some(stored) if stored.is_finite() => Ok(stored.values()),
             Some(_) => Err(self.not_finite(&format!("{prefix}{}", weight.name()))),
             None if !weight.is_trainable()
-                || frozen.iter().any(|module| weight.is_in(module.trim())) =>
+                || has_adapters && !weight.is_optional
+                || frozen.iter().any(|pattern| weight.matches(pattern.trim())) =>
             {
                 Ok(vec![0.0; weight.region.length()])
             }

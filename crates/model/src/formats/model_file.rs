@@ -6,7 +6,9 @@ use std::sync::Arc;
 use ferroseq_data::{Dictionary, InputError, Sides, map_file};
 
 use super::contents::Contents;
+use super::hub::HubName;
 use super::stored::Stored;
+use super::transformers::{self, Wanted};
 use super::{DICTIONARY_ROLES, Description, TrainingState, native, torch};
 use crate::{Error, Result, Settings};
 
@@ -18,7 +20,7 @@ pub fn resolve_checkpoint(path: &Path) -> PathBuf {
 }
 
 /// An opened and checked model file. Its tensors are read when they are asked for.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct ModelFile {
     path: PathBuf,
     is_native: bool,
@@ -30,16 +32,40 @@ pub struct ModelFile {
 }
 
 impl ModelFile {
-    /// Opens a checkpoint, an export or a `.pt`, whichever it is. No code in it is run. If its run had
-    /// `--use-ema`, its weights are the average.
+    /// Opens a checkpoint, an export, a `.pt` or a folder of Transformers, whichever it is. A path like
+    /// `OWNER/NAME` that does not exist is a model on the Hugging Face Hub, unless it ends in
+    /// `.safetensors` or `.pt`. No code in it is run. If its run had `--use-ema`, its weights are the average.
     pub fn open(path: &Path) -> Result<Self> {
+        Self::open_for(path, Wanted::Model)
+    }
+
+    /// What the same model says of itself. The hub's weights are not fetched for this.
+    #[doc(hidden)]
+    pub fn read_description(path: &Path) -> Result<Description> {
+        Ok(Self::open_for(path, Wanted::Description)?.contents.description)
+    }
+
+    fn open_for(path: &Path, wanted: Wanted) -> Result<Self> {
         let path = resolve_checkpoint(path);
-        if path.is_dir() {
-            return Err(Error::input(
-                format!("{} is a folder", path.display()),
-                "name a file in it, such as checkpoint_best.safetensors",
-            ));
-        }
+        let folder = match HubName::of(&path) {
+            Some(name) => name.fetch(wanted, transformers::check)?,
+            None if path.join(transformers::CONFIG).exists() => path.clone(),
+            None if path.is_dir() => {
+                return Err(Error::input(
+                    format!(
+                        "{} is a folder, and has no config.json of Transformers",
+                        path.display()
+                    ),
+                    "name a file in it, such as checkpoint_best.safetensors",
+                ));
+            }
+            None => return Self::open_file(path),
+        };
+        let contents = transformers::read(&folder, wanted)?;
+        Ok(Self { path, is_native: false, is_task_known: false, shows_ema: false, contents })
+    }
+
+    fn open_file(path: PathBuf) -> Result<Self> {
         let bytes = Arc::new(map_file(&path)?);
         let is_native = native::recognizes(&bytes);
         let contents = if is_native {
@@ -69,12 +95,18 @@ impl ModelFile {
         Ok(file)
     }
 
+    /// Whether the file at `path` says that ferroseq wrote it, or cannot be told to be another's.
+    #[doc(hidden)]
+    pub fn is_ours(path: &Path) -> bool {
+        !map_file(path).is_ok_and(|bytes| native::is_foreign(&bytes))
+    }
+
     /// Where the file is.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Whether it is a checkpoint or an export of ours, and not a `.pt`.
+    /// Whether it is a checkpoint or an export of ours, and not another program's.
     #[doc(hidden)]
     pub fn is_native(&self) -> bool {
         self.is_native
@@ -146,7 +178,7 @@ impl ModelFile {
                 "the data's {role} dictionary is not that of {}: {difference}",
                 self.path.display()
             ),
-            "check the languages' direction, or run `preprocess` with the model's dictionaries as --srcdict and --tgtdict",
+            "check the languages' direction, or run `preprocess` with --vocab-from and the model, or with its dictionaries as --srcdict and --tgtdict",
         )
     }
 

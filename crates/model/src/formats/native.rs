@@ -2,6 +2,7 @@
 //! docs/formats.md describes it.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,10 +13,11 @@ use safetensors::tensor::TensorInfo;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
 
-use super::contents::{Contents, EMA, damaged};
+use super::contents::{Contents, EMA, damaged, unsupported};
 use super::stored::{Element, Stored};
 use super::{Description, ExportType, LazyTensors, TrainingState};
-use crate::Result;
+use crate::config::TRANSFORMERS_TYPE;
+use crate::{Result, Tagging};
 
 /// A file is written in the lowest version that can describe it.
 const VERSION: u32 = 2;
@@ -65,41 +67,89 @@ pub(super) fn recognizes(bytes: &[u8]) -> bool {
     bytes.get(4..9) == Some(b"\0\0\0\0{")
 }
 
-pub(super) fn read(file: &Arc<Mmap>) -> ferroseq_data::Result<Contents> {
-    let stated = file.first_chunk().map_or(0, |&length| u64::from_le_bytes(length));
-    if stated > MAX_HEADER_BYTES as u64 {
-        return Err(damaged(format!(
-            "its header has {stated} bytes, and the limit is {MAX_HEADER_BYTES}"
-        )));
+/// A file's metadata and its tensors, which lie in it.
+struct Header {
+    metadata: BTreeMap<String, String>,
+    tensors: Vec<(String, TensorInfo)>,
+    /// The byte from which their offsets count.
+    start: usize,
+}
+
+impl Header {
+    fn read(file: &Mmap) -> ferroseq_data::Result<Self> {
+        let stated = file.first_chunk().map_or(0, |&length| u64::from_le_bytes(length));
+        if stated > MAX_HEADER_BYTES as u64 {
+            return Err(damaged(format!(
+                "its header has {stated} bytes, and the limit is {MAX_HEADER_BYTES}"
+            )));
+        }
+        let (length, header) = SafeTensors::read_metadata(file).map_err(damaged)?;
+        let sorted = BTreeMap::from_iter(header.tensors());
+        Ok(Self {
+            metadata: header.metadata().clone().into_iter().flatten().collect(),
+            tensors: sorted.into_iter().map(|(name, info)| (name, info.clone())).collect(),
+            start: 8 + length,
+        })
     }
-    let (header_length, header) = SafeTensors::read_metadata(file).map_err(damaged)?;
-    let metadata: BTreeMap<String, String> =
-        header.metadata().clone().into_iter().flatten().collect();
+
+    fn bytes_of(&self, info: &TensorInfo) -> std::ops::Range<usize> {
+        self.start + info.data_offsets.0..self.start + info.data_offsets.1
+    }
+
+    /// `None` unless it is of floats or, if that is allowed, in int8.
+    fn tensor(&self, file: &Arc<Mmap>, info: &TensorInfo, allows_int8: bool) -> Option<Stored> {
+        let element = match info.dtype {
+            Dtype::F32 => Element::F32,
+            Dtype::F16 => Element::F16,
+            Dtype::BF16 => Element::Bf16,
+            Dtype::I8 if allows_int8 => Element::I8,
+            _ => return None,
+        };
+        Stored::new(file, self.bytes_of(info), element, info.shape.clone(), None)
+    }
+}
+
+/// Whether it is sound safetensors of another program.
+pub(super) fn is_foreign(file: &Mmap) -> bool {
+    Header::read(file).is_ok_and(|header| !header.metadata.contains_key(VERSION_KEY))
+}
+
+/// The tensors of any program's file. Ours is checked by its checksum.
+pub(super) fn read_tensors(file: &Arc<Mmap>) -> ferroseq_data::Result<Vec<(String, Stored)>> {
+    let header = Header::read(file)?;
+    if header.metadata.contains_key(VERSION_KEY) {
+        return Ok(read(file)?.tensors.into_iter().collect());
+    }
+    let read_tensor = |(name, info): &(String, TensorInfo)| {
+        let stored = header.tensor(file, info, false).ok_or_else(|| {
+            unsupported(
+                format!("{name} is {}", info.dtype),
+                "it reads weights in f32, f16 and bf16",
+            )
+        })?;
+        Ok((name.clone(), stored))
+    };
+    header.tensors.iter().map(read_tensor).collect()
+}
+
+pub(super) fn read(file: &Arc<Mmap>) -> ferroseq_data::Result<Contents> {
+    let header = Header::read(file)?;
+    let metadata = &header.metadata;
     let version = check_version(metadata.get(VERSION_KEY))?;
 
-    let infos = Vec::from_iter(BTreeMap::from_iter(header.tensors()));
-    let read_tensor = |(name, info): (String, &TensorInfo)| {
-        let bytes =
-            8 + header_length + info.data_offsets.0..8 + header_length + info.data_offsets.1;
-        let element = match info.dtype {
-            Dtype::F32 => Some(Element::F32),
-            Dtype::F16 => Some(Element::F16),
-            Dtype::BF16 => Some(Element::Bf16),
-            Dtype::I8 if version >= 2 => Some(Element::I8),
-            _ => None,
-        };
-        let stored = element.and_then(|element| {
-            Stored::new(file, bytes.clone(), element, info.shape.clone(), None)
-        });
-        let stored = stored
+    let read_tensor = |(name, info): &(String, TensorInfo)| {
+        let stored = header
+            .tensor(file, info, version >= 2)
             .ok_or_else(|| rewritten(format!("{name} is {} {:?}", info.dtype, info.shape)))?;
-        let checksum = Checksum::of_tensor(&name, info.dtype, &info.shape, &file[bytes]);
+        let checksum =
+            Checksum::of_tensor(name, info.dtype, &info.shape, &file[header.bytes_of(info)]);
         stored.release();
-        Ok((name, stored, checksum))
+        Ok((name.clone(), stored, checksum))
     };
-    let mut checksum = Checksum::of_metadata(&metadata);
+    let mut checksum = Checksum::of_metadata(metadata);
     let mut tensors = BTreeMap::new();
-    for tensor in infos.into_par_iter().map(read_tensor).collect::<Vec<ferroseq_data::Result<_>>>()
+    for tensor in
+        header.tensors.par_iter().map(read_tensor).collect::<Vec<ferroseq_data::Result<_>>>()
     {
         let (name, stored, own) = tensor?;
         checksum.add(&own);
@@ -118,7 +168,9 @@ pub(super) fn read(file: &Arc<Mmap>) -> ferroseq_data::Result<Contents> {
 
     let mut description = Description::default();
     let mut training = None;
-    for (key, text) in &metadata {
+    // Both sides often have one tokenizer, and a large one takes seconds to parse.
+    let mut parsed = BTreeMap::new();
+    for (key, text) in metadata {
         let unreadable = |cause| damaged(format!("{key}: {cause}"));
         if key == CONFIG_KEY {
             description.settings = serde_json::from_str(text).map_err(unreadable)?;
@@ -129,7 +181,11 @@ pub(super) fn read(file: &Arc<Mmap>) -> ferroseq_data::Result<Contents> {
         } else if let Some(role) = key.strip_prefix(DICTIONARY_PREFIX) {
             description.dictionaries.insert(role.to_owned(), Dictionary::parse(text, key)?);
         } else if let Some(role) = key.strip_prefix(TOKENIZER_PREFIX) {
-            description.tokenizers.insert(role.to_owned(), Tokenizer::from_json(text)?);
+            let tokenizer = match parsed.entry(text) {
+                Entry::Occupied(earlier) => earlier.into_mut(),
+                Entry::Vacant(new) => new.insert(Tokenizer::from_json(text)?),
+            };
+            description.tokenizers.insert(role.to_owned(), tokenizer.clone());
         }
     }
     attach_scales(&mut tensors)?;
@@ -179,7 +235,7 @@ fn check_version(version: Option<&String>) -> ferroseq_data::Result<u32> {
             format!(
                 "its metadata has no {VERSION_KEY}, so it does not say what model it holds: another tool wrote it, or rewrote it without ferroseq's metadata"
             ),
-            "name the checkpoint or the export as ferroseq wrote it, or a .pt of fairseq's",
+            "name the checkpoint or the export as ferroseq wrote it, a .pt of fairseq's, or the whole folder of a model of Transformers",
         )),
     }
 }
@@ -193,8 +249,8 @@ pub(crate) fn write(
     number_type: ExportType,
 ) -> Result<AtomicFile> {
     let encoded = tensors.iter().map(|(name, tensor)| {
-        let bytes = Box::new(move || number_type.encode(name, &(tensor.values)()?));
-        (name.clone(), Encoded { dtype: number_type.dtype(), shape: tensor.shape.clone(), bytes })
+        let bytes = move || number_type.encode(name, &(tensor.values)()?);
+        (name.clone(), Encoded::whole(number_type.dtype(), tensor.shape.clone(), bytes))
     });
     write_encoded(path, description, training, &encoded.collect())
 }
@@ -203,7 +259,25 @@ pub(crate) fn write(
 pub(super) struct Encoded<'a> {
     pub(super) dtype: Dtype,
     pub(super) shape: Vec<usize>,
-    pub(super) bytes: Box<dyn Fn() -> Result<Vec<u8>> + 'a>,
+    pub(super) parts: usize,
+    /// Those of one part.
+    pub(super) bytes: Box<dyn Fn(usize) -> Result<Vec<u8>> + 'a>,
+}
+
+impl<'a> Encoded<'a> {
+    pub(super) fn whole(
+        dtype: Dtype,
+        shape: Vec<usize>,
+        bytes: impl Fn() -> Result<Vec<u8>> + 'a,
+    ) -> Self {
+        Self { dtype, shape, parts: 1, bytes: Box::new(move |_| bytes()) }
+    }
+}
+
+/// Whether the first release would take the model for another.
+fn needs_second_version(description: &Description) -> bool {
+    let is_set = |key: &&str| description.settings.value(key).is_some();
+    Tagging::RULES.iter().chain(&[TRANSFORMERS_TYPE, "lora_rank"]).any(is_set)
 }
 
 pub(super) fn write_encoded(
@@ -214,7 +288,8 @@ pub(super) fn write_encoded(
 ) -> Result<AtomicFile> {
     let placeholder = Checksum(crc32fast::Hasher::new()).text();
     let has_int8 = tensors.values().any(|tensor| tensor.dtype == Dtype::I8);
-    let version = if has_int8 || has_ema(description, training) { 2 } else { 1 };
+    let is_later = has_int8 || has_ema(description, training) || needs_second_version(description);
+    let version = if is_later { 2 } else { 1 };
     let mut metadata = BTreeMap::from([
         // Transformers and others look for this before they load a file into torch.
         ("format".to_owned(), "pt".to_owned()),
@@ -261,9 +336,12 @@ pub(super) fn write_encoded(
     file.write(header.as_bytes())?;
     let mut checksum = Checksum::of_metadata(&metadata);
     for (name, tensor) in tensors {
-        let bytes = (tensor.bytes)()?;
-        checksum.add(&Checksum::of_tensor(name, tensor.dtype, &tensor.shape, &bytes));
-        file.write(&bytes)?;
+        checksum.add(&Checksum::of_tensor(name, tensor.dtype, &tensor.shape, &[]));
+        for part in 0..tensor.parts {
+            let bytes = (tensor.bytes)(part)?;
+            checksum.0.update(&bytes);
+            file.write(&bytes)?;
+        }
     }
     // Quotes inside a value are escaped, so only the key itself can match.
     let key = format!("\"{CHECKSUM_KEY}\":\"");

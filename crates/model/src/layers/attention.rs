@@ -3,7 +3,6 @@
 use candle_core::{DType, Device, Tensor};
 use ferroseq_kernels::{
     Attended, Attention, AttentionGradients, KeyValueCache, PendingSums, Projections, Sequences,
-    linear_backward,
 };
 
 use super::{DropoutSite, Linear, Memory, Pass};
@@ -124,8 +123,12 @@ impl AttentionLayer {
                 cache.append(&all.narrow(1, width, 2 * width)?)?,
             ));
         }
-        let Linear { weight, bias } = self.key_value;
-        let cache = cache.append_linear(input, &parameters[weight], &parameters[bias])?;
+        let Linear { weight, bias, .. } = self.key_value;
+        let cache = if self.key_value.has_adapters() {
+            cache.append(&self.key_value.forward(parameters, input)?)?
+        } else {
+            cache.append_linear(input, &parameters[weight], &parameters[bias])?
+        };
         Ok((self.query.forward(parameters, input)?, cache))
     }
 
@@ -207,17 +210,21 @@ impl AttentionLayer {
             Projections::Joined(all) => all,
             Projections::Apart { queries, keys_and_values } => {
                 if projected.is_none() {
-                    let weight = &parameters[self.key_value.weight];
                     let states = required(memory).states;
                     let earlier = sinks.memory.take();
-                    sinks.memory =
-                        Some(linear_backward(states, weight, &keys_and_values, earlier)?);
+                    sinks.memory = Some(self.key_value.backward_without_bias(
+                        parameters,
+                        states,
+                        &keys_and_values,
+                        earlier,
+                    )?);
                 }
                 queries
             }
         };
-        let weight = self.joined.unwrap_or(self.query).weight;
-        Ok(linear_backward(input, &parameters[weight], &gradient, add_to)?)
+        self.joined
+            .unwrap_or(self.query)
+            .backward_without_bias(parameters, input, &gradient, add_to)
     }
 }
 

@@ -1,18 +1,14 @@
 //! From token ids to a stack's input.
 
 use candle_core::{Device, Tensor};
-use ferroseq_data::PAD;
 use ferroseq_kernels::{
     Lookup, Normed, PendingSums, Sequences, Table, Tables, dropout, embed, embed_backward,
 };
 
-use super::sinusoids::Sinusoids;
+use super::sinusoids::{FIRST_POSITION, Sinusoids};
 use super::{DropoutSite, LayerNorm, Pass};
 use crate::weights::{Init, WeightId};
 use crate::{Layout, Result};
-
-/// fairseq's positions start after the id of `<pad>`.
-pub(crate) const FIRST_POSITION: u32 = PAD + 1;
 
 /// Tokens and their rows in the table of positions.
 #[derive(Debug)]
@@ -58,10 +54,6 @@ impl Positions {
         init: Init,
     ) -> Self {
         Self::Learned(layout.add_embedding(name, [longest + FIRST_POSITION as usize, width], init))
-    }
-
-    pub(crate) fn sinusoidal(width: usize) -> Self {
-        Self::Sinusoidal(Sinusoids::new(width))
     }
 }
 

@@ -2,8 +2,7 @@
 
 use candle_core::Tensor;
 use ferroseq_kernels::{
-    Activated, Activation, PendingSums, Sequences, activate, activate_backward, linear,
-    linear_backward,
+    Activated, Activation, PendingSums, Sequences, activate, activate_backward,
 };
 
 use super::{DropoutSite, Linear, Pass};
@@ -23,7 +22,7 @@ impl FeedForward {
         input: &Tensor,
         rows: Option<&Sequences>,
     ) -> Result<Activated> {
-        let expanded = linear(input, &pass.parameters[self.expand.weight], None)?;
+        let expanded = self.expand.forward_without_bias(pass.parameters, input)?;
         let bias = &pass.parameters[self.expand.bias];
         Ok(activate(expanded, bias, self.activation, self.dropout.at(pass, rows))?)
     }
@@ -38,10 +37,9 @@ impl FeedForward {
         add_to: Option<Tensor>,
         sums: &mut PendingSums,
     ) -> Result<Tensor> {
-        let weight = &pass.parameters[self.expand.weight];
         let bias = &pass.parameters[self.expand.bias];
         let gradient =
             activate_backward(activated, bias, self.dropout.at(pass, rows), gradient, sums)?;
-        Ok(linear_backward(input, weight, &gradient, add_to)?)
+        self.expand.backward_without_bias(pass.parameters, input, &gradient, add_to)
     }
 }

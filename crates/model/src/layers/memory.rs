@@ -25,13 +25,15 @@ pub(crate) struct ProjectedMemory {
 }
 
 impl ProjectedMemory {
-    /// `None` on the CPU, which gains nothing by it, and unless the `layers` lie evenly spaced.
+    /// `None` on the CPU, which gains nothing by it, and unless the `layers` are plain and lie evenly spaced.
     pub(crate) fn new(
         parameters: &Parameters,
         layers: Vec<Linear>,
         states: &Tensor,
     ) -> Result<Option<Self>> {
-        if states.device().is_cpu() {
+        let is_plain =
+            |layer: &Linear| !layer.has_adapters() && !parameters[layer.weight].is_frozen();
+        if states.device().is_cpu() || !layers.iter().all(is_plain) {
             return Ok(None);
         }
         let operands = parameters.half_weights().unwrap_or(parameters.weights());
@@ -39,6 +41,12 @@ impl ProjectedMemory {
         let weights = layout.as_rows(layers.iter().map(|layer| layer.weight), operands)?;
         let biases = layout.as_rows(layers.iter().map(|layer| layer.bias), operands)?;
         let Some((weights, biases)) = weights.zip(biases) else { return Ok(None) };
+        // The gradients may end too soon after the last layer for such a view.
+        if let Ok(gradients) = parameters.gradients()
+            && layout.as_rows(layers.iter().map(|layer| layer.weight), gradients)?.is_none()
+        {
+            return Ok(None);
+        }
         let stacked = StackedLinear::gather(&weights, &biases)?;
         let keys_and_values = stacked.forward(states)?;
         Ok(Some(Self { layers, stacked, keys_and_values, gradient: None }))

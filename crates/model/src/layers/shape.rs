@@ -19,6 +19,7 @@ pub(crate) enum ActivationFn {
     Relu,
     Gelu,
     GeluAccurate,
+    Swish,
 }
 
 impl ActivationFn {
@@ -28,6 +29,7 @@ impl ActivationFn {
             ("gelu", Self::Gelu),
             ("gelu_accurate", Self::GeluAccurate),
             ("gelu_fast", Self::GeluAccurate),
+            ("swish", Self::Swish),
         ];
         reader.choice("activation_fn", default, &choices)
     }
@@ -37,6 +39,7 @@ impl ActivationFn {
             Self::Relu => Activation::Relu,
             Self::Gelu => Activation::Gelu,
             Self::GeluAccurate => Activation::GeluTanh,
+            Self::Swish => Activation::Silu,
         }
     }
 }

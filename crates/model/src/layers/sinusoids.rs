@@ -1,21 +1,26 @@
-//! fairseq's sinusoidal positions: all the sines, then all the cosines.
+//! The table of sinusoidal positions.
 
 use std::sync::{Mutex, PoisonError};
 
 use candle_core::{Device, Tensor};
 
 use crate::Result;
+use crate::config::{PositionStyle, marian_sinusoids};
+
+/// fairseq's positions start after the id of `<pad>`.
+pub(crate) const FIRST_POSITION: u32 = ferroseq_data::PAD + 1;
 
 /// A table that grows to the longest sentence seen, since the limit may be far beyond that.
 #[derive(Debug)]
 pub(crate) struct Sinusoids {
     width: usize,
+    style: PositionStyle,
     table: Mutex<Option<Tensor>>,
 }
 
 impl Sinusoids {
-    pub(crate) fn new(width: usize) -> Self {
-        Self { width, table: Mutex::new(None) }
+    pub(crate) fn new(width: usize, style: PositionStyle) -> Self {
+        Self { width, style, table: Mutex::new(None) }
     }
 
     /// A table of at least `rows` rows.
@@ -32,6 +37,11 @@ impl Sinusoids {
     }
 
     pub(crate) fn values(&self, rows: usize) -> Vec<f32> {
+        if self.style == PositionStyle::Marian {
+            let unused = FIRST_POSITION as usize;
+            return [vec![0.0; unused * self.width], marian_sinusoids(rows - unused, self.width)]
+                .concat();
+        }
         let half = self.width / 2;
         let decay = -(10_000f64.ln() / (half.max(2) - 1) as f64) as f32;
         let mut values = vec![0.0; rows * self.width];

@@ -7,9 +7,7 @@
 use std::ops::Range;
 
 use candle_core::Tensor;
-use ferroseq_kernels::{
-    Activated, AddNorm, Attended, Branch, Normed, PendingSums, Sequences, linear, linear_backward,
-};
+use ferroseq_kernels::{Activated, AddNorm, Attended, Branch, Normed, PendingSums, Sequences};
 
 use super::{
     AttentionLayer, Context, DropoutSite, FeedForward, GradientSinks, LayerNorm, Linear, Pass,
@@ -17,6 +15,7 @@ use super::{
 use crate::Result;
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a model has a few dozen")]
 pub(crate) enum Body {
     Attention(AttentionLayer),
     FeedForward(FeedForward),
@@ -139,7 +138,7 @@ impl Stack {
         carried: &mut Carried,
     ) -> Result<Normed> {
         let projected =
-            linear(result, &pass.parameters[self.sublayers[index].output.weight], None)?;
+            self.sublayers[index].output.forward_without_bias(pass.parameters, result)?;
         let normed = self.ending(index, pass, rows).forward(projected, Some(&carried.residual))?;
         let residual = if self.pre_norm { &normed.sum } else { &normed.output };
         *carried = Carried { residual: residual.clone(), input: normed.output.clone() };
@@ -241,8 +240,12 @@ impl Stack {
             later.bypass.as_ref(),
             sinks.sums,
         )?;
-        let weight = &pass.parameters[sublayer.output.weight];
-        let inner = linear_backward(&saved.result, weight, &ended.input, None)?;
+        let inner = sublayer.output.backward_without_bias(
+            pass.parameters,
+            &saved.result,
+            &ended.input,
+            None,
+        )?;
         drop((saved.result, ended.input, later.bypass));
         // In post-norm the residual is the body's input, so the two gradients add up.
         let (add_to, bypass) =

@@ -49,10 +49,10 @@ pub(super) fn advance(
         return Ok(());
     }
     let needed = if options.sampling { options.sampling_topk as usize } else { 2 * rules.width };
-    // Enough must be left once `<pad>`, `</s>`, `<unk>` and repeats have been taken out.
+    // Enough must be left once `<pad>`, `</s>`, `<unk>`, repeats and suppressed tokens have been taken out.
     let repeats = if options.no_repeat_ngram_size > 0 { step } else { 0 };
-    let ranking =
-        rank_logits(logits, options.temperature, needed.saturating_add(3 + repeats), &wanted)?;
+    let spare = 3 + repeats + options.extra.suppressed.len();
+    let ranking = rank_logits(logits, options.temperature, needed.saturating_add(spare), &wanted)?;
     searches.for_each(|(search, first)| {
         search.advance(rules, step, |beam| {
             (ranking.best(first + beam), ranking.wanted(first + beam))

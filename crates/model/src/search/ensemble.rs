@@ -199,9 +199,12 @@ fn next_step<'a>(
 ) -> Result<DecoderStep<'a>> {
     let first_slot = last_slots.end;
     let mut tokens = Vec::new();
-    for beam in live.iter_mut().flat_map(|search| &mut search.beams) {
-        beam.slots.push((first_slot + tokens.len()) as u32);
-        tokens.push(beam.tokens.last().copied().unwrap_or(start_token));
+    for search in live.iter_mut() {
+        let start_token = search.request.start.unwrap_or(start_token);
+        for beam in &mut search.beams {
+            beam.slots.push((first_slot + tokens.len()) as u32);
+            tokens.push(beam.tokens.last().copied().unwrap_or(start_token));
+        }
     }
     let rows = tokens.len();
     let live = &*live;

@@ -3,6 +3,7 @@
 mod choosing;
 mod ensemble;
 mod options;
+mod pretrained;
 mod request;
 mod sentence;
 mod seq2seq;

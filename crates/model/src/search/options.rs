@@ -1,13 +1,23 @@
 //! The flags of beam search and sampling.
 
+use std::collections::BTreeSet;
+
+use clap::parser::ValueSource;
+
+use crate::config::Stopping;
 use crate::{Error, Result, Settings};
 
-/// fairseq's generation flags.
+/// fairseq's generation flags. For a model of Transformers, what they leave at its default is taken from
+/// its generation configuration.
 #[derive(Debug, Clone, clap::Args, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 #[command(next_help_heading = "Search")]
 pub struct SearchOptions {
+    // This comes first, since clap removes each value as it reads it.
+    #[command(flatten)]
+    #[serde(skip)]
+    pub(super) given: GivenFlags,
     /// Beam width
     #[arg(long, value_name = "N", default_value_t = Self::default().beam, value_parser = clap::value_parser!(u16).range(1..))]
     pub beam: u16,
@@ -47,6 +57,63 @@ pub struct SearchOptions {
     /// Sample among the likeliest tokens that together have this probability
     #[arg(long, value_name = "P", default_value_t = Self::default().sampling_topp)]
     pub sampling_topp: f32,
+    /// Ignore a pre-trained model's generation_config.json, which otherwise replaces the defaults above
+    #[arg(long)]
+    pub no_generation_config: bool,
+    #[arg(skip)]
+    #[serde(skip)]
+    pub(super) extra: ExtraRules,
+}
+
+/// The flags that were typed, even if with their default values.
+#[derive(Debug, Clone, Default)]
+pub(super) struct GivenFlags(pub(super) BTreeSet<String>);
+
+impl GivenFlags {
+    pub(super) fn contains(&self, flag: &str) -> bool {
+        self.0.contains(flag)
+    }
+}
+
+impl clap::FromArgMatches for GivenFlags {
+    fn from_arg_matches(matches: &clap::ArgMatches) -> std::result::Result<Self, clap::Error> {
+        let flags = matches.ids().map(ToString::to_string);
+        Ok(Self(
+            flags
+                .filter(|flag| matches.value_source(flag) == Some(ValueSource::CommandLine))
+                .collect(),
+        ))
+    }
+
+    fn update_from_arg_matches(
+        &mut self,
+        matches: &clap::ArgMatches,
+    ) -> std::result::Result<(), clap::Error> {
+        self.0.extend(Self::from_arg_matches(matches)?.0);
+        Ok(())
+    }
+}
+
+impl clap::Args for GivenFlags {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        command
+    }
+}
+
+/// Where Transformers' search differs from fairseq's. The default is fairseq's.
+#[derive(Debug, Clone, Default)]
+pub(super) struct ExtraRules {
+    /// Tokens that are never chosen.
+    pub(super) suppressed: Vec<u32>,
+    /// What a translation without a prefix must start with.
+    pub(super) first_token: Option<u32>,
+    /// Whether a forced token has the probability 1, and not its real one.
+    pub(super) forced_are_certain: bool,
+    pub(super) stopping: Stopping,
 }
 
 impl Default for SearchOptions {
@@ -65,6 +132,9 @@ impl Default for SearchOptions {
             sampling: false,
             sampling_topk: -1,
             sampling_topp: -1.0,
+            no_generation_config: false,
+            given: GivenFlags::default(),
+            extra: ExtraRules::default(),
         }
     }
 }
@@ -79,13 +149,26 @@ impl SearchOptions {
                 given.insert(key.replace('-', "_"), value.clone());
             }
         }
+        let flags = GivenFlags(given.keys().cloned().collect());
         let options: Self = serde_json::from_value(given.into()).map_err(|cause| {
             let help =
                 r#"it takes the search flags of `generate`, as in {"beam": 5, "max_len_a": 1.2}"#;
             Error::settings(cause.to_string(), help)
         })?;
         options.check()?;
-        Ok(options)
+        Ok(Self { given: flags, ..options })
+    }
+
+    /// Those with which a request's prefix, if it is a whole sentence, is scored and nothing is searched.
+    #[doc(hidden)]
+    pub fn for_scoring() -> Self {
+        Self {
+            beam: 1,
+            max_len_b: u32::MAX as usize,
+            min_len: 0,
+            no_generation_config: true,
+            ..Self::default()
+        }
     }
 
     /// The beam's width.

@@ -7,6 +7,7 @@ use ferroseq_kernels::Draws;
 use rand_mt::Mt;
 
 use super::{Hypothesis, Request, SearchOptions};
+use crate::config::Stopping;
 
 /// A token and its log-probability.
 pub(super) type Choice = (f32, u32);
@@ -46,6 +47,7 @@ impl Beam {
     fn banned(&self, options: &SearchOptions, step: usize) -> Vec<u32> {
         let mut banned = self.repeats(options.no_repeat_ngram_size);
         banned.push(PAD);
+        banned.extend(&options.extra.suppressed);
         banned.extend((step < options.min_len).then_some(EOS));
         banned
     }
@@ -75,7 +77,7 @@ pub(super) struct SentenceSearch<'a> {
     /// Its place in the batch.
     pub(super) index: usize,
     pub(super) source_rows: Range<u32>,
-    request: &'a Request,
+    pub(super) request: &'a Request,
     pub(super) beams: Vec<Beam>,
     finished: Vec<Hypothesis>,
     /// Only for sampling.
@@ -108,7 +110,11 @@ impl<'a> SentenceSearch<'a> {
         if step >= self.last_step(rules) {
             Some(EOS)
         } else {
-            self.request.prefix.get(step).copied()
+            self.request.prefix.get(step).copied().or(rules
+                .options
+                .extra
+                .first_token
+                .filter(|_| step == 0))
         }
     }
 
@@ -125,6 +131,7 @@ impl<'a> SentenceSearch<'a> {
             let (best, wanted) = ranked(index);
             let unknown = (wanted[0] - rules.options.unkpen, UNK);
             let mut choices = match forced {
+                Some(token) if rules.options.extra.forced_are_certain => vec![(0.0, token)],
                 Some(UNK) => vec![unknown],
                 Some(token) => vec![(wanted[1], token)],
                 None => allowed(rules.options, step, beam, best, unknown),
@@ -174,10 +181,13 @@ impl<'a> SentenceSearch<'a> {
     /// Takes what each beam has then drawn.
     pub(super) fn advance_by_draws(&mut self, rules: &Rules<'_>, step: usize, drawn: &[&[Choice]]) {
         let beams = std::mem::take(&mut self.beams);
+        let is_certain =
+            rules.options.extra.forced_are_certain && self.forced(rules, step).is_some();
         let mut candidates = Vec::new();
         for (beam, choices) in beams.iter().zip(drawn) {
             let possible = choices.iter().filter(|choice| choice.0 > f32::NEG_INFINITY);
-            candidates.extend(possible.map(|&(score, token)| (beam.sum() + score, token, beam)));
+            let sum = |score| if is_certain { beam.sum() } else { beam.sum() + score };
+            candidates.extend(possible.map(|&(score, token)| (sum(score), token, beam)));
         }
         self.go_on_with(candidates, rules, step >= self.last_step(rules));
     }
@@ -186,15 +196,32 @@ impl<'a> SentenceSearch<'a> {
         candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
         candidates.truncate(2 * rules.width);
 
+        let stops_early = rules.options.extra.stopping == Stopping::Early;
         let mut live = Vec::new();
         for (rank, (sum, token, beam)) in candidates.into_iter().enumerate() {
+            let has_room = self.finished.len() < rules.width || !stops_early;
             if token != EOS && live.len() < rules.width {
                 live.push(beam.extended(token, sum));
-            } else if token == EOS && rank < rules.width && self.finished.len() < rules.width {
+            } else if token == EOS && rank < rules.width && has_room {
                 self.finished.push(finish(rules.options, beam.extended(EOS, sum), is_last));
             }
         }
-        self.beams = if self.finished.len() < rules.width { live } else { Vec::new() };
+        self.beams = if self.is_done(rules, live.first()) { Vec::new() } else { live };
+    }
+
+    /// Whether it is no use to go on with the `best` live hypothesis.
+    fn is_done(&mut self, rules: &Rules<'_>, best: Option<&Beam>) -> bool {
+        let options = rules.options;
+        let Some(best) = best else { return true };
+        let length = match options.extra.stopping {
+            _ if self.finished.len() < rules.width => return false,
+            Stopping::Early => return true,
+            Stopping::Never if options.lenpen > 0.0 => self.last_step(rules) + 1,
+            Stopping::Heuristic | Stopping::Never => best.tokens.len(),
+        };
+        self.finished.sort_by(|a, b| b.score.total_cmp(&a.score));
+        self.finished.truncate(rules.width);
+        normalized(options, best.sum(), length) <= self.finished[rules.width - 1].score
     }
 
     pub(super) fn into_best(mut self, count: usize) -> Vec<Hypothesis> {
@@ -244,12 +271,15 @@ fn sample(options: &SearchOptions, mut choices: &[Choice], generator: &mut Mt) -
     choices.get(reach(choices, uniform * choices.iter().map(chance).sum::<f64>())).copied()
 }
 
+/// The score of a hypothesis of this `length` and summed log-probability.
+fn normalized(options: &SearchOptions, sum: f32, length: usize) -> f32 {
+    if options.unnormalized { sum } else { sum / (length as f64).powf(options.lenpen) as f32 }
+}
+
 fn finish(options: &SearchOptions, beam: Beam, is_cut_off: bool) -> Hypothesis {
-    let divisor =
-        if options.unnormalized { 1.0 } else { (beam.tokens.len() as f64).powf(options.lenpen) };
     let before = [0.0].iter().chain(&beam.sums);
     Hypothesis {
-        score: beam.sum() / divisor as f32,
+        score: normalized(options, beam.sum(), beam.tokens.len()),
         token_scores: beam.sums.iter().zip(before).map(|(after, before)| after - before).collect(),
         tokens: beam.tokens,
         is_cut_off,

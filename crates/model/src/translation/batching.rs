@@ -40,7 +40,7 @@ pub struct Shard {
 /// How sentences are batched and searched.
 #[derive(Debug, Clone, Copy)]
 pub struct TranslateOptions<'a> {
-    /// The search.
+    /// The search, as [`Translator::search_options`] has completed it.
     pub search: &'a SearchOptions,
     /// The size of a batch.
     pub limits: BatchLimits,
@@ -147,12 +147,16 @@ impl Translator {
             Fitted::Segments(segments) => (segments[index as usize].clone(), None),
             Fitted::Corpus { corpus, prefix_size, text } => {
                 let reference = corpus.target(index);
-                let prefix = reference.iter().flatten().copied().take(*prefix_size).collect();
-                let request = Request::new(index, corpus.source(index)).with_prefix(prefix);
+                let mut request = Request::tagged(index, corpus.source(index), &self.tags);
+                if *prefix_size > 0 {
+                    request.prefix =
+                        reference.iter().flatten().copied().take(*prefix_size).collect();
+                }
                 let mut words = text
                     .as_ref()
                     .map_or_else(Vec::new, |text| self.source_words(&text.tokens(index)));
-                words.truncate(request.source.len() - 1);
+                words
+                    .truncate((request.source.len() - 1).saturating_sub(self.tags.source_length()));
                 (Segment { request, words, continues: false }, reference)
             }
         };
@@ -184,6 +188,7 @@ impl Translator {
                 (Fitted::Segments(segments), groups)
             }
             Input::Corpus { mut corpus, prefix_size, text } => {
+                corpus.set_tags(&self.tags);
                 let lengths = fit_corpus(&mut corpus, longest, options);
                 if prefix_size > 0 {
                     corpus.require_targets()?;
@@ -241,7 +246,7 @@ impl Translator {
         let [dictionary, _] = self.dictionaries();
         let segment = |id: u32, words: &[String], continues| {
             let ids = words.iter().map(|word| dictionary.id(word)).chain([EOS]).collect();
-            let mut request = Request::new(id, ids);
+            let mut request = Request::tagged(id, self.tags.tag_source(ids), &self.tags);
             if options.grows_with_source {
                 request.room = GROWTH * request.source.len();
             }
@@ -249,14 +254,14 @@ impl Translator {
         };
         let all_words: Vec<_> =
             sentences.par_iter().map(|(_, text)| self.source_words(&self.tokens(text))).collect();
-        let room = longest.saturating_sub(1);
+        let room = longest.saturating_sub(1 + self.tags.source_length());
         let mut segments = Vec::new();
         for (&(id, _), words) in sentences.iter().zip(all_words) {
             let fault = || {
                 format!(
                     "line {} has {} tokens, and the model takes {longest}",
                     id + 1,
-                    words.len() + 1
+                    words.len() + 1 + self.tags.source_length()
                 )
             };
             match options.long_lines {

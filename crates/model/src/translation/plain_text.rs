@@ -46,9 +46,8 @@ impl Translator {
         limits: BatchLimits,
         seed: u32,
     ) -> Result<Vec<String>> {
-        let default = SearchOptions::default();
-        let grows_with_source =
-            search.max_len_a == default.max_len_a && search.max_len_b == default.max_len_b;
+        let search = &self.search_options(search)?;
+        let grows_with_source = !search.limits_length();
         let translate =
             TranslateOptions { grows_with_source, ..TranslateOptions::new(search, limits, seed) };
         let options =

@@ -1,10 +1,12 @@
 //! Trained translation models, loaded together with the dictionaries that they need.
 
-use ferroseq_data::{DataFolder, Dictionary, Tokenizer, TokenizerOptions, without_padding};
+use ferroseq_data::{
+    DataFolder, Dictionary, Sides, Tags, Tokenizer, TokenizerOptions, without_padding,
+};
 
 use crate::{
-    Compute, DICTIONARY_ROLES, Ensemble, Error, Families, Layout, ModelFile, Parameters, Result,
-    Seq2Seq,
+    Compute, DICTIONARY_ROLES, Description, Ensemble, Error, Families, Layout, ModelFile,
+    Parameters, Result, SearchOptions, Seq2Seq, Settings, Tagging,
 };
 
 /// Models that are ready to translate.
@@ -14,6 +16,11 @@ pub struct Translator {
     dictionaries: [Dictionary; 2],
     tokenizers: [Option<Tokenizer>; 2],
     pub(super) source_language: Option<String>,
+    pub(super) tags: Tags,
+    /// Whether translations are spelt with their language's tag.
+    pub(super) keeps_tag: bool,
+    /// The first model's.
+    settings: Settings,
 }
 
 impl Translator {
@@ -62,13 +69,43 @@ impl Translator {
         };
         let dictionaries = [source, target];
         let tokenizers = DICTIONARY_ROLES.map(|role| text.tokenizers.remove(role));
+        for (file, (model, _)) in files.iter().zip(&declared) {
+            file.check_vocabularies(model.vocabulary_sizes(), &dictionaries)?;
+        }
+        let tags = direction_tags(files, &text, &dictionaries)?;
         let mut models = Vec::new();
         for (file, (model, layout)) in files.iter().zip(declared) {
-            file.check_vocabularies(model.vocabulary_sizes(), &dictionaries)?;
             models.push((model, file.load_for_inference(layout, compute)?));
         }
         let source_language = text.languages().source.map(str::to_owned);
-        Ok(Self { models, dictionaries, tokenizers, source_language })
+        let settings = text.settings;
+        Ok(Self {
+            models,
+            dictionaries,
+            tokenizers,
+            source_language,
+            tags,
+            keeps_tag: false,
+            settings,
+        })
+    }
+
+    /// The `flags` of a search, completed by the model's own generation configuration if it has one.
+    #[doc(hidden)]
+    pub fn search_options(&self, flags: &SearchOptions) -> Result<SearchOptions> {
+        flags.for_model(&self.settings, &self.dictionaries[1])
+    }
+
+    /// Spells translations and references with their language's tag from now on.
+    #[doc(hidden)]
+    pub fn keep_tag(&mut self) {
+        self.keeps_tag = true;
+    }
+
+    /// The ids of a translation or a reference that are shown.
+    #[doc(hidden)]
+    pub fn shown<'a>(&self, ids: &'a [u32]) -> &'a [u32] {
+        if self.keeps_tag { ids } else { self.tags.untagged(ids) }
     }
 
     /// Where and in what type the first model computes.
@@ -87,9 +124,9 @@ impl Translator {
         &self.tokenizers
     }
 
-    /// The ids of a line of the source language, ending in `</s>`.
+    /// The ids of a line of the source language, ending in `</s>`, with any tag that the model needs.
     pub fn encode(&self, line: &str) -> Vec<u32> {
-        without_padding(self.dictionaries[0].encode(&self.tokens(line)))
+        self.tags.tag_source(without_padding(self.dictionaries[0].encode(&self.tokens(line))))
     }
 
     pub(super) fn tokens(&self, line: &str) -> String {
@@ -101,4 +138,63 @@ impl Translator {
     pub fn ensemble(&self) -> Result<Ensemble<'_>> {
         Ensemble::of(self.models.iter().map(|(model, parameters)| (&**model, parameters)).collect())
     }
+}
+
+/// The tags of the direction that `text`, which is the first of the `files`', has been given.
+fn direction_tags(
+    files: &[ModelFile],
+    text: &Description,
+    dictionaries: &[Dictionary; 2],
+) -> Result<Tags> {
+    let tagging = Tagging::of(&text.settings)?;
+    let languages = text.languages();
+    let tags = tagging.tags(languages, dictionaries)?;
+    for file in &files[1..] {
+        if Tagging::of(&file.description().settings)?.tags(languages, dictionaries)? != tags {
+            return Err(Error::input(
+                format!(
+                    "{} marks languages otherwise than {}",
+                    file.path().display(),
+                    files[0].path().display()
+                ),
+                "translate with each model alone",
+            ));
+        }
+    }
+    for (role, language) in Sides::from(DICTIONARY_ROLES).zip(languages) {
+        if language.is_none()
+            && text.tokenizers.keys().any(|key| key.starts_with(&format!("{role}.")))
+        {
+            return Err(Error::settings(
+                format!(
+                    "the model has a tokenizer for each {role} language, and --{role}-lang does not say which"
+                ),
+                "give it",
+            ));
+        }
+    }
+    if let Sides { source: Some(source), target: Some(target) } = languages
+        && tagging.is_multilingual()
+    {
+        log::info!("translating from {source} to {target}");
+    }
+    let fits = |pair: &Sides<String>| {
+        languages
+            .zip(pair.as_ref())
+            .into_iter()
+            .all(|(given, own)| given.is_none_or(|given| given == own))
+    };
+    if !tagging.pairs().is_empty() && !tagging.pairs().iter().any(fits) {
+        let pairs: Vec<_> =
+            tagging.pairs().iter().map(|pair| format!("{}-{}", pair.source, pair.target)).collect();
+        let fact =
+            format!("the model was trained on {}, and not on this direction", pairs.join(", "));
+        let is_other_target =
+            |pair: &Sides<String>| languages.target.is_some_and(|given| given != pair.target);
+        if !tagging.names_target() && tagging.pairs().iter().all(is_other_target) {
+            return Err(Error::settings(fact, "no tag can ask it for another language; check -t"));
+        }
+        log::warn!("{fact}");
+    }
+    Ok(tags)
 }

@@ -60,18 +60,29 @@ impl Translator {
         let tokens = &hypothesis.tokens;
         let Some(glossary) = glossary.filter(|_| tokens.contains(&UNK) && !source_words.is_empty())
         else {
-            return Ok(dictionary.decode(tokens, "<unk>"));
+            return Ok(dictionary.decode(self.shown(tokens), "<unk>"));
         };
-        let attention = self.ensemble()?.attention(source, tokens)?;
-        let origins = align(&source[..source_words.len()], tokens, &attention);
-        let spelt = tokens.iter().zip(origins).filter(|&(&id, _)| id != BOS && id != EOS).map(
-            |(&id, origin)| match origin {
-                Some(origin) => {
-                    glossary.get(&source_words[origin]).unwrap_or(&source_words[origin])
-                }
-                None => dictionary.symbol(id),
-            },
-        );
+        if self.tags.start.is_some() {
+            return Err(Error::settings(
+                "--replace-unk does not work for a model with --lang-tok-replacing-bos-eos",
+                "leave it out",
+            ));
+        }
+        // A tag is no word of the source.
+        let first = source.len() - 1 - source_words.len();
+        let mut attention = self.ensemble()?.attention(source, tokens)?;
+        attention.iter_mut().for_each(|row| drop(row.drain(..first)));
+        let origins = align(&source[first..source.len() - 1], tokens, &attention);
+        let hidden = tokens.len() - self.shown(tokens).len();
+        let spelt =
+            tokens.iter().zip(origins).skip(hidden).filter(|&(&id, _)| id != BOS && id != EOS).map(
+                |(&id, origin)| match origin {
+                    Some(origin) => {
+                        glossary.get(&source_words[origin]).unwrap_or(&source_words[origin])
+                    }
+                    None => dictionary.symbol(id),
+                },
+            );
         Ok(spelt.collect::<Vec<&str>>().join(" "))
     }
 }

@@ -33,11 +33,12 @@ fn part_of(weight: &Weight) -> String {
     }
 }
 
-/// The number of values in each part of a model, the largest first.
-fn parts(layout: &Layout) -> Vec<(String, usize)> {
+/// The bytes of each part of a model, the largest first.
+fn parts(layout: &Layout, bytes_each: impl Fn(&Weight) -> usize) -> Vec<(String, usize)> {
     let mut counts = BTreeMap::new();
     for weight in layout.weights() {
-        *counts.entry(part_of(weight)).or_default() += weight.region.length();
+        let sum: &mut usize = counts.entry(part_of(weight)).or_default();
+        *sum = sum.saturating_add(weight.region.length().saturating_mul(bytes_each(weight)));
     }
     let mut parts: Vec<(String, usize)> = counts.into_iter().collect();
     parts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
@@ -47,7 +48,17 @@ fn parts(layout: &Layout) -> Vec<(String, usize)> {
 impl Budget {
     /// For the weights, their gradients and this many `slots` of an optimiser.
     pub fn for_training(layout: &Layout, compute: &Compute, slots: usize) -> Result<Self> {
-        Self::for_bytes(layout, compute, 4 * (2 + slots))
+        Self::for_run(layout, compute, slots, false)
+    }
+
+    /// The same, and for an average of the weights if the run `has_ema`.
+    pub fn for_run(
+        layout: &Layout,
+        compute: &Compute,
+        slots: usize,
+        has_ema: bool,
+    ) -> Result<Self> {
+        Self::for_bytes(layout, compute, if has_ema { 8 } else { 4 }, 4 * (1 + slots))
     }
 
     /// For the weights, of which the CPU keeps a packed copy, or only that.
@@ -57,14 +68,16 @@ impl Budget {
             (true, false) => 8,
             _ => 4,
         };
-        Self::for_bytes(layout, compute, bytes)
+        Self::for_bytes(layout, compute, bytes, 0)
     }
 
-    /// Fails, saying which part costs what, if so many `bytes` for each weight, and any half copy,
-    /// cannot be had.
-    fn for_bytes(layout: &Layout, compute: &Compute, bytes: usize) -> Result<Self> {
+    /// Fails, saying which part costs what, if so many `bytes` for each weight, so many `more` for each
+    /// that is not frozen, and any half copy, cannot be had.
+    fn for_bytes(layout: &Layout, compute: &Compute, bytes: usize, more: usize) -> Result<Self> {
         let bytes_each = bytes + if compute.dtype == DType::F32 { 0 } else { 2 };
-        let fixed = layout.length.saturating_mul(bytes_each);
+        let trained = layout.clone().frozen_last().trained_length();
+        let fixed =
+            layout.length.saturating_mul(bytes_each).saturating_add(trained.saturating_mul(more));
         let known = if compute.device.is_cpu() {
             free_host_memory()
         } else {
@@ -79,17 +92,18 @@ impl Budget {
             (if is_refused() { fixed - 1 } else { usize::MAX }, "the system refuses")
         });
         let budget = Self { fixed, available, limit };
-        if fixed <= available { Ok(budget) } else { Err(budget.refusal(layout, bytes_each)) }
+        if fixed <= available {
+            Ok(budget)
+        } else {
+            Err(budget
+                .refusal(layout, |weight| bytes_each + if weight.is_frozen { 0 } else { more }))
+        }
     }
 
-    fn refusal(self, layout: &Layout, bytes_each: usize) -> Error {
-        let parts = parts(layout);
-        let costs: Vec<_> = parts
-            .iter()
-            .map(|(name, count)| {
-                format!("{name} {}", format_bytes(count.saturating_mul(bytes_each)))
-            })
-            .collect();
+    fn refusal(self, layout: &Layout, bytes_each: impl Fn(&Weight) -> usize) -> Error {
+        let parts = parts(layout, bytes_each);
+        let costs: Vec<_> =
+            parts.iter().map(|(name, count)| format!("{name} {}", format_bytes(*count))).collect();
         let tables = layout
             .weights()
             .iter()
@@ -97,10 +111,10 @@ impl Budget {
         let symbols = tables.map(|table| table.shape()[0]).max().unwrap_or(0);
         let help = if parts[0].0 == EMBEDDINGS && symbols > 40_000 {
             format!(
-                "a dictionary has {symbols} symbols; split the text into subwords (`preprocess --bpe sentencepiece`), or limit it with --nwordssrc and --nwordstgt"
+                "a dictionary has {symbols} symbols; split the text into subwords (`preprocess --bpe sentencepiece`), limit it with --nwordssrc and --nwordstgt, or trim a pre-trained one with --trim-vocab"
             )
         } else {
-            "make the model narrower or shallower, or give it more memory".to_owned()
+            "make the model narrower or shallower, fine-tune it with --lora-rank, or give it more memory".to_owned()
         };
         let message = format!(
             "the model has {} parameters and needs {}, but {} {}: {}",

@@ -7,10 +7,11 @@ use candle_core::Tensor;
 
 use super::weight::Region;
 use super::{Init, Role, Weight};
-use crate::{Error, Result};
+use crate::Result;
+use crate::config::Lora;
 
 /// Weights start at a cache line, which also suits the GPU's 16-byte loads.
-const ALIGNMENT: usize = 16;
+pub(super) const ALIGNMENT: usize = 16;
 
 /// A layer's handle on a weight.
 #[derive(Debug, Clone, Copy)]
@@ -27,10 +28,14 @@ pub struct Layout {
     index: BTreeMap<String, usize>,
     /// For a name whose rows are a dictionary's symbols, that dictionary's role.
     pub(crate) vocabularies: BTreeMap<String, &'static str>,
-    layers: Vec<Range<usize>>,
+    pub(super) layers: Vec<Range<usize>>,
     dropout_sites: u16,
-    /// The regions that are parts of others.
-    parts: Vec<usize>,
+    /// For each region that is a part of another, that other.
+    pub(super) parts: BTreeMap<usize, usize>,
+    /// Where the frozen weights begin, once they have been put last.
+    pub(super) trained_length: Option<usize>,
+    /// The adapters that the linear layers get which are declared from now on.
+    pub(crate) lora: Option<Lora>,
     /// How many weights there were when packing was allowed.
     packable: Option<usize>,
 }
@@ -52,27 +57,6 @@ impl Layout {
         let index = self.index_of(name).ok_or_else(|| self.no_such_weight(name))?;
         self.named[index].role = role;
         Ok(())
-    }
-
-    /// Keeps training from changing the weight called `name`, or those of the module called so, as in
-    /// `encoder.layers.0`. A tied weight is frozen under all of its names.
-    pub fn freeze(&mut self, name: &str) -> Result<()> {
-        let mut is_found = false;
-        for weight in &mut self.named {
-            if weight.is_in(name) {
-                weight.is_frozen = true;
-                is_found = true;
-            }
-        }
-        if is_found { Ok(()) } else { Err(self.no_such_weight(name)) }
-    }
-
-    fn no_such_weight(&self, name: &str) -> Error {
-        let example = self.named.first().map_or("", Weight::name);
-        Error::settings(
-            format!("the model has no weight or module named {name:?}"),
-            format!("its names are like {example}; a module's name is the part before a dot"),
-        )
     }
 
     /// The weight, if any, that holds the rows of the dictionary in this `role`.
@@ -103,21 +87,28 @@ impl Layout {
     pub(super) fn weights_of(&self, index: usize) -> Option<&[Weight]> {
         let range = self.regions[index].range();
         let before = |end: usize| self.named.partition_point(|weight| weight.region.offset < end);
-        (!self.parts.contains(&index)).then(|| &self.named[before(range.start)..before(range.end)])
+        (!self.parts.contains_key(&index))
+            .then(|| &self.named[before(range.start)..before(range.end)])
     }
 
     pub(super) fn index_of(&self, name: &str) -> Option<usize> {
         self.index.get(name).copied()
     }
 
-    /// The longest runs of the flat buffers that hold only weights which `select` accepts, and the
+    /// The longest runs of the gradients that hold only weights which `select` accepts, and the
     /// unused values between them.
     #[doc(hidden)]
     pub fn ranges(&self, select: impl Fn(&Weight) -> bool) -> Vec<Range<usize>> {
-        let runs = self.named.chunk_by(|a, b| select(a) == select(b));
-        runs.filter(|run| select(&run[0]))
+        let weights: Vec<_> = self.within(self.trained_length()).collect();
+        let runs = weights.chunk_by(|a, b| select(a) == select(b));
+        runs.filter(|run| select(run[0]))
             .map(|run| run[0].range().start..run[run.len() - 1].range().end)
             .collect()
+    }
+
+    /// The weights that a buffer of this `length` has a place for.
+    pub(super) fn within(&self, length: usize) -> impl Iterator<Item = &Weight> {
+        self.named.iter().filter(move |weight| weight.range().end <= length)
     }
 
     /// The number of values in the largest weight.
@@ -147,7 +138,7 @@ impl Layout {
         let offset = first.start.min(step.saturating_sub(first.len()));
         let start = first.start - offset;
         if step < first.len()
-            || start + ranges.len() * step > self.length
+            || start + ranges.len() * step > buffer.elem_count()
             || !ranges.windows(2).all(follows)
         {
             return Ok(None);
@@ -176,6 +167,23 @@ impl Layout {
 
     pub(crate) fn add(&mut self, name: String, shape: &[usize], init: Init) -> WeightId {
         self.add_stacked(&[name], shape, init)
+    }
+
+    /// A vector that is saved with the model, and never changes.
+    pub(crate) fn add_constant(&mut self, name: String, length: usize) -> WeightId {
+        let id = self.add(name, &[length], Init::Constant(0.0));
+        let weight = self.named.last_mut().expect("it has just been added");
+        weight.role = Role::Buffer;
+        weight.is_frozen = true;
+        weight.is_constant = true;
+        id
+    }
+
+    /// Freezes all that has been declared, but for the adapters, which alone are optional.
+    pub(crate) fn freeze_all_but_adapters(&mut self) {
+        for weight in self.named.iter_mut().filter(|weight| !weight.is_optional) {
+            weight.is_frozen = true;
+        }
     }
 
     /// A table with a row for each symbol or position.
@@ -211,7 +219,9 @@ impl Layout {
                 region,
                 init,
                 role: Role::of_shape(shape),
+                whole: self.regions.len(),
                 is_frozen: false,
+                is_constant: false,
                 is_optional: false,
                 uses_autograd: false,
             });
@@ -224,7 +234,7 @@ impl Layout {
         let mut part = self.regions[whole.0].clone();
         part.offset += rows.start * part.shape[1..].iter().product::<usize>();
         part.shape[0] = rows.len();
-        self.parts.push(self.regions.len());
+        self.parts.insert(self.regions.len(), whole.0);
         self.push(part)
     }
 

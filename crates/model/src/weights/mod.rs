@@ -3,6 +3,7 @@
 mod autograd;
 mod bridge;
 mod budget;
+mod freezing;
 mod init;
 mod layout;
 mod parameters;

@@ -21,7 +21,8 @@ pub enum Purpose {
     Inference,
 }
 
-/// One f32 buffer of weights, one of gradients, and a half copy of the weights if GEMMs need it.
+/// One f32 buffer of weights, one of gradients, and a half copy of the weights if GEMMs need it. In
+/// training the frozen weights lie last, and the gradients end before them.
 #[derive(Debug)]
 pub struct Parameters {
     layout: Layout,
@@ -37,13 +38,20 @@ pub struct Parameters {
 impl Parameters {
     /// Allocates the buffers, all zero.
     pub fn new(layout: Layout, compute: &Compute, purpose: Purpose) -> Result<Self> {
-        match purpose {
-            Purpose::Training => Budget::for_training(&layout, compute, 0)?,
-            Purpose::Inference => Budget::for_inference(&layout, compute)?,
+        let zeros = |length| Tensor::zeros(length, DType::F32, &compute.device);
+        let (layout, gradients) = match purpose {
+            Purpose::Training => {
+                Budget::for_training(&layout, compute, 0)?;
+                let layout = layout.frozen_last();
+                let gradients = zeros(layout.trained_length())?;
+                (layout, Some(gradients))
+            }
+            Purpose::Inference => {
+                Budget::for_inference(&layout, compute)?;
+                (layout, None)
+            }
         };
-        let zeros = || Tensor::zeros(layout.length, DType::F32, &compute.device);
-        let weights = zeros()?;
-        let gradients = (purpose == Purpose::Training).then(zeros).transpose()?;
+        let weights = zeros(layout.length)?;
         Self::over(layout, compute, weights, gradients)
     }
 
@@ -92,6 +100,9 @@ impl Parameters {
             let value = region.view(&weights)?;
             let half = half_weights.as_ref().map(|half| region.view(half)).transpose()?;
             Ok(match &gradients {
+                Some(gradients) if region.range().end > gradients.elem_count() => {
+                    Parameter::frozen_in_training(value, half)?
+                }
                 Some(gradients) => Parameter::trainable(value, half, region.view(gradients)?),
                 None => Parameter::for_inference(value, half),
             })
@@ -123,14 +134,16 @@ impl Parameters {
         Ok(())
     }
 
-    /// Fills each weight's part of `buffer`, which is laid out like the weights.
+    /// Fills each weight's part of `buffer`, which is laid out like the weights or the gradients.
     pub(crate) fn fill(
         &self,
         buffer: &Tensor,
         values: impl Fn(&Weight) -> Result<Vec<f32>> + Sync,
     ) -> Result<()> {
-        for weights in self.layout.named.chunks(4 * rayon::current_num_threads()) {
-            let parts = weights.par_iter().map(&values).collect::<Result<Vec<_>>>()?;
+        let all: Vec<_> = self.layout.within(buffer.elem_count()).collect();
+        for weights in all.chunks(4 * rayon::current_num_threads()) {
+            let parts =
+                weights.par_iter().map(|weight| values(weight)).collect::<Result<Vec<_>>>()?;
             for (weight, part) in weights.iter().zip(parts) {
                 let part = Tensor::from_vec(part, weight.region.length(), buffer.device())?;
                 buffer.slice_set(&part, 0, weight.region.offset)?;
@@ -168,15 +181,15 @@ impl Parameters {
         self.half_weights.as_ref()
     }
 
-    /// All gradients, laid out like the weights.
+    /// All gradients, laid out like the weights. They end where the frozen ones begin.
     pub fn gradients(&self) -> Result<&Tensor> {
         let missing = || candle_core::Error::msg("parameters made for inference have no gradients");
         Ok(self.gradients.as_ref().ok_or_else(missing)?)
     }
 
-    /// The name of each weight, and its part of `buffer`, which is laid out like the weights.
+    /// The name of each weight, and its part of `buffer`, which is laid out like the weights or the gradients.
     pub fn named_parts(&self, buffer: &Tensor) -> Result<Vec<(&str, Tensor)>> {
-        let named = self.layout.named.iter();
+        let named = self.layout.within(buffer.elem_count());
         named.map(|weight| Ok((weight.name(), weight.view(buffer)?))).collect()
     }
 }

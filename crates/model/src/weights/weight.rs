@@ -68,7 +68,11 @@ pub struct Weight {
     pub(crate) region: Region,
     pub(super) init: Init,
     pub(super) role: Role,
+    /// The index of the region that it forms with those that share its GEMM.
+    pub(super) whole: usize,
     pub(super) is_frozen: bool,
+    /// Whether it cannot be unfrozen.
+    pub(super) is_constant: bool,
     /// Whether a file that training starts from may lack it.
     pub(crate) is_optional: bool,
     /// Whether a `VarBuilder` declared it, so that autograd owes it a gradient.

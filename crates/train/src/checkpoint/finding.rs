@@ -121,9 +121,11 @@ impl Start {
         Self::look(options, Some(description))
     }
 
-    /// The same before there is a model. It says nothing, and leaves any fault for `find` to report.
-    pub(crate) fn preview(options: &CheckpointOptions) -> Option<Self> {
-        Self::look(options, None).ok().flatten()
+    /// The same before there is a model. It says nothing, and leaves any fault for `find` to report,
+    /// unless the model could not be made without the file.
+    pub(crate) fn preview(options: &CheckpointOptions) -> Result<Option<Self>> {
+        let found = Self::look(options, None);
+        if options.finetune_from_model.is_some() { found } else { Ok(found.ok().flatten()) }
     }
 
     pub(crate) fn file(&self) -> &ModelFile {

@@ -37,17 +37,21 @@ impl Start {
             self.file.use_ema(false)?;
         }
         if self.intent == Intent::FineTune {
+            self.file = self.file.merged()?;
             families.untie(&mut self.file);
             self.change_dictionaries(description, parameters.layout(), options)?;
         }
         self.check(description, families, parameters.layout())?;
         let is_whole = self.file.load_weights_to_train(parameters, options.seed)?;
         if !is_whole && self.intent == Intent::Resume {
+            let has_adapters = description.settings.contains("lora_rank");
+            let part = if has_adapters {
+                "adapters of this rank"
+            } else {
+                "classification head of this name and size"
+            };
             return Err(Error::settings(
-                format!(
-                    "{} has no classification head of this name and size",
-                    self.path().display()
-                ),
+                format!("{} has no {part}", self.path().display()),
                 "to fine-tune it, name it with --finetune-from-model and choose another --save-dir",
             ));
         }
@@ -94,12 +98,26 @@ impl Start {
             match old.or_else(|| self.file.description().dictionaries.get(role).cloned()) {
                 Some(old) if old.size() == size && old.difference(new).is_none() => {}
                 Some(old) => {
-                    let kept =
-                        self.file.change_dictionary(role, &old, new, layout, options.seed)?;
+                    let kept = self.file.change_dictionary(
+                        role,
+                        &old,
+                        description,
+                        layout,
+                        options.seed,
+                    )?;
                     log::info!(
                         "{role} dictionary: {kept} symbols keep their rows from {file}, and {} start afresh",
                         new.size() - kept
                     );
+                    if let Some(table) = layout
+                        .vocabulary_table(role)
+                        .filter(|table| kept < new.size() && !table.is_trainable())
+                    {
+                        log::warn!(
+                            "the new symbols' rows are frozen, and learn nothing; add --unfreeze {}",
+                            table.name()
+                        );
+                    }
                 }
                 None if size == new.size() => log::info!(
                     "{file} holds no {role} dictionary, so it is taken to be the data's; if it is not, name it with {flag}"
@@ -282,7 +300,7 @@ pub(crate) fn check_same_model(
 fn settings_in_full(description: &Description) -> Result<Settings> {
     let mut settings = Settings::of(&serde_json::json!({
         "store_ema": false, "use_ema": false, "rdrop_alpha": 0.0, "sampled_softmax": 0,
-        "bpe_dropout": 0.0, "unigram_alpha": false,
+        "bpe_dropout": 0.0, "unigram_alpha": false, "upsample_primary": 1, "unfreeze": [],
     }));
     settings.extend(description.settings.clone());
     settings.set("freeze", description.frozen()?);

@@ -91,6 +91,11 @@ impl Default for BestOptions {
 }
 
 impl BestOptions {
+    /// Whether it is chrF, of all directions or of one, of which more is always better.
+    pub(crate) fn is_by_chrf(&self) -> bool {
+        self.best_checkpoint_metric == "chrf" || self.best_checkpoint_metric.starts_with("chrf_")
+    }
+
     /// Whether score `a` is better than score `b`.
     pub(crate) fn beats(&self, a: f64, b: f64) -> bool {
         if self.maximize_best_checkpoint_metric { a > b } else { a < b }

@@ -41,9 +41,10 @@ const GROUPS: &[Group] = &[
             fp32-reduce-scatter cpu-offload load-checkpoint-on-all-dp-ranks not-fsdp-flatten-parameters
             pipeline-balance= pipeline-devices= pipeline-chunks= pipeline-checkpoint=
             pipeline-encoder-balance= pipeline-encoder-devices= pipeline-decoder-balance=
-            pipeline-decoder-devices=",
+            pipeline-decoder-devices= enable-lang-ids",
         refused: "pipeline-model-parallel use-sharded-state checkpoint-shard-count=1
-            load-alignments upsample-primary=1|-1 num-batch-buckets=0 lang-pairs= grouped-shuffling
+            load-alignments num-batch-buckets=0 grouped-shuffling virtual-epoch-size= langtoks= langtoks-specs=main
+            extra-data= extra-lang-pairs= sampling-weights-from-file= enable-reservsed-directions-shared-datasets
             update-epoch-batch-itr=False update-ordered-indices-seed pad=1 eos=2 unk=3
             ddp-backend=pytorch_ddp|c10d|legacy_ddp|no_c10d|fully_sharded",
     },
@@ -86,13 +87,14 @@ const GROUPS: &[Group] = &[
             write-checkpoints-asynchronously save-async eval-bleu eval-bleu-args= eval-bleu-detok=
             eval-bleu-detok-args= eval-tokenized-bleu eval-bleu-remove-bpe=? eval-bleu-print-samples
             iter-decode-eos-penalty= iter-decode-max-iter= iter-decode-force-max-iter beam-mt= lenpen-mt=
-            max-len-a-mt= max-len-b-mt=",
-        refused: "match-source-len score-reference constraints=? print-alignment=?
+            max-len-a-mt= max-len-b-mt= upsample-primary= sampling-method= sampling-temperature=
+            sampling-weights= virtual-data-size=",
+        refused: "match-source-len constraints=? print-alignment=?
             print-step diverse-beam-groups=-1 diverse-beam-strength=0.5 diversity-rate=-1 lm-path=
             lm-weight=0 retain-dropout retain-iter-history eos-token= retain-dropout-modules= checkpoint-suffix=
             iter-decode-with-beam=1 iter-decode-with-external-reranker decoding-format=",
     },
-    Group { commands: &["interactive"], no_effect: "gen-subset= sacrebleu results-path= quiet", refused: "prefix-size=0 num-shards=1 shard-id=0" },
+    Group { commands: &["interactive"], no_effect: "gen-subset= sacrebleu results-path= quiet", refused: "score-reference prefix-size=0 num-shards=1 shard-id=0" },
     Group { commands: &["preprocess", "validate", "generate", "interactive"], no_effect: "fp16-init-scale= fp16-scale-window= min-loss-scale= threshold-loss-scale=", refused: "" },
 ];
 

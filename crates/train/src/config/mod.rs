@@ -27,7 +27,10 @@ pub use numbers::PerEpoch;
 pub use optimization::{AdamOptions, LossScaleOptions, MuonOptions, OptimizerOptions};
 pub use run_spec::RunSpec;
 pub use schedule::{ScheduleOptions, Scheduler};
-pub use task::{BleuOptions, EvaluationOptions, MusicOptions, SubwordSamplingOptions, TaskOptions};
+pub use task::{
+    BleuOptions, EvaluationOptions, MixingOptions, MusicOptions, SubwordSamplingOptions,
+    TaskOptions,
+};
 pub use training::TrainOptions;
 pub(crate) use working_defaults::{
     BatchSize, Choices, Tuning, USUAL_EPOCHS, WorkingDefaults, keep_course,

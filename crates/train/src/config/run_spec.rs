@@ -54,6 +54,8 @@ impl RunSpec {
             ("attention_dropout", model.attention_dropout),
             ("activation_dropout", model.activation_dropout),
             ("pooler_dropout", model.pooler_dropout),
+            ("lora_alpha", model.lora_alpha),
+            ("sampling_temperature", task.mixing.sampling_temperature),
             ("label_smoothing", task.label_smoothing),
             ("rdrop_alpha", task.rdrop_alpha),
             ("bpe_dropout", task.subword_sampling.bpe_dropout),

@@ -10,7 +10,7 @@ use ferroseq_model::{LanguageOptions, Settings};
 #[command(next_help_heading = "Task")]
 #[non_exhaustive]
 pub struct TaskOptions {
-    /// translation, masked_lm (the default for MusicBERT and MIDI files), sentence_prediction or
+    /// translation, translation_multi_simple_epoch (the default with --lang-pairs), masked_lm (the default for MusicBERT and MIDI files), sentence_prediction or
     /// sentence_prediction_multilabel
     #[arg(long, value_name = "NAME")]
     pub task: Option<String>,
@@ -33,6 +33,13 @@ pub struct TaskOptions {
     /// In training, take the softmax over a batch's own target tokens and this many drawn from the dictionary
     #[arg(long, value_name = "N", help_heading = "Translation")]
     pub sampled_softmax: Option<u32>,
+    /// Repeat the pairs of train this many times beside those of train1 and further parts
+    #[arg(long, value_name = "N", help_heading = "Translation")]
+    pub upsample_primary: Option<i64>,
+    /// How much of each direction an epoch has.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub mixing: MixingOptions,
     /// Other splits of the training words.
     #[command(flatten)]
     #[serde(flatten)]
@@ -64,6 +71,24 @@ impl TaskOptions {
         let is_table_unused = self.music.labels.is_some() && !used.contains("label_column");
         given.keys().find(|key| !used.contains(key)).or(is_table_unused.then_some("labels"))
     }
+}
+
+/// The flags that sample the directions of a multilingual run.
+#[derive(Debug, Clone, Default, clap::Args, serde::Serialize)]
+#[non_exhaustive]
+pub struct MixingOptions {
+    /// An epoch has every pair once, each direction equally, or each by its size and a temperature [default: concat]
+    #[arg(long, value_name = "NAME", value_parser = ["concat", "uniform", "temperature", "RoundRobin"], help_heading = "Many languages")]
+    pub sampling_method: Option<String>,
+    /// A direction's share goes with its size to the power 1/X [default: 1.5]
+    #[arg(long, value_name = "X", help_heading = "Many languages")]
+    pub sampling_temperature: Option<f64>,
+    /// The shares themselves, as in "{'main:en-de': 2, 'main:en-fr': 1}"
+    #[arg(long, value_name = "DICT", help_heading = "Many languages")]
+    pub sampling_weights: Option<String>,
+    /// The pairs that an epoch draws [default: so that it has the largest direction about once]
+    #[arg(long, value_name = "N", help_heading = "Many languages")]
+    pub virtual_data_size: Option<usize>,
 }
 
 /// The flags that split the training text's words anew in each epoch.
@@ -105,7 +130,10 @@ pub struct BleuOptions {
     /// Translate the validation data, and log its `bleu`
     #[arg(long)]
     pub eval_bleu: bool,
-    /// Search flags for that, as in '{"beam": 5, "max_len_a": 1.2, "max_len_b": 10}'
+    /// Likewise its `chrf`; --best-checkpoint-metric chrf implies this
+    #[arg(long)]
+    pub eval_chrf: bool,
+    /// Search flags for both, as in '{"beam": 5, "max_len_a": 1.2, "max_len_b": 10}'
     #[arg(long, value_name = "JSON")]
     pub eval_bleu_args: Option<String>,
     /// Detokenise before scoring; by default with the data's tokenizer, if it has one

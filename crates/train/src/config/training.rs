@@ -42,10 +42,14 @@ pub struct TrainOptions {
     /// Do not shuffle the batches in this many first epochs
     #[arg(long, value_name = "N", default_value_t = Self::default().curriculum)]
     pub curriculum: u32,
-    /// Do not train these weights or modules, as in encoder.embed_tokens,encoder.layers.0
+    /// Do not train these weights or modules, as in encoder.embed_tokens,decoder.layers.*.fc1
     #[arg(long, value_name = "NAMES", value_delimiter = ',', action = clap::ArgAction::Set)]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub freeze: Vec<String>,
+    /// Train these after all, although --freeze or --lora-rank covers them
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', action = clap::ArgAction::Set)]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unfreeze: Vec<String>,
     /// Log every this many updates
     #[arg(long, value_name = "N", default_value_t = Self::default().log_interval, value_parser = clap::value_parser!(u64).range(1..))]
     #[serde(skip)]
@@ -100,6 +104,7 @@ impl Default for TrainOptions {
             skip_remainder_batch: false,
             curriculum: 0,
             freeze: Vec::new(),
+            unfreeze: Vec::new(),
             log_interval: 100,
             tensorboard_logdir: None,
             batching: BatchOptions::default(),

@@ -38,6 +38,8 @@ pub(crate) struct WorkingDefaults {
     /// Whether a new model that has no flag for its optimiser gets Muon.
     pub(crate) prefers_muon: bool,
     pub(crate) adam_eps: Option<f64>,
+    /// Whether the model is pre-trained: it soon overfits, and its checkpoints are large.
+    pub(crate) is_pretrained: bool,
 }
 
 /// What has been chosen for a run, and what waits for its length to be known.
@@ -71,7 +73,25 @@ impl WorkingDefaults {
         },
         prefers_muon: false,
         adam_eps: None,
+        is_pretrained: false,
     };
+
+    /// For a model of Transformers. Adapters take ten times the rate of the weights themselves.
+    pub(crate) fn fine_tuning(has_adapters: bool) -> Self {
+        let tuning = Tuning {
+            rate: if has_adapters { |_| 5e-4 } else { |_| 5e-5 },
+            warm_up_share: 0.06,
+            longest_warm_up: 500,
+            weight_decay: None,
+        };
+        Self {
+            batch: BatchSize::Tokens(1024),
+            adam: tuning,
+            muon: tuning,
+            is_pretrained: true,
+            ..Self::TEXT
+        }
+    }
 
     /// Fills in the `options` for the model with these `settings`. With `--lr`, the schedule and Adam
     /// are left as fairseq has them.
@@ -91,6 +111,9 @@ impl WorkingDefaults {
                     choices.set(&mut options.batching.batch_size, "batch-size", count)
                 }
             }
+        }
+        if self.is_pretrained {
+            choices.spare_time_and_disk(options);
         }
         if options.schedule.lr.is_some() {
             return choices;
@@ -137,6 +160,25 @@ impl Choices {
         if field.is_none() {
             self.flags.push(format!("--{flag} {value}"));
             *field = Some(value);
+        }
+    }
+
+    fn spare_time_and_disk(&mut self, options: &mut TrainOptions) {
+        const PATIENCE: i64 = 3;
+        let has_limit =
+            options.max_update > 0 || options.max_epoch > 0 || options.stop_time_hours > 0.0;
+        let validation = &mut options.validation;
+        if !has_limit && validation.patience < 0 && !validation.disable_validation {
+            validation.patience = PATIENCE;
+            self.flags.push(format!("--patience {PATIENCE}"));
+        }
+        let checkpoints = &mut options.checkpoints;
+        if checkpoints.keep_last_epochs < 0
+            && !checkpoints.no_epoch_checkpoints
+            && !checkpoints.no_last_checkpoints
+        {
+            checkpoints.no_epoch_checkpoints = true;
+            self.flags.push("--no-epoch-checkpoints".to_owned());
         }
     }
 

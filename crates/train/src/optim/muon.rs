@@ -1,5 +1,6 @@
 //! Muon for the weights whose role is matrix, and Adam for the rest.
 
+use candle_core::Tensor;
 use ferroseq_kernels::{AdamBuffers, MuonBuffers, MuonMatrices, MuonStep, Spans};
 use ferroseq_model::{AdamState, Parameters, Role, Settings, Weight};
 use serde::{Deserialize, Serialize};
@@ -77,9 +78,11 @@ impl Optimizer for Muon {
             Some(shares) => shares,
             unknown => unknown.insert(Shares::of(parameters)?),
         };
-        let weights = parameters.weights();
-        let half_weights = parameters.half_weights();
         let gradients = parameters.gradients()?;
+        let trained = |all: &Tensor| all.narrow(0, 0, gradients.elem_count());
+        let weights = &trained(parameters.weights())?;
+        let half_weights = parameters.half_weights().map(trained).transpose()?;
+        let half_weights = half_weights.as_ref();
         let first_moment = step.slot(AdamState::SLOTS[0])?;
         let second_moment = step.slot(AdamState::SLOTS[1])?;
 

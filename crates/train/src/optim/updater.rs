@@ -12,7 +12,7 @@ use crate::{Error, OptimizerOptions, Result};
 pub(crate) struct Updater<'a> {
     options: &'a OptimizerOptions,
     optimizer: Box<dyn Optimizer>,
-    /// By name, each laid out like the weights.
+    /// By name, each laid out like the gradients.
     pub(crate) slots: Vec<(String, Tensor)>,
     steps: u64,
 }
@@ -23,7 +23,7 @@ impl<'a> Updater<'a> {
         optimizer: Box<dyn Optimizer>,
         parameters: &Parameters,
     ) -> Result<Self> {
-        let slot = |&name: &&str| Ok((name.to_owned(), parameters.weights().zeros_like()?));
+        let slot = |&name: &&str| Ok((name.to_owned(), parameters.gradients()?.zeros_like()?));
         let slots = optimizer.slots().iter().map(slot).collect::<Result<_>>()?;
         Ok(Self { options, optimizer, slots, steps: 0 })
     }

@@ -15,7 +15,8 @@ use super::added_flags::{AddedFlags, Kind};
 use crate::{AdamOptions, Error, Result, TaskOptions};
 
 /// Built-in flags that an extension for the first release was free to have as its own.
-const LATER_FLAGS: [&str; 10] = [
+const LATER_FLAGS: [&str; 11] = [
+    "unfreeze",
     "muon_momentum",
     "muon_ns_steps",
     "decay_ratio",

@@ -36,7 +36,7 @@ impl TaskOptions {
         training: &TrainOptions,
         registry: &Registry,
     ) -> Result<Box<dyn Task>> {
-        let start = Start::preview(&training.checkpoints);
+        let start = Start::preview(&training.checkpoints)?;
         let start = start.as_ref().map(Start::file);
         registry.new_task(data, architecture, self, training, start, &Settings::default())
     }

@@ -49,9 +49,10 @@ impl MicroBatcher {
     /// The `budget` is from before the model was allocated.
     pub(crate) fn within(budget: Budget, layout: &Layout, compute: &Compute) -> Self {
         let value_size = compute.dtype.size_in_bytes();
-        // GEMMs pack their weights, the loss has a chunk of logits, and saving copies a weight.
+        // GEMMs pack their weights, the loss has a chunk of logits, and saving copies a weight. All
+        // three take a very large one in slices.
         let room = (budget.available - budget.fixed)
-            .saturating_sub(16 * layout.largest_weight() + (16 << 20));
+            .saturating_sub(16 * layout.largest_weight().min(1 << 26) + (16 << 20));
         // A GPU says when it is full, but a host that is full ends the process, so it is kept well below that.
         let limit = if compute.device.is_cpu() { room / value_size / 3 * 2 } else { usize::MAX };
         Self {

@@ -9,7 +9,7 @@ use crate::distributed::{GradientAllReduce, ProcessGroup};
 use crate::logging::Reporter;
 use crate::optim::{Ema, LossScaler, Schedule, Updater};
 use crate::steps::{self, Accumulation, Epochs, MicroBatcher, Trial, ValidationSplit};
-use crate::{Error, Placement, Result, RunSpec};
+use crate::{Error, Placement, Result, RunSpec, TrainOptions};
 
 impl<'a> Trainer<'a> {
     /// Loads the data, the model and the checkpoint. What is cheap to check is checked first.
@@ -19,8 +19,10 @@ impl<'a> Trainer<'a> {
             registry.build_optimizer(&options.optimizer, added_flags)?;
         ProcessGroup::check(&options.distributed, placement, compute)?;
         steps::check_metric(task, &options.validation.best)?;
-        let slots = optimizer.slots().len() + usize::from(options.ema.is_kept());
-        Budget::for_training(task.layout(), compute, slots)?;
+        let slots = optimizer.slots().len();
+        let budget =
+            |layout: &Layout| Budget::for_run(layout, compute, slots, options.ema.is_kept());
+        budget(&with_frozen(task.layout(), options)?)?;
 
         let mut epochs = Epochs::load(task, options, placement.ranks)?;
         let mut schedule = options.schedule.clone();
@@ -34,9 +36,8 @@ impl<'a> Trainer<'a> {
         description.settings.extend(optimizer_settings);
         description.settings.set("distributed_world_size", placement.ranks);
 
-        let layout = with_frozen(task.layout(), &options.freeze)?;
-        let batcher =
-            MicroBatcher::within(Budget::for_training(&layout, compute, slots)?, &layout, compute);
+        let layout = with_frozen(task.layout(), options)?;
+        let batcher = MicroBatcher::within(budget(&layout)?, &layout, compute);
         let parameters = Parameters::new(layout, compute, Purpose::Training)?;
         let mut updater = Updater::new(&options.optimizer, optimizer, &parameters)?;
 
@@ -203,10 +204,13 @@ impl<'a> Trainer<'a> {
     }
 }
 
-fn with_frozen(layout: &Layout, names: &[String]) -> Result<Layout> {
+fn with_frozen(layout: &Layout, options: &TrainOptions) -> Result<Layout> {
     let mut layout = layout.clone();
-    for name in names {
-        layout.freeze(name.trim())?;
+    for pattern in &options.freeze {
+        layout.freeze(pattern.trim())?;
+    }
+    for pattern in &options.unfreeze {
+        layout.unfreeze(pattern.trim())?;
     }
     if !layout.weights().iter().any(Weight::is_trainable) {
         return Err(Error::settings("the model has no weight that can be trained", "freeze fewer"));

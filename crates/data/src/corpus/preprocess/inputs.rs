@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::options::PreprocessOptions;
+use super::split_files::SYNTHETIC;
 use crate::corpus::file_names::numbered_split;
 use crate::text::{Selection, find};
-use crate::{InputError, Result, SubwordKind, WordKind, rejoin_paths};
+use crate::{InputError, Result, Sides, SubwordKind, WordKind, language_pairs, rejoin_paths};
 
 /// The flags that apply to one language. A corpus of one side need not name it.
 pub(super) struct SideOptions<'a> {
@@ -25,11 +26,44 @@ impl SideOptions<'_> {
     }
 }
 
-/// The text of one split: a file for each side.
-#[derive(Clone)]
-pub(super) struct SplitFiles {
-    pub(super) name: String,
-    pub(super) paths: Vec<PathBuf>,
+/// The `options` of each direction that is asked for.
+pub(super) fn directions(options: &PreprocessOptions) -> Result<Vec<PreprocessOptions>> {
+    if options.lang_pairs.is_empty() {
+        return Ok(vec![options.clone()]);
+    }
+    if options.tells_sides_apart() {
+        return Err(InputError::settings(
+            "--lang-pairs gives all languages the same tokenizer, so no flag can be for one side",
+            "use --tokenizer and --bpe",
+        ));
+    }
+    let of_pair = |pair: Sides<String>| {
+        let Sides { source, target } = pair;
+        let of_direction = |prefix: &str| {
+            let exists = |name: String| find(Path::new(&name)).is_file();
+            for own in
+                [format!("{prefix}.{source}-{target}"), format!("{prefix}.{target}-{source}")]
+            {
+                if exists(format!("{own}.{source}")) {
+                    return own;
+                }
+            }
+            prefix.to_owned()
+        };
+        let of_each =
+            |list: &String| list.split(',').map(of_direction).collect::<Vec<_>>().join(",");
+        PreprocessOptions {
+            trainpref: options.trainpref.as_deref().map(of_direction),
+            syntheticpref: options.syntheticpref.as_deref().map(of_direction),
+            validpref: options.validpref.as_ref().map(of_each),
+            testpref: options.testpref.as_ref().map(of_each),
+            source_lang: Some(source),
+            target_lang: Some(target),
+            joined_dictionary: true,
+            ..options.clone()
+        }
+    };
+    Ok(language_pairs(&options.lang_pairs)?.into_iter().map(of_pair).collect())
 }
 
 pub(super) fn sides(options: &PreprocessOptions) -> Result<Vec<SideOptions<'_>>> {
@@ -85,6 +119,8 @@ pub(super) fn splits(
 ) -> Vec<(String, String)> {
     let mut splits: Vec<_> =
         options.trainpref.iter().map(|prefix| ("train".to_owned(), prefix.clone())).collect();
+    splits
+        .extend(options.syntheticpref.iter().map(|prefix| (SYNTHETIC.to_owned(), prefix.clone())));
     let exists = |prefix: &Path| {
         prefix.is_file() || find(Path::new(&source.file(&prefix.to_string_lossy()))).exists()
     };

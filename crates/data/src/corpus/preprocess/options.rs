@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::{SubwordKind, SubwordLearningOptions, TokenizerOptions, WordKind};
+use super::cleaning::CleaningOptions;
+use crate::text::check_symbol;
+use crate::{InputError, Result, SubwordKind, SubwordLearningOptions, TokenizerOptions, WordKind};
 
 /// What [`preprocess`](super::preprocess) reads and writes. The fields are fairseq's flags.
 #[derive(Debug, Clone, clap::Args)]
@@ -13,9 +15,18 @@ pub struct PreprocessOptions {
     /// Target language: the ending of the target files
     #[arg(short, long, alias = "target", value_name = "LANG")]
     pub(super) target_lang: Option<String>,
+    /// Several directions with one dictionary and one subword model, as in en-de,en-fr; PREFIX.en-de.en is read if it exists, else PREFIX.en
+    #[arg(long, value_name = "PAIRS", value_delimiter = ',', action = clap::ArgAction::Set, conflicts_with_all = ["source_lang", "target_lang", "only_source"])]
+    pub(super) lang_pairs: Vec<String>,
     /// Training files, less their language ending, or a .tsv or .csv; the dictionaries are built from these
     #[arg(long, value_name = "PREFIX")]
     pub(super) trainpref: Option<String>,
+    /// Back-translated pairs, likewise; they become train1, which `train` appends to the real ones
+    #[arg(long, value_name = "PREFIX", requires = "trainpref")]
+    pub(super) syntheticpref: Option<String>,
+    /// The symbol before each of their sources, or none
+    #[arg(long, value_name = "SYMBOL", default_value = "<BT>", requires = "syntheticpref")]
+    pub(super) synthetic_tag: String,
     /// Validation files, less their language ending; several are separated by commas
     #[arg(long, value_name = "PREFIX")]
     pub(super) validpref: Option<String>,
@@ -70,6 +81,54 @@ pub struct PreprocessOptions {
     pub(super) each_side: SideTokenizers,
     #[command(flatten)]
     pub(super) learning: SubwordLearningOptions,
+    #[command(flatten)]
+    pub(super) cleaning: CleaningOptions,
+}
+
+impl PreprocessOptions {
+    pub(super) fn synthetic_tag(&self) -> Option<&str> {
+        let is_tagged = self.syntheticpref.is_some() && self.synthetic_tag != "none";
+        is_tagged.then_some(&self.synthetic_tag)
+    }
+
+    /// All the symbols that stay whole.
+    pub(super) fn symbols(&self) -> Result<Vec<String>> {
+        let mut symbols = self.tokenizers.symbols()?;
+        if let Some(tag) = self.synthetic_tag() {
+            check_symbol(tag)?;
+            symbols.push(tag.to_owned());
+        }
+        Ok(symbols)
+    }
+
+    /// Whether any flag is for the tokenizer of one side.
+    pub(super) fn tells_sides_apart(&self) -> bool {
+        let own = &self.each_side;
+        own.tokenizer_src.or(own.tokenizer_tgt).is_some()
+            || own.bpe_src.or(own.bpe_tgt).is_some()
+            || own.bpe_model_src.is_some()
+            || own.bpe_model_tgt.is_some()
+    }
+
+    /// Fails if any flag would make or choose a vocabulary.
+    pub(super) fn refuse_own_vocabulary(&self) -> Result<()> {
+        let flags = [
+            (self.tokenizers.names_a_stage() || self.tells_sides_apart(), "--tokenizer and --bpe"),
+            (self.srcdict.is_some() || self.tgtdict.is_some(), "--srcdict and --tgtdict"),
+            (self.thresholdsrc.max(self.thresholdtgt) > 0, "--thresholdsrc and --thresholdtgt"),
+            (self.nwordssrc.max(self.nwordstgt) > 0, "--nwordssrc and --nwordstgt"),
+            (self.learning.refuse_if_given().is_err(), "--vocab-size"),
+        ];
+        match flags.into_iter().find(|&(is_given, _)| is_given) {
+            Some((_, flags)) => Err(InputError::settings(
+                format!(
+                    "--vocab-from gives the tokenizers and the dictionaries, so {flags} cannot"
+                ),
+                "leave that out; --add-pieces and --trim-vocab change a model's vocabulary",
+            )),
+            None => Ok(()),
+        }
+    }
 }
 
 #[derive(Debug, Clone, clap::Args)]

@@ -1,9 +1,11 @@
 //! The files that `preprocess` writes, and what they may take the place of.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::inputs::SideOptions;
 use super::options::{DatasetFormat, PreprocessOptions};
+use super::vocabulary::Vocabulary;
 use crate::corpus::file_names::tokenizer_path;
 use crate::{AtomicFile, Dictionary, InputError, Result, SubwordKind, Tokenizer};
 
@@ -29,7 +31,7 @@ pub(super) fn refuse_text_at(prefix: &Path, format: DatasetFormat) -> Result<()>
 }
 
 /// Other datasets and trained models depend on an existing dictionary, so its ids must stay.
-pub(super) fn write_dictionary(dictionary: &Dictionary, path: &Path) -> Result<AtomicFile> {
+fn write_dictionary(dictionary: &Dictionary, path: &Path) -> Result<AtomicFile> {
     if path.exists()
         && let Some(difference) = dictionary.difference(&Dictionary::load(path)?)
     {
@@ -44,7 +46,7 @@ pub(super) fn write_dictionary(dictionary: &Dictionary, path: &Path) -> Result<A
 }
 
 /// The tokenizer, and its subword model as that model's own tool reads it.
-pub(super) fn write_tokenizer(
+fn write_tokenizer(
     tokenizer: &Tokenizer,
     side: &SideOptions<'_>,
     folder: &Path,
@@ -68,6 +70,41 @@ pub(super) fn write_tokenizer(
             ));
         }
         files.push(file);
+    }
+    Ok(files)
+}
+
+/// The dictionary and the tokenizer of each language, which several directions may share.
+pub(super) fn write_vocabularies<'a>(
+    sides: impl Iterator<Item = (&'a SideOptions<'a>, &'a Vocabulary)>,
+    folder: &Path,
+) -> Result<Vec<AtomicFile>> {
+    let mut written = BTreeMap::new();
+    let mut files = Vec::new();
+    for (side, vocabulary) in sides {
+        let Vocabulary { dictionary, tokenizer } = vocabulary;
+        match written.insert(side.language, vocabulary) {
+            None => {}
+            Some(earlier)
+                if earlier.tokenizer == *tokenizer
+                    && earlier.dictionary.difference(dictionary).is_none() =>
+            {
+                continue;
+            }
+            Some(_) => {
+                return Err(InputError::settings(
+                    format!(
+                        "{} is both a source and a target, and the model splits those differently",
+                        side.language.unwrap_or_default()
+                    ),
+                    "give each direction a --destdir of its own",
+                ));
+            }
+        }
+        files.push(write_dictionary(dictionary, &folder.join(side.file("dict") + ".txt"))?);
+        if let Some(tokenizer) = tokenizer {
+            files.extend(write_tokenizer(tokenizer, side, folder)?);
+        }
     }
     Ok(files)
 }

@@ -2,74 +2,132 @@
 
 use std::path::Path;
 
-use super::binarize::{binarize, copy_text};
-use super::inputs::{SideOptions, SplitFiles, sides, splits};
-use super::options::{DatasetFormat, PreprocessOptions};
-use super::outputs::{
-    dataset_prefix, refuse_text_at, spare_inputs, write_dictionary, write_tokenizer,
-};
-use super::raw_text;
-use super::scan::{ScannedFile, WordCounts, common_lines};
-use super::tokenizers::tokenizers;
+use super::cleaning::Cleaner;
+use super::corpus::{Corpus, Tokenized};
+use super::dictionaries::{self, build_dictionary};
+use super::inputs::{SideOptions, directions, sides};
+use super::options::PreprocessOptions;
+use super::outputs::{spare_inputs, write_vocabularies};
+use super::scan::{ScannedFile, WordCounts};
+use super::tokenizers::{shared_tokenizers, tokenizers};
+use super::vocabulary::{Vocabulary, VocabularyEdits};
 use super::workspace::Workspace;
-use crate::corpus::kept_text::kept_text_path;
-use crate::{AtomicFile, Dictionary, InputError, Lines, NormalForms, Result, Tokenizer};
-
-/// A split whose text has been checked.
-struct ScannedSplit<'a> {
-    name: &'a str,
-    /// One for each side.
-    files: Vec<ScannedFile>,
-    /// The lines that the sides have in common.
-    lines: usize,
-}
+use crate::{AtomicFile, Dictionary, InputError, Result, Sides, Tokenizer};
 
 /// Applies the tokenizers, builds or loads the dictionaries and binarises each split.
 ///
 /// All of the text is checked before anything is written, and the files take their names only when
 /// all are complete.
 pub fn preprocess(options: &PreprocessOptions) -> Result<()> {
-    let sides = sides(options)?;
+    run(options, None)
+}
+
+/// Gives a trained model's vocabularies for a direction.
+type Model<'a> = &'a dyn Fn(Sides<&str>) -> Result<Sides<Vocabulary>>;
+
+/// The same with the vocabularies of a trained `model`, once the `edits` have been made to them.
+pub fn preprocess_for(
+    options: &PreprocessOptions,
+    model: Model<'_>,
+    edits: &VocabularyEdits,
+) -> Result<()> {
+    options.refuse_own_vocabulary()?;
+    run(options, Some((model, edits)))
+}
+
+fn run(options: &PreprocessOptions, model: Option<(Model<'_>, &VocabularyEdits)>) -> Result<()> {
+    let directions = directions(options)?;
+    let mut inputs: Vec<_> = options.tokenizers.word_files().map(Path::to_owned).collect();
+    let mut cleaner = Cleaner::new(&options.cleaning)?;
+    let mut workspace = Workspace::new(&options.destdir);
+    let mut corpora = Vec::new();
+    for options in &directions {
+        let sides = sides(options)?;
+        if model.is_none() {
+            dictionaries::check_given(options, &sides)?;
+        }
+        inputs.extend(sides.iter().filter_map(|side| side.subword_model).map(Path::to_owned));
+        let mut corpus = Corpus::find(options, sides, &mut workspace)?;
+        inputs.extend(corpus.splits.iter().flat_map(|split| split.paths.clone()));
+        cleaner.clean(&mut corpus.splits, &mut workspace)?;
+        corpus.tag_synthetic(&mut workspace)?;
+        corpora.push(corpus);
+    }
+
+    let tokenized = if let Some((model, edits)) = model {
+        inputs.extend(edits.files().map(Path::to_owned));
+        let texts = Sides { source: 0, target: 1 }
+            .map(|side| corpora.iter().flat_map(|corpus| corpus.training_text(side)).collect());
+        let mut tokenized = Vec::new();
+        // Editing takes a while, and most models have one tokenizer for all their languages.
+        let mut last: Option<(Sides<Option<Tokenizer>>, Sides<Vocabulary>)> = None;
+        for corpus in &corpora {
+            let languages =
+                Sides { source: &corpus.options.source_lang, target: &corpus.options.target_lang };
+            let own = model(languages.map(|language| language.as_deref().unwrap_or_default()))?;
+            let tokenizers = own.as_ref().map(|side| side.tokenizer.clone());
+            let edited = match last.filter(|(earlier, _)| *earlier == tokenizers) {
+                Some((_, edited)) => edited,
+                None => edits.apply(own, &options.symbols()?, &texts)?,
+            };
+            tokenized.push(tokenize_for(corpus, &edited, &mut workspace)?);
+            last = Some((tokenizers, edited));
+        }
+        tokenized
+    } else if options.lang_pairs.is_empty() {
+        vec![tokenize_alone(&corpora[0], &mut workspace)?]
+    } else {
+        tokenize_together(&corpora, &mut workspace)?
+    };
+
+    let all = || corpora.iter().zip(&tokenized);
+    let sides = all().flat_map(|(corpus, tokens)| corpus.sides.iter().zip(&tokens.vocabularies));
+    let mut files = write_vocabularies(sides, &options.destdir)?;
+    if !options.dict_only {
+        for (corpus, tokens) in all() {
+            files.extend(corpus.write(tokens)?);
+        }
+    }
+    files.extend(cleaner.report);
+    let given: Vec<_> =
+        [&options.srcdict, &options.tgtdict].into_iter().flatten().map(|path| &**path).collect();
+    AtomicFile::commit_all(spare_inputs(files, inputs.iter().map(|path| &**path), &given)?)?;
+    log::info!("wrote the data to {}", options.destdir.display());
+    Ok(())
+}
+
+/// One direction, with the vocabularies of a `model`.
+fn tokenize_for(
+    corpus: &Corpus<'_>,
+    model: &Sides<Vocabulary>,
+    workspace: &mut Workspace,
+) -> Result<Tokenized> {
+    let vocabularies: Vec<_> = model.clone().into_iter().take(corpus.sides.len()).collect();
+    for (index, (side, vocabulary)) in corpus.sides.iter().zip(&vocabularies).enumerate() {
+        side.language.map_or(Ok(()), |language| vocabulary.check_language(language, index == 1))?;
+    }
+    let tokenizers: Vec<_> = vocabularies.iter().map(|side| side.tokenizer.clone()).collect();
+    let splits = corpus.scan(&tokenizers, workspace, &mut [], |_| None)?;
+    Ok(Tokenized { splits, vocabularies, is_built: vec![false; 2] })
+}
+
+/// One direction, with a vocabulary of its own.
+fn tokenize_alone(corpus: &Corpus<'_>, workspace: &mut Workspace) -> Result<Tokenized> {
+    let Corpus { options, sides, splits } = corpus;
     // Sides with a joined dictionary all use the first.
     let owner = |side: usize| if options.joined_dictionary { 0 } else { side };
     let owners = &sides[..=owner(sides.len() - 1)];
-    let given = owners
-        .iter()
-        .map(|side| side.given_dictionary.map(Dictionary::load).transpose())
-        .collect::<Result<Vec<_>>>()?;
-    if options.trainpref.is_none() && given.iter().any(Option::is_none) {
-        return Err(InputError::settings(
-            "there is no text to build a dictionary from",
-            "give --trainpref, or existing dictionaries with --srcdict and --tgtdict",
-        ));
-    }
-
-    let mut workspace = Workspace::new(&options.destdir);
-    let mut splits = splits(options, &sides[0])
-        .into_iter()
-        .map(|(name, prefix)| raw_text::split_files(name, &prefix, &sides, &mut workspace))
-        .collect::<Result<Vec<_>>>()?;
-    let tokenizers = tokenizers(options, &sides, &splits)?;
-    let raw_splits = splits.clone();
-    for split in &mut splits {
-        raw_text::tokenize(split, &tokenizers, &mut workspace)?;
-    }
+    let given = owners.iter().map(dictionaries::load_given).collect::<Result<Vec<_>>>()?;
+    let is_built = |side: usize| given[owner(side)].is_none();
+    let tokenizers = tokenizers(options, sides, splits)?;
 
     let mut counts = vec![WordCounts::default(); owners.len()];
-    let mut scanned = Vec::new();
-    for SplitFiles { name, paths } in &splits {
-        let mut files = Vec::new();
-        for (index, path) in paths.iter().enumerate() {
-            let is_counted = name == "train" && given[owner(index)].is_none();
-            let counts = if is_counted { Some(&mut counts[owner(index)]) } else { None };
-            files.push(ScannedFile::read(path, counts)?);
-        }
-        scanned.push(ScannedSplit { name, lines: common_lines(&files)?, files });
-    }
+    let scanned = corpus
+        .scan(&tokenizers, workspace, &mut counts, |side| is_built(side).then(|| owner(side)))?;
     // A joined dictionary has the target's words even when only the source is written.
     if options.joined_dictionary
         && options.only_source
-        && given[0].is_none()
+        && is_built(0)
         && let Some(prefix) = &options.trainpref
         && let Some(language) = &options.target_lang
     {
@@ -81,95 +139,49 @@ pub fn preprocess(options: &PreprocessOptions) -> Result<()> {
         }
         ScannedFile::read(Path::new(&format!("{prefix}.{language}")), Some(&mut counts[0]))?;
     }
-    let is_built: Vec<_> = given.iter().map(Option::is_none).collect();
-    let mut dictionaries = Vec::new();
-    for (index, (given, counts)) in given.into_iter().zip(counts).enumerate() {
+    let mut built = Vec::new();
+    for (index, counts) in counts.into_iter().enumerate() {
         let users = (0..sides.len()).filter(|&side| owner(side) == index);
         let pieces = users.flat_map(|side| &tokenizers[side]).flat_map(Tokenizer::pieces);
-        let path = options.destdir.join(sides[index].file("dict") + ".txt");
-        dictionaries
-            .push(given.unwrap_or_else(|| build_dictionary(counts, pieces, &sides[index], &path)));
+        built.push(match &given[index] {
+            Some(given) => dictionaries::with_all_symbols(given.clone(), options, index == 0)?,
+            None => build_dictionary(counts, pieces, &sides[index], options)?,
+        });
     }
-
-    let mut files = Vec::new();
-    for (index, side) in sides.iter().enumerate() {
-        let path = options.destdir.join(side.file("dict") + ".txt");
-        files.push(write_dictionary(&dictionaries[owner(index)], &path)?);
-        if let Some(tokenizer) = &tokenizers[index] {
-            files.extend(write_tokenizer(tokenizer, side, &options.destdir)?);
-        }
-    }
-    if !options.dict_only {
-        for (split, raw) in scanned.iter().zip(&raw_splits) {
-            for (index, side) in sides.iter().enumerate() {
-                let prefix = dataset_prefix(options, split.name, side);
-                refuse_text_at(&prefix, options.dataset_impl)?;
-                let text = &split.files[index].path;
-                let dictionary = &dictionaries[owner(index)];
-                files.extend(binarize(
-                    text,
-                    split.lines,
-                    dictionary,
-                    &prefix,
-                    options.dataset_impl,
-                )?);
-                let tokenizer = tokenizers[index].as_ref();
-                if split.name != "train" || !is_built[owner(index)] {
-                    check_normal_form(&raw.paths[index], tokenizer, dictionary, &prefix)?;
-                }
-                let is_its_own_text =
-                    options.dataset_impl == DatasetFormat::Raw && tokenizer.is_none();
-                if split.name != "train" && sides.len() == 2 && !is_its_own_text {
-                    files.push(copy_text(
-                        &raw.paths[index],
-                        split.lines,
-                        &kept_text_path(&prefix),
-                    )?);
-                }
-            }
-        }
-    }
-    let texts = raw_splits.iter().flat_map(|split| &split.paths).map(|path| &**path);
-    let models =
-        sides.iter().filter_map(|side| side.subword_model).chain(options.tokenizers.word_files());
-    let given_dictionaries: Vec<_> =
-        sides.iter().filter_map(|side| side.given_dictionary).collect();
-    AtomicFile::commit_all(spare_inputs(files, texts.chain(models), &given_dictionaries)?)?;
-    log::info!("wrote the data to {}", options.destdir.display());
-    Ok(())
+    let vocabulary = |(side, tokenizer)| Vocabulary {
+        dictionary: Dictionary::clone(&built[owner(side)]),
+        tokenizer,
+    };
+    Ok(Tokenized {
+        splits: scanned,
+        vocabularies: tokenizers.into_iter().enumerate().map(vocabulary).collect(),
+        is_built: (0..sides.len()).map(is_built).collect(),
+    })
 }
 
-/// The counted words, and the `pieces` that the tokenizers can make although the training text has none.
-fn build_dictionary<'a>(
-    mut counts: WordCounts,
-    pieces: impl Iterator<Item = &'a String>,
-    side: &SideOptions<'_>,
-    path: &Path,
-) -> Dictionary {
-    // An earlier release left those out, and the same command into the same folder keeps its ids.
-    if let Ok(stored) = Dictionary::load(path) {
-        let of_text = Dictionary::from_counts(counts.clone(), side.selection);
-        if of_text.difference(&stored).is_none() {
-            return of_text;
-        }
+/// Several directions, whose languages all have one dictionary and one subword model.
+fn tokenize_together(corpora: &[Corpus<'_>], workspace: &mut Workspace) -> Result<Vec<Tokenized>> {
+    let first: &SideOptions<'_> = &corpora[0].sides[0];
+    let options = corpora[0].options;
+    let given = dictionaries::load_given(first)?;
+    let is_built = given.is_none();
+    let tokenizers = shared_tokenizers(corpora)?;
+    let mut counts = [WordCounts::default()];
+    let mut scanned = Vec::new();
+    for (corpus, tokenizers) in corpora.iter().zip(&tokenizers) {
+        scanned.push(corpus.scan(tokenizers, workspace, &mut counts, |_| is_built.then_some(0))?);
     }
-    for piece in pieces.filter(|piece| crate::words(piece).eq([piece.as_str()])) {
-        counts.entry(piece.as_str().into()).or_default();
-    }
-    Dictionary::from_counts(counts, side.selection)
-}
-
-fn check_normal_form(
-    text: &Path,
-    tokenizer: Option<&Tokenizer>,
-    dictionary: &Dictionary,
-    dataset: &Path,
-) -> Result<()> {
-    const SAMPLE_LINES: usize = 2000;
-    let mut forms = NormalForms::default();
-    for line in Lines::open(text)?.take(SAMPLE_LINES) {
-        forms.add(NormalForms::of(&line?, tokenizer, dictionary));
-    }
-    forms.warn(format_args!("the text of {}", dataset.display()));
-    Ok(())
+    let [counts] = counts;
+    let pieces = tokenizers.iter().flatten().flatten().flat_map(Tokenizer::pieces);
+    let dictionary = match given {
+        Some(given) => dictionaries::with_all_symbols(given, options, true)?,
+        None => build_dictionary(counts, pieces, first, options)?,
+    };
+    let vocabulary = |tokenizer| Vocabulary { dictionary: dictionary.clone(), tokenizer };
+    let tokenized = |(splits, tokenizers): (_, Vec<_>)| Tokenized {
+        splits,
+        vocabularies: tokenizers.into_iter().map(vocabulary).collect(),
+        is_built: vec![is_built; 2],
+    };
+    Ok(scanned.into_iter().zip(tokenizers).map(tokenized).collect())
 }

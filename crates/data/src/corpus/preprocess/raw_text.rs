@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use super::inputs::{SideOptions, SplitFiles};
+use super::inputs::SideOptions;
 use super::pair_columns::Wanted;
 use super::pair_table;
+use super::split_files::SplitFiles;
 use super::workspace::Workspace;
 use crate::text::without_line_ends;
 use crate::{AtomicFile, InputError, Lines, Result, Sides, Tokenizer};
@@ -49,7 +50,8 @@ pub(super) fn split_files(
             "--source-column and --target-column have no effect on {prefix}, which is no table"
         );
     }
-    Ok(SplitFiles { name, paths })
+    let languages: Vec<_> = sides.iter().filter_map(|side| side.language).collect();
+    Ok(SplitFiles { name, origin: format!("{prefix} ({})", languages.join("-")), paths })
 }
 
 /// Replaces each file of `split` that has a tokenizer with its tokens.

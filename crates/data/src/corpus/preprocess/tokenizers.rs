@@ -2,13 +2,12 @@
 
 use std::path::Path;
 
-use super::inputs::{SideOptions, SplitFiles};
+use super::corpus::Corpus;
+use super::inputs::SideOptions;
 use super::options::PreprocessOptions;
-use super::scan::{ScannedFile, common_lines};
+use super::split_files::SplitFiles;
 use crate::corpus::file_names::tokenizer_path;
-use crate::{
-    InputError, Result, SubwordKind, SubwordLearningOptions, Tokenizer, TokenizerOptions, WordKind,
-};
+use crate::{InputError, Result, SubwordKind, SubwordLearningOptions, Tokenizer, WordKind};
 
 /// Where a side's subword model comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,7 +24,8 @@ struct Plan<'a> {
 }
 
 /// `None` if the flags ask for no tokenizer on this side.
-fn plan<'a>(side: &SideOptions<'a>, flags: &TokenizerOptions) -> Result<Option<Plan<'a>>> {
+fn plan<'a>(side: &SideOptions<'a>, options: &PreprocessOptions) -> Result<Option<Plan<'a>>> {
+    let flags = &options.tokenizers;
     let subwords = match (side.subword_kind.or(flags.subword_kind()?), side.subword_model) {
         (Some(kind), Some(path)) => SubwordModel::Given(kind, path),
         (Some(kind), None) => SubwordModel::Learned(kind),
@@ -40,7 +40,9 @@ fn plan<'a>(side: &SideOptions<'a>, flags: &TokenizerOptions) -> Result<Option<P
     if matches!(side.word_kind, None | Some(WordKind::Space)) && subwords == SubwordModel::None {
         return Ok(None);
     }
-    let words = flags.words(side.word_kind, side.language.unwrap_or("en"))?;
+    let words = flags
+        .words(side.word_kind, side.language.unwrap_or("en"))?
+        .with_symbols(&options.symbols()?)?;
     Ok(Some(Plan { words, subwords }))
 }
 
@@ -53,7 +55,7 @@ pub(super) fn tokenizers(
     let flags = &options.tokenizers;
     let word_kinds: Vec<_> = sides.iter().map(|side| side.word_kind).collect();
     flags.refuse_unused_word_list(&word_kinds)?;
-    let plans = sides.iter().map(|side| plan(side, flags)).collect::<Result<Vec<_>>>()?;
+    let plans = sides.iter().map(|side| plan(side, options)).collect::<Result<Vec<_>>>()?;
     if !plans.iter().flatten().any(|plan| matches!(plan.subwords, SubwordModel::Learned(_))) {
         options.learning.refuse_if_given()?;
     }
@@ -64,11 +66,7 @@ pub(super) fn tokenizers(
         }
         return sides.iter().map(|side| beside_its_dictionary(side, options)).collect();
     }
-    // Learning takes a while, so faults in any of the text are found first.
-    for split in splits {
-        let files = split.paths.iter().map(|path| ScannedFile::read(path, None));
-        common_lines(&files.collect::<Result<Vec<_>>>()?)?;
-    }
+    check_text(splits)?;
 
     // The same command into the same folder keeps the tokenizers that an earlier release stored.
     let stored: Vec<_> = sides
@@ -102,8 +100,8 @@ fn carry_out(
             (SubwordModel::Given(kind, path), _) => flags.add_subword_file(words, kind, path)?,
             (SubwordModel::Learned(kind), Some(model)) => flags.add_subwords(words, kind, model)?,
             (SubwordModel::Learned(kind), None) => {
-                let text = &*training_split(splits)?.paths[side];
-                flags.add_subwords(words, kind, &learning.learn(kind, &[(text, words)])?)?
+                let texts = training_text(splits, side, words)?;
+                flags.add_subwords(words, kind, &learning.learn(kind, &texts)?)?
             }
         };
         let earlier = tokenizer.in_first_version()?;
@@ -128,20 +126,66 @@ fn learn_joined(
         && let SubwordModel::Learned(kind) = source.subwords
         && target.subwords == source.subwords
     {
-        let paths = &training_split(splits)?.paths;
-        let texts = [(&*paths[0], &source.words), (&*paths[1], &target.words)];
+        let mut texts = training_text(splits, 0, &source.words)?;
+        texts.extend(training_text(splits, 1, &target.words)?);
         return learning.learn(kind, &texts).map(Some);
     }
     Ok(None)
 }
 
-fn training_split(splits: &[SplitFiles]) -> Result<&SplitFiles> {
-    splits.iter().find(|split| split.name == "train").ok_or_else(|| {
-        InputError::settings(
+/// The files of one `side` that subwords are learned from, each with what splits it into `words`.
+fn training_text<'a>(
+    splits: &'a [SplitFiles],
+    side: usize,
+    words: &'a Tokenizer,
+) -> Result<Vec<(&'a Path, &'a Tokenizer)>> {
+    let training = splits.iter().filter(|split| split.is_training());
+    let texts: Vec<_> = training.map(|split| (&*split.paths[side], words)).collect();
+    if texts.is_empty() {
+        return Err(InputError::settings(
             "there is no text to learn subwords from",
             "give --trainpref, or a model with --sentencepiece-model or --bpe-codes",
-        )
-    })
+        ));
+    }
+    Ok(texts)
+}
+
+/// For each of the `corpora`, its sides' tokenizers. A subword model that is learned serves them all.
+pub(super) fn shared_tokenizers(corpora: &[Corpus<'_>]) -> Result<Vec<Vec<Option<Tokenizer>>>> {
+    let options = corpora[0].options;
+    let Some(Plan { subwords: SubwordModel::Learned(kind), .. }) =
+        plan(&corpora[0].sides[0], options)?
+    else {
+        return corpora
+            .iter()
+            .map(|own| tokenizers(own.options, &own.sides, &own.splits))
+            .collect();
+    };
+    options.tokenizers.refuse_unused_word_list(&[options.tokenizers.tokenizer])?;
+    let mut word_stages = Vec::new();
+    for corpus in corpora {
+        check_text(&corpus.splits)?;
+        let plans =
+            corpus.sides.iter().map(|side| plan(side, options)).collect::<Result<Vec<_>>>()?;
+        word_stages.push(plans.into_iter().flatten().map(|plan| plan.words).collect::<Vec<_>>());
+    }
+    let mut texts = Vec::new();
+    for (corpus, stages) in corpora.iter().zip(&word_stages) {
+        for (side, words) in stages.iter().enumerate() {
+            texts.extend(training_text(&corpus.splits, side, words)?);
+        }
+    }
+    // A file that several directions share counts once.
+    texts.sort_by_key(|(path, _)| *path);
+    texts.dedup_by_key(|(path, _)| *path);
+    let model = options.learning.learn(kind, &texts)?;
+    let finish = |words: &Tokenizer| options.tokenizers.add_subwords(words, kind, &model).map(Some);
+    word_stages.iter().map(|stages| stages.iter().map(finish).collect()).collect()
+}
+
+/// Learning takes a while, so faults in any of the text are found first.
+fn check_text(splits: &[SplitFiles]) -> Result<()> {
+    splits.iter().try_for_each(|split| split.count_lines().map(drop))
 }
 
 /// The tokenizer that was stored with the side's given dictionary, which fits no other tokens.
@@ -162,5 +206,8 @@ fn beside_its_dictionary(
         "applying {}; if the text is already tokenised, add --tokenizer space",
         path.display()
     );
-    Tokenizer::load(&path).map(Some)
+    let stored = Tokenizer::load(&path)?;
+    // A pre-trained one has its symbols in its own files.
+    let symbols = if stored.pretrained().is_some() { Vec::new() } else { options.symbols()? };
+    stored.with_symbols(&symbols).map(Some)
 }

@@ -15,6 +15,8 @@ const LOCK: &str = "lock";
 pub(super) struct Workspace {
     destination: PathBuf,
     folder: Option<(File, TempDir)>,
+    /// How many paths it has given out.
+    files: usize,
 }
 
 impl Workspace {
@@ -28,9 +30,10 @@ impl Workspace {
                 let _ = fs::remove_dir_all(entry.path());
             }
         }
-        Self { destination: destination.to_owned(), folder: None }
+        Self { destination: destination.to_owned(), folder: None, files: 0 }
     }
 
+    /// A path that it has not given before, and that ends in `name`.
     pub(super) fn path(&mut self, name: &str) -> Result<PathBuf> {
         let folder = match self.folder.take() {
             Some(folder) => folder,
@@ -39,7 +42,8 @@ impl Workspace {
                 create(parent).map_err(|cause| InputError::io("write into", parent, &cause))?
             }
         };
-        Ok(self.folder.insert(folder).1.path().join(name))
+        self.files += 1;
+        Ok(self.folder.insert(folder).1.path().join(format!("{}.{name}", self.files)))
     }
 }
 

@@ -47,15 +47,10 @@ impl Text {
         self.symbols.len() - 1
     }
 
-    fn add_word(&mut self, word: &str, count: i64) {
+    fn add_word(&mut self, symbols: impl IntoIterator<Item = impl AsRef<str>>, count: i64) {
         let mut previous = None;
-        for (at, character) in word.char_indices() {
-            let end = at + character.len_utf8();
-            let symbol = if end < word.len() {
-                self.id(&word[at..end])
-            } else {
-                self.id(&format!("{character}{WORD_END}"))
-            };
+        for symbol in symbols {
+            let symbol = self.id(symbol.as_ref());
             let node = self.nodes.len();
             self.nodes.push(Node { symbol, count, previous, next: None });
             if let Some(previous) = previous {
@@ -112,8 +107,28 @@ impl Text {
 pub(super) fn learn(words: &[(String, u64)], merges: usize) -> Vec<(String, i64)> {
     let mut text = Text::default();
     for (word, count) in words {
-        text.add_word(word, *count as i64);
+        let mut letters: Vec<String> = word.chars().map(String::from).collect();
+        if let Some(last) = letters.last_mut() {
+            *last += WORD_END;
+        }
+        text.add_word(letters, *count as i64);
     }
+    merge_commonest(text, merges).into_iter().map(|(pair, count)| (pair.join(" "), count)).collect()
+}
+
+/// The same for `words` that are already split into symbols.
+pub(super) fn learn_from_symbols<'a>(
+    words: impl Iterator<Item = (&'a [String], u64)>,
+    merges: usize,
+) -> Vec<([String; 2], i64)> {
+    let mut text = Text::default();
+    for (symbols, count) in words {
+        text.add_word(symbols, count as i64);
+    }
+    merge_commonest(text, merges)
+}
+
+fn merge_commonest(mut text: Text, merges: usize) -> Vec<([String; 2], i64)> {
     let mut codes = Vec::new();
     let mut queue = BinaryHeap::new();
     while codes.len() < merges {
@@ -129,7 +144,7 @@ pub(super) fn learn(words: &[(String, u64)], merges: usize) -> Vec<(String, i64)
         else {
             break;
         };
-        codes.push((format!("{first} {second}"), count));
+        codes.push(([first.to_string(), second.to_string()], count));
         text.merge(best);
     }
     codes

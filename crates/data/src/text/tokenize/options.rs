@@ -6,6 +6,7 @@ use super::kinds::{SubwordKind, WordKind};
 use super::merges::has_counts;
 use super::moses::FIRST_LANGUAGES;
 use super::prefixes::Prefixes;
+use super::symbols::check_symbol;
 use super::tokenizer::{SubwordConfig, Tokenizer, WordConfig};
 use crate::{InputError, Lines, Result, map_file};
 
@@ -40,6 +41,9 @@ pub struct TokenizerOptions {
     /// newmm: a file with a Thai word on each line, such as PyThaiNLP's words_th.txt
     #[arg(long, value_name = "FILE")]
     word_list: Option<PathBuf>,
+    /// Symbols that are never split, as in ">>pt<<,<url>"
+    #[arg(long, value_name = "SYMBOLS", value_delimiter = ',', action = clap::ArgAction::Set)]
+    user_defined_symbols: Vec<String>,
 }
 
 impl TokenizerOptions {
@@ -87,7 +91,10 @@ impl TokenizerOptions {
                 "--bpe is given without its model",
                 "add --sentencepiece-model or --bpe-codes; `tokenizer train` makes one",
             )),
-            (None, _) => Ok(self.tokenizer.map(|_| words)),
+            (None, _) if self.tokenizer.is_none() && self.user_defined_symbols.is_empty() => {
+                Ok(None)
+            }
+            (None, _) => Ok(Some(words)),
         }
     }
 
@@ -104,11 +111,12 @@ impl TokenizerOptions {
         let mut words = stored;
         if self.tokenizer.is_some() {
             // Flags that only repeat how a stored tokenizer was made must not change it.
-            let named = self.word_stage(language)?;
+            let named = self.words(self.tokenizer, language)?.with_symbols(words.symbols())?;
             if named.in_first_version()? != words.with_subwords(None)? {
                 words = named;
             }
         }
+        let words = words.with_symbols(&self.symbols()?)?;
         Ok(subwords.map(|subwords| words.followed_by(subwords)))
     }
 
@@ -116,7 +124,19 @@ impl TokenizerOptions {
     #[doc(hidden)]
     pub fn word_stage(&self, language: &str) -> Result<Tokenizer> {
         self.refuse_unused_word_list(&[self.tokenizer])?;
-        self.words(self.tokenizer, language)
+        self.words(self.tokenizer, language)?.with_symbols(&self.symbols()?)
+    }
+
+    /// The symbols that are to stay whole.
+    pub(crate) fn symbols(&self) -> Result<Vec<String>> {
+        let checked =
+            |symbol: &String| check_symbol(symbol.trim()).map(|()| symbol.trim().to_owned());
+        self.user_defined_symbols.iter().map(checked).collect()
+    }
+
+    /// Whether any flag names a stage.
+    pub(crate) fn names_a_stage(&self) -> bool {
+        self.tokenizer.is_some() || self.bpe.is_some() || self.files().next().is_some()
     }
 
     /// Fails if there is a word list, and none of the word stages of these `kinds` reads it.

@@ -61,7 +61,8 @@ impl SubwordSampler {
             ));
         };
         let symbols = (0..dictionary.size() as u32).map(|id| (id, dictionary.symbol(id)));
-        let (is_bpe, is_piece): (bool, Vec<bool>) = match &*subwords {
+        let (is_bpe, mut is_piece): (bool, Vec<bool>) = match &*subwords {
+            Subwords::Transformers(_) => (false, vec![false; dictionary.size()]),
             Subwords::Merges(merges) => {
                 (true, symbols.map(|(id, symbol)| id > UNK && merges.can_make(symbol)).collect())
             }
@@ -70,6 +71,10 @@ impl SubwordSampler {
                 (model.is_bpe(), symbols.map(is_piece).collect())
             }
         };
+        let whole = tokenizer.into_iter().flat_map(Tokenizer::symbols);
+        for id in whole.filter_map(|symbol| dictionary.find(symbol)) {
+            is_piece[id as usize] = false;
+        }
         let has_splits = is_piece.contains(&true);
         let suits =
             |way: &&SubwordSampling| is_bpe == matches!(way, SubwordSampling::BpeDropout(_));
@@ -135,7 +140,7 @@ impl SubwordSampler {
         let is_piece = |id: u32| self.is_piece[id as usize];
         ids.chunk_by(move |&left, &right| match &*self.subwords {
             Subwords::Merges(merges) => self.dictionary.symbol(left).ends_with(merges.separator()),
-            Subwords::SentencePiece(_) => {
+            Subwords::SentencePiece(_) | Subwords::Transformers(_) => {
                 is_piece(left)
                     && is_piece(right)
                     && !self.dictionary.symbol(right).starts_with(SPACE)
@@ -152,6 +157,7 @@ impl SubwordSampler {
         match &*self.subwords {
             Subwords::Merges(merges) => self.split_by_merges(merges, word, draws),
             Subwords::SentencePiece(model) => self.split_into_pieces(model, word, draws),
+            Subwords::Transformers(_) => None,
         }
     }
 

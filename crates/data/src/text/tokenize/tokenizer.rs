@@ -11,7 +11,9 @@ use super::merges::{Merges, from_fastbpe};
 use super::moses::Moses;
 use super::newmm::Newmm;
 use super::sentencepiece::SentencePiece;
-use crate::{InputError, Lines, Result};
+use super::symbols::WholeSymbols;
+use super::transformers::{PretrainedConfig, PretrainedTokenizer};
+use crate::{InputError, Lines, Result, Sides};
 
 /// A tokenizer is written in the lowest version that can describe it.
 const FORMAT_VERSION: u32 = 2;
@@ -37,8 +39,15 @@ pub(crate) enum WordConfig {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(crate) enum SubwordConfig {
-    Sentencepiece { model_base64: String },
-    SubwordNmt { codes: String, separator: String },
+    Sentencepiece {
+        model_base64: String,
+    },
+    SubwordNmt {
+        codes: String,
+        separator: String,
+    },
+    /// Since version 2.
+    Transformers(PretrainedConfig),
 }
 
 impl SubwordConfig {
@@ -67,6 +76,19 @@ struct TokenizerConfig {
     ferroseq_tokenizer: u32,
     words: Option<WordConfig>,
     subwords: Option<SubwordConfig>,
+    /// Since version 2: symbols that stay whole.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    symbols: Vec<String>,
+}
+
+impl TokenizerConfig {
+    /// With the lowest version that can describe it.
+    fn versioned(self) -> Self {
+        let is_later = matches!(self.words, Some(WordConfig::Moses { own_rules: true, .. }))
+            || matches!(self.subwords, Some(SubwordConfig::Transformers(_)))
+            || !self.symbols.is_empty();
+        Self { ferroseq_tokenizer: if is_later { 2 } else { 1 }, ..self }
+    }
 }
 
 enum Words {
@@ -77,6 +99,7 @@ enum Words {
 pub(super) enum Subwords {
     SentencePiece(SentencePiece),
     Merges(Merges),
+    Transformers(PretrainedTokenizer),
 }
 
 /// The tokenizer of one language.
@@ -85,6 +108,7 @@ pub struct Tokenizer {
     config: TokenizerConfig,
     words: Option<Arc<Words>>,
     subwords: Option<Arc<Subwords>>,
+    symbols: WholeSymbols,
 }
 
 impl std::fmt::Debug for Tokenizer {
@@ -107,10 +131,51 @@ impl Tokenizer {
             }
             WordConfig::Newmm { words } => Words::Newmm(Newmm::new(words)),
         });
-        let version =
-            if matches!(words, Some(WordConfig::Moses { own_rules: true, .. })) { 2 } else { 1 };
-        let config = TokenizerConfig { ferroseq_tokenizer: version, words, subwords: None };
-        Self { config, words: word_stage.map(Arc::new), subwords: None }.with_subwords(subwords)
+        let config =
+            TokenizerConfig { ferroseq_tokenizer: 1, words, subwords: None, symbols: Vec::new() };
+        let symbols = WholeSymbols::default();
+        Self { config, words: word_stage.map(Arc::new), subwords: None, symbols }
+            .with_subwords(subwords)
+    }
+
+    /// Both sides of the tokenizer in the `folder` of a model of Transformers. Its class is `usual`
+    /// unless it names one.
+    #[doc(hidden)]
+    pub fn of_transformers(folder: &Path, usual: &str) -> Result<Sides<Self>> {
+        Self::of_pretrained(PretrainedConfig::read(folder, usual)?)
+            .map_err(|error| error.within(folder.display()))
+    }
+
+    pub(super) fn of_pretrained(configs: Sides<PretrainedConfig>) -> Result<Sides<Self>> {
+        let of_side = |config| Self::new(None, Some(SubwordConfig::Transformers(config)));
+        let is_shared = configs.source == configs.target;
+        let source = of_side(configs.source)?;
+        let target = if is_shared { source.clone() } else { of_side(configs.target)? };
+        Ok(Sides { source, target })
+    }
+
+    /// What it is, if it is a pre-trained model's.
+    #[doc(hidden)]
+    pub fn pretrained(&self) -> Option<&PretrainedTokenizer> {
+        match self.subwords.as_deref() {
+            Some(Subwords::Transformers(tokenizer)) => Some(tokenizer),
+            _ => None,
+        }
+    }
+
+    /// The same, but keeping these `symbols` whole too.
+    pub(crate) fn with_symbols(mut self, symbols: &[String]) -> Result<Self> {
+        self.config.symbols.extend_from_slice(symbols);
+        self.config.symbols.sort();
+        self.config.symbols.dedup();
+        self.symbols = WholeSymbols::new(self.config.symbols.clone())?;
+        Ok(Self { config: self.config.versioned(), ..self })
+    }
+
+    /// The symbols that it keeps whole.
+    #[doc(hidden)]
+    pub fn symbols(&self) -> &[String] {
+        &self.config.symbols
     }
 
     /// The same word stage, with another subword stage.
@@ -123,11 +188,15 @@ impl Tokenizer {
                 let model = BASE64_STANDARD.decode(model_base64).unwrap_or_default();
                 Some(Subwords::SentencePiece(SentencePiece::parse(&model)?))
             }
+            Some(SubwordConfig::Transformers(config)) => {
+                Some(Subwords::Transformers(PretrainedTokenizer::new(config.clone())?))
+            }
             None => None,
         };
         Ok(Self {
-            config: TokenizerConfig { subwords, ..self.config.clone() },
+            config: TokenizerConfig { subwords, ..self.config.clone() }.versioned(),
             words: self.words.clone(),
+            symbols: self.symbols.clone(),
             subwords: stage.map(Arc::new),
         })
     }
@@ -138,15 +207,15 @@ impl Tokenizer {
         if let Some(WordConfig::Moses { own_rules, .. }) = &mut words {
             *own_rules = false;
         }
-        Ok(Self::new(words, None)?.followed_by(self.clone()))
+        Self::new(words, None)?.followed_by(self.clone()).with_symbols(self.symbols())
     }
 
-    /// This one's word stage, and `other`'s subword stage.
+    /// This one's symbols and word stage, and `other`'s subword stage.
     pub(crate) fn followed_by(self, other: Self) -> Self {
         Self {
-            config: TokenizerConfig { subwords: other.config.subwords, ..self.config },
+            config: TokenizerConfig { subwords: other.config.subwords, ..self.config }.versioned(),
             subwords: other.subwords,
-            words: self.words,
+            ..self
         }
     }
 
@@ -170,7 +239,7 @@ impl Tokenizer {
             ));
         }
         let config: TokenizerConfig = serde_json::from_value(config).map_err(damaged)?;
-        Self::new(config.words, config.subwords)
+        Self::new(config.words, config.subwords)?.with_symbols(&config.symbols)
     }
 
     /// Reads a `tokenizer.LANG.json`.
@@ -201,6 +270,7 @@ impl Tokenizer {
             SubwordConfig::SubwordNmt { codes, .. } => {
                 (SubwordKind::SubwordNmt, codes.clone().into_bytes())
             }
+            SubwordConfig::Transformers(_) => return None,
         })
     }
 
@@ -238,13 +308,25 @@ impl Tokenizer {
         let subwords = self.subwords.as_deref().map(|subwords| match subwords {
             Subwords::SentencePiece(model) => format!("SentencePiece ({} pieces)", model.size()),
             Subwords::Merges(merges) => format!("subword-nmt ({} merges)", merges.count()),
+            Subwords::Transformers(own) => {
+                format!("{} ({} tokens)", own.class().name(), own.size())
+            }
         });
         let stages: Vec<_> = words.into_iter().chain(subwords).collect();
-        if stages.is_empty() { "white space".to_owned() } else { stages.join(", then ") }
+        let stages =
+            if stages.is_empty() { "white space".to_owned() } else { stages.join(", then ") };
+        match self.symbols() {
+            [] => stages,
+            symbols => format!("{stages}, keeping {} whole", symbols.join(" ")),
+        }
     }
 
     /// A line's tokens, separated by spaces.
     pub fn encode(&self, line: &str) -> String {
+        self.symbols.encode(line, |text| self.encode_text(text))
+    }
+
+    fn encode_text(&self, line: &str) -> String {
         let words = match self.words.as_deref() {
             Some(Words::Moses(moses)) => moses.split(line),
             Some(Words::Newmm(newmm)) => newmm.split(line),
@@ -253,6 +335,7 @@ impl Tokenizer {
         match self.subwords.as_deref() {
             Some(Subwords::SentencePiece(model)) => model.encode(&words),
             Some(Subwords::Merges(merges)) => merges.encode(&words),
+            Some(Subwords::Transformers(own)) => own.encode(&words),
             None => words,
         }
     }
@@ -276,9 +359,14 @@ impl Tokenizer {
 
     /// The plain text of some tokens.
     pub fn decode(&self, tokens: &str) -> String {
+        self.symbols.decode(tokens, |tokens| self.decode_text(tokens))
+    }
+
+    fn decode_text(&self, tokens: &str) -> String {
         let words = match self.subwords.as_deref() {
             Some(Subwords::SentencePiece(model)) => model.decode(tokens),
             Some(Subwords::Merges(merges)) => merges.decode(tokens),
+            Some(Subwords::Transformers(own)) => own.decode(tokens),
             None => tokens.to_owned(),
         };
         match self.words.as_deref() {

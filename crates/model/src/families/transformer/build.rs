@@ -4,13 +4,13 @@ use ferroseq_data::{Dictionary, Sides};
 
 use super::config::{TowerConfig, TransformerConfig};
 use super::model::{Tower, Transformer};
-use crate::layers::{DropoutSite, Embedding, LayerNorm, Positions};
+use crate::formats::{OUTPUT, OUTPUT_BIAS, TABLES};
+use crate::layers::{DropoutSite, Embedding, LayerNorm, Positions, Sinusoids};
 use crate::weights::Init;
-use crate::{DICTIONARY_ROLES, Error, Layout, ModelFile, Result, Settings, WeightId};
-
-pub(super) const TABLES: Sides<&str> =
-    Sides { source: "encoder.embed_tokens.weight", target: "decoder.embed_tokens.weight" };
-pub(super) const OUTPUT: &str = "decoder.output_projection.weight";
+use crate::{
+    DICTIONARY_ROLES, Error, Layout, MULTILINGUAL_TASK, ModelFile, Result, Settings, Tagging,
+    WeightId,
+};
 
 impl Transformer {
     /// Declares the model's weights in `layout`, for source and target `vocabularies` of these sizes.
@@ -32,6 +32,7 @@ impl Transformer {
         let encoder_width = architecture.encoder.shape.width;
         let decoder_width = architecture.decoder.shape.width;
 
+        layout.lora.clone_from(&config.lora);
         let source_table = add_table(layout, TABLES.source, source, encoder_width);
         let encoder = TowerPlan {
             name: "encoder",
@@ -64,10 +65,24 @@ impl Transformer {
             )
         };
         let roles = Sides::from(DICTIONARY_ROLES);
+        let output_bias = architecture.output_bias.then(|| {
+            layout.vocabularies.insert(OUTPUT_BIAS.to_owned(), roles.target);
+            layout.add_constant(OUTPUT_BIAS.to_owned(), target)
+        });
+        if layout.lora.take().is_some() {
+            layout.freeze_all_but_adapters();
+        }
         for (name, role) in TABLES.zip(roles).into_iter().chain([(OUTPUT, roles.target)]) {
             layout.vocabularies.insert(name.to_owned(), role);
         }
-        Ok(Self { config, vocabularies: Sides { source, target }, encoder, decoder, output })
+        Ok(Self {
+            config,
+            vocabularies: Sides { source, target },
+            encoder,
+            decoder,
+            output,
+            output_bias,
+        })
     }
 
     /// The model that `file` holds.
@@ -78,9 +93,9 @@ impl Transformer {
     fn read(file: &ModelFile, layout: &mut Layout) -> Result<Self> {
         let description = file.description();
         let config = TransformerConfig::from_settings(&description.settings)?;
-        // Another task may give the same weights another meaning, as multilingual translation does.
+        // Another task may give the same weights another meaning.
         if let Some(task) = description.task()
-            && task != "translation"
+            && !["translation", MULTILINGUAL_TASK].contains(&task)
             && !file.is_task_known()
         {
             return Err(Error::unknown_extension("task", task));
@@ -98,8 +113,13 @@ impl Transformer {
         if file.shape(TABLES.source).is_none() {
             return Ok(Settings::default());
         }
-        TransformerConfig::inherited(&file.description().settings, architecture)
-            .map_err(|error| error.within(file.path().display()))
+        let stored = &file.description().settings;
+        let inherit = || {
+            let mut settings = TransformerConfig::inherited(stored, architecture)?;
+            settings.extend(Tagging::inherited(stored)?);
+            Ok(settings)
+        };
+        inherit().map_err(|error: Error| error.within(file.path().display()))
     }
 
     /// Fails unless this model, read from `file`, was trained with these dictionaries. Of a `.pt`,
@@ -141,7 +161,7 @@ impl TowerPlan<'_> {
             let table = format!("{name}.embed_positions.weight");
             Positions::learned(layout, table, max_length, width, Init::Embedding(deviation(width)))
         } else {
-            Positions::sinusoidal(width)
+            Positions::Sinusoidal(Sinusoids::new(width, architecture.position_style))
         };
         let embedding = Embedding {
             tokens,

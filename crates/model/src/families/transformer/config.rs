@@ -1,9 +1,11 @@
 //! A transformer's shape, with every default filled in and checked.
 
-use ferroseq_data::Sides;
+use ferroseq_data::{BOS, EOS, PAD, Sides};
 use serde::Serialize;
 use serde_json::json;
 
+use crate::config::{Lora, PositionStyle, TRANSFORMERS_TYPE};
+use crate::formats::transformers::GENERATION;
 use crate::layers::{ActivationFn, LayerStyle, MAX_POSITIONS, StackShape};
 use crate::{Error, Resolver, Result, Settings};
 
@@ -102,6 +104,11 @@ pub(super) struct Architecture {
     pub(super) layernorm_embedding: bool,
     pub(super) no_scale_embedding: bool,
     pub(super) no_token_positional_embeddings: bool,
+    // Only a model that came from Transformers has other values than fairseq's for the rest.
+    pub(super) position_style: PositionStyle,
+    pub(super) output_bias: bool,
+    /// The decoder's first input.
+    pub(super) decoder_start_token: u32,
 }
 
 /// Everything about a transformer but its vocabularies and weights.
@@ -110,6 +117,7 @@ pub struct TransformerConfig {
     pub(super) architecture: Architecture,
     pub(super) style: LayerStyle,
     pub(super) max_lengths: Sides<usize>,
+    pub(super) lora: Option<Lora>,
     resolved: Settings,
 }
 
@@ -148,6 +156,13 @@ impl Architecture {
             no_scale_embedding: reader.value("no_scale_embedding", false)?,
             no_token_positional_embeddings: reader
                 .value("no_token_positional_embeddings", false)?,
+            position_style: reader
+                .optional_choice("position_style", &[("marian", PositionStyle::Marian)])?
+                .unwrap_or(PositionStyle::Fairseq),
+            output_bias: reader.optional("output_bias")? == Some(true),
+            decoder_start_token: reader
+                .optional_choice("decoder_start_token", &[("<s>", BOS), ("<pad>", PAD)])?
+                .unwrap_or(EOS),
         })
     }
 }
@@ -163,7 +178,10 @@ impl TransformerConfig {
         let architecture = Architecture::read(&mut reader)?;
         reader.value("decoder_output_dim", architecture.decoder.shape.width)?;
         reader.optional::<usize>("decoder_input_dim")?;
+        reader.optional::<String>(TRANSFORMERS_TYPE)?;
+        reader.optional::<serde_json::Value>(GENERATION)?;
         let config = Self {
+            lora: Lora::read(&mut reader)?,
             style: LayerStyle::read(&mut reader, architecture.activation_fn, 0.0)?,
             max_lengths: Sides {
                 source: reader.size("max_source_positions", 1024, 1..=MAX_POSITIONS)?,
@@ -189,15 +207,18 @@ impl TransformerConfig {
             _ => Settings::default(),
         };
         let Architecture { encoder, decoder, .. } = &config.architecture;
+        // Its limits and its dropout are part of what a pre-trained model is published as.
+        let is_pretrained = stored.contains(TRANSFORMERS_TYPE);
         Ok(config.resolved.filtered(|key| match key {
+            "lora_rank" | "lora_alpha" | "lora_targets" => false,
             "arch" | "checkpoint_activations" | "decoder_input_dim" | "decoder_output_dim" => false,
-            "max_source_positions" => encoder.learned_pos,
-            "max_target_positions" => decoder.learned_pos,
+            "max_source_positions" => encoder.learned_pos || is_pretrained,
+            "max_target_positions" => decoder.learned_pos || is_pretrained,
             // Sizes that an architecture leaves out follow from those that it has.
             _ if ["_dim", "_layers", "_heads"].iter().any(|end| key.ends_with(end)) => {
                 named == Settings::default()
             }
-            _ => !key.ends_with("dropout") && !named.contains(key),
+            _ => (is_pretrained || !key.ends_with("dropout")) && !named.contains(key),
         }))
     }
 

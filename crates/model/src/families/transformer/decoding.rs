@@ -2,7 +2,7 @@
 
 use candle_core::Tensor;
 use ferroseq_data::Sides;
-use ferroseq_kernels::{KeyValueCache, attend_to_cache, logits};
+use ferroseq_kernels::{KeyValueCache, attend_to_cache};
 
 use super::{PairBatch, Transformer};
 use crate::layers::{Body, Memory};
@@ -38,6 +38,10 @@ impl Seq2Seq for Transformer {
         self.config.max_lengths
     }
 
+    fn start_token(&self) -> u32 {
+        self.config.architecture.decoder_start_token
+    }
+
     fn encode<'a>(
         &'a self,
         parameters: &'a Parameters,
@@ -62,8 +66,14 @@ impl Seq2Seq for Transformer {
     ) -> Result<Tensor> {
         let pass = Pass::inference(parameters);
         let device = &parameters.compute().device;
-        let PairBatch { source, previous, .. } =
-            PairBatch::new(&[0], &[source.to_vec()], &[translation.to_vec()], device)?;
+        let start = std::iter::once(self.start_token());
+        let PairBatch { source, previous, .. } = PairBatch::with_starts(
+            &[0],
+            &[source.to_vec()],
+            &[translation.to_vec()],
+            start,
+            device,
+        )?;
         let (states, _) = self.encoder.forward(pass, &source, None)?;
         let memory = Memory { states: &states, rows: &source.rows, projected: None };
         let context = previous.context(Some(memory));
@@ -94,6 +104,6 @@ impl Decoder for CachedDecoder<'_> {
             };
             Ok(attend_to_cache(&queries, &cache, lists, layer.heads)?)
         })?;
-        Ok(logits(&states, &parameters[self.model.output], None)?)
+        self.model.logits(parameters, &states)
     }
 }

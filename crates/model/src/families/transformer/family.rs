@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::build::TABLES;
 use super::config::ARCHITECTURES;
 use super::{Transformer, TransformerConfig, export};
+use crate::formats::TABLES;
 use crate::{
     DICTIONARY_ROLES, Description, Export, Family, Layout, ModelFile, Result, Seq2Seq, Settings,
+    Tagging,
 };
 
 /// fairseq's `transformer`, in all of its architectures.
@@ -46,6 +47,7 @@ impl Family for TransformerFamily {
     fn identity(&self, description: &Description) -> Result<Settings> {
         let config = TransformerConfig::from_settings(&description.settings)?;
         let mut identity = Settings::flattened(&config.architecture);
+        identity.extend(Settings::flattened(&serde_json::json!({"lora": config.lora})));
         let languages = description.languages();
         identity.extend(Settings::of(
             &serde_json::json!({"source_lang": languages.source, "target_lang": languages.target}),
@@ -70,6 +72,7 @@ impl Family for TransformerFamily {
             .settings()
             .filtered(|key| key != "checkpoint_activations" && key != "decoder_input_dim");
         settings.extend(Settings::of(&file.description().settings.parse::<Objective>()?));
+        settings.extend(Tagging::stored(&file.description().settings)?);
         Ok(settings)
     }
 

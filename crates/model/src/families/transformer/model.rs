@@ -1,8 +1,8 @@
 //! The transformer's forward and backward passes.
 
 use candle_core::{Device, Tensor};
-use ferroseq_data::{EOS, Sides};
-use ferroseq_kernels::{Lookup, OutputLoss, PendingSums, send_together};
+use ferroseq_data::{EOS, PAD, Sides};
+use ferroseq_kernels::{Lookup, OutputLoss, PendingSums, logits, send_together};
 
 use super::config::{Architecture, TransformerConfig};
 use crate::layers::{Embedded, Embedding, Memory, Packed, ProjectedMemory, Stack, StackTape};
@@ -16,6 +16,7 @@ pub struct Transformer {
     pub(super) encoder: Tower,
     pub(super) decoder: Tower,
     pub(super) output: WeightId,
+    pub(super) output_bias: Option<WeightId>,
 }
 
 /// The encoder or the decoder.
@@ -46,9 +47,21 @@ impl PairBatch {
         targets: &[Vec<u32>],
         device: &Device,
     ) -> Result<Self> {
-        let shift =
-            |target: &Vec<u32>| [EOS].iter().chain(target).take(target.len()).copied().collect();
-        let previous: Vec<Vec<u32>> = targets.iter().map(shift).collect();
+        Self::with_starts(ids, sources, targets, std::iter::repeat(EOS), device)
+    }
+
+    /// The same for a decoder whose first input, for each pair, is that of `starts` and not `</s>`.
+    pub fn with_starts(
+        ids: &[u32],
+        sources: &[Vec<u32>],
+        targets: &[Vec<u32>],
+        starts: impl Iterator<Item = u32>,
+        device: &Device,
+    ) -> Result<Self> {
+        let shift = |(target, start): (&Vec<u32>, u32)| {
+            [start].iter().chain(target).take(target.len()).copied().collect()
+        };
+        let previous: Vec<Vec<u32>> = targets.iter().zip(starts).map(shift).collect();
         let mut source = Packed::new(ids.iter().copied(), sources)?;
         let mut previous = Packed::new(ids.iter().copied(), &previous)?;
         let mut targets = Lookup::new(targets.concat(), &Device::Cpu)?;
@@ -141,6 +154,15 @@ impl Transformer {
         self.output
     }
 
+    /// The `[target tokens, vocabulary]` logits of those `states`.
+    pub fn logits(&self, parameters: &Parameters, states: &Tensor) -> Result<Tensor> {
+        Ok(logits(
+            states,
+            &parameters[self.output],
+            self.output_bias.map(|bias| &parameters[bias]),
+        )?)
+    }
+
     /// The step from those states to the loss.
     pub fn output_loss<'a>(
         &self,
@@ -150,7 +172,7 @@ impl Transformer {
     ) -> OutputLoss<'a> {
         OutputLoss {
             weight: &parameters[self.output],
-            bias: None,
+            bias: self.output_bias.map(|bias| &parameters[bias]),
             targets: &batch.targets,
             label_smoothing,
         }
@@ -183,10 +205,19 @@ impl Transformer {
                 sums,
             )?;
             let shared = projected.map(|all| all.backward(pass.parameters, &states)).transpose()?;
-            if let Some(gradient) = own.or(shared) {
+            if let Some(gradient) = own.or(shared)
+                && pass.parameters.layout().trains("encoder")
+            {
                 self.encoder.backward(pass, encoder, &batch.source, None, gradient, sums)?;
             }
-            Ok(())
-        })
+            Ok::<_, crate::Error>(())
+        })?;
+        // Marian's decoder starts from zeros, which Transformers keeps as the row of `<pad>`. CTranslate2
+        // drops that row, so it must stay as it is.
+        let table = &pass.parameters[self.decoder.embedding.tokens];
+        if self.config.architecture.decoder_start_token == PAD && !table.is_frozen() {
+            table.gradient()?.narrow(0, PAD as usize, 1)?.zero_set()?;
+        }
+        Ok(())
     }
 }

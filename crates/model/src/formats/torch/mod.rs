@@ -9,6 +9,6 @@ mod value;
 mod writing;
 
 pub(super) use archive::recognizes;
-pub(super) use reading::read;
+pub(super) use reading::{read, read_state_dictionary};
 pub(super) use writing::is_ours;
 pub(crate) use writing::write;

@@ -66,6 +66,22 @@ pub(in crate::formats) fn read(file: &Arc<Mmap>) -> Result<Contents> {
     })
 }
 
+/// A file that has nothing but tensors by their names.
+pub(in crate::formats) fn read_state_dictionary(file: &Arc<Mmap>) -> Result<Named> {
+    let archive = Archive::read(file)?;
+    let named = |(name, value): (Value<'_>, Value<'_>)| {
+        let name = name.text().ok_or_else(|| damaged("a weight's name is not text"))?;
+        let tensor = value.tensor().map_err(|fault| match fault {
+            NoTensor::Missing => damaged(format!("the elements of {name} are not all in it")),
+            NoTensor::Unsupported => {
+                unsupported(format!("{name} is not a plain tensor of floats"), ONLY_FLOATS)
+            }
+        })?;
+        Ok((name.to_owned(), tensor))
+    };
+    archive.root().items().into_iter().map(named).collect()
+}
+
 /// The average that `--store-ema` keeps, in f32 if the file has that too.
 fn ema(checkpoint: Value<'_>) -> Option<Named> {
     let extra = checkpoint.get("extra_state")?;

@@ -16,7 +16,7 @@ use crate::config::{TrainOptions, fairseq_flags};
 use crate::registry::usage_error;
 
 /// The endings of the keys whose flags take a whole dictionary.
-const DICTIONARIES: [&str; 2] = ["_args", "_overrides"];
+const DICTIONARIES: [&str; 3] = ["_args", "_overrides", "sampling_weights"];
 /// The flags whose paths are relative to `hydra.run.dir`.
 const OUTPUTS: [&str; 3] = ["save-dir", "tensorboard-logdir", "log-file"];
 const DATA: &str = "task.data";

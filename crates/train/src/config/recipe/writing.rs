@@ -14,7 +14,7 @@ use crate::{Result, RunSpec};
 /// It also marks the file as ours to replace.
 const HEADER: &str = "# This repeats the run in its folder: ferroseq train --config THIS_FILE --save-dir NEW_FOLDER\n";
 /// The keys whose values are files.
-const PATHS: [&str; 11] = [
+const PATHS: [&str; 15] = [
     "data",
     "labels",
     "sentencepiece_model",
@@ -26,6 +26,10 @@ const PATHS: [&str; 11] = [
     "old_srcdict",
     "old_tgtdict",
     "ema_seed_model",
+    "lang_dict",
+    "fixed_dictionary",
+    "source_dict",
+    "target_dict",
 ];
 
 /// The index of the task among the groups.
@@ -68,7 +72,8 @@ fn groups(
         "max_epoch": options.max_epoch, "max_update": options.max_update,
         "stop_time_hours": options.stop_time_hours, "stop_min_lr": schedule.stop_min_lr,
         "update_freq": options.update_freq, "skip_remainder_batch": options.skip_remainder_batch,
-        "freeze": options.freeze, "optimizer_overrides": optimizer.optimizer_overrides,
+        "freeze": options.freeze, "unfreeze": options.unfreeze,
+        "optimizer_overrides": optimizer.optimizer_overrides,
     });
     let ranks = json!({
         "distributed_world_size": distributed.distributed_world_size,

@@ -52,6 +52,7 @@ fn working_defaults(data: &Path) -> WorkingDefaults {
         },
         prefers_muon: true,
         adam_eps: Some(1e-6),
+        is_pretrained: false,
     }
 }
 

@@ -5,7 +5,7 @@ use ferroseq_model::{Layout, Resolver, Settings, Transformer, TransformerConfig}
 
 use super::sampling::SamplingFlags;
 use crate::tasks::rdrop::RDrop;
-use crate::{Error, Result, TaskRequest};
+use crate::{Error, Result};
 
 pub(super) const PLAIN: &str = "cross_entropy";
 pub(super) const SMOOTHED: &str = "label_smoothed_cross_entropy";
@@ -18,6 +18,7 @@ pub(super) struct Options {
     pub(super) sentence_avg: bool,
     pub(super) report_accuracy: bool,
     pub(super) truncate_source: bool,
+    pub(super) upsample_primary: usize,
     pub(super) rdrop: RDrop,
     pub(super) sampling: Option<SamplingFlags>,
     /// The classes that a sampled softmax draws; 0 takes the whole softmax.
@@ -33,6 +34,14 @@ impl Options {
             sentence_avg: reader.value("sentence_avg", false)?,
             report_accuracy: reader.value("report_accuracy", false)?,
             truncate_source: reader.value("truncate_source", false)?,
+            upsample_primary: match reader.optional::<i64>("upsample_primary")? {
+                // The second is fairseq's default.
+                None | Some(-1) => 1,
+                Some(times @ 1..) => times as usize,
+                Some(times) => {
+                    return Err(Resolver::invalid("upsample_primary", times, "give at least 1"));
+                }
+            },
             rdrop: RDrop::read(reader, model)?,
             sampling: SamplingFlags::read(reader)?,
             softmax_draws: reader.optional("sampled_softmax")?.unwrap_or(0),
@@ -47,25 +56,19 @@ impl Options {
     }
 }
 
-/// The model takes the shape that the flags leave open from the one that they name to start from.
+/// The model of these `settings`, of which the flags have `given` some and the rest are inherited.
 pub(super) fn new_model(
     data: &DataFolder,
-    request: TaskRequest<'_>,
+    mut settings: Settings,
+    given: &Settings,
     layout: &mut Layout,
 ) -> Result<Transformer> {
     let [source, target] = data.dictionaries();
-    let mut settings = match request.inherited_model() {
-        Some(file) => {
-            let architecture = request.settings.get::<String>("arch")?;
-            Transformer::inherited_settings(file, architecture.as_deref())?
-        }
-        None => Settings::default(),
-    };
-    if settings.flag("share_all_embeddings")? && source.difference(target).is_some() {
-        settings.set("share_all_embeddings", false);
+    let key = "share_all_embeddings";
+    if settings.flag(key)? && !given.contains(key) && source.difference(target).is_some() {
+        settings.set(key, false);
         settings.set("share_decoder_input_output_embed", true);
     }
-    settings.extend(request.settings.clone());
     let config = TransformerConfig::from_settings(&settings)?;
     if config.shares_all_embeddings()
         && let Some(difference) = source.difference(target)

@@ -114,9 +114,15 @@ impl SampledSplit {
             (if fits(stored) { sampled() } else { stored }).map(|length| length as u32)
         };
         let lengths: Vec<_> = (0..corpus.count() as u32).into_par_iter().map(measure).collect();
-        let batches = corpus.batches_by(plan.limits, plan.seed.wrapping_add(epoch), |pair| {
-            Some(lengths[pair as usize].map(|length| length as usize)).filter(|&pair| fits(pair))
-        });
+        let batches = corpus.batches_by(
+            data.examples(corpus, plan, epoch),
+            plan.limits,
+            plan.seed.wrapping_add(epoch),
+            |pair| {
+                Some(lengths[pair as usize].map(|length| length as usize))
+                    .filter(|&pair| fits(pair))
+            },
+        );
         self.current.replace(Some(SampledEpoch { draw, lengths }));
         batches
     }

@@ -9,15 +9,16 @@ use ferroseq_kernels::{
     LOSS_COLUMNS, OutputLoss, RDropLosses, SampledSoftmax, add_column_sums, add_into,
 };
 use ferroseq_model::{
-    Bridged, Description, Family, Layout, PairBatch, Resolver, Seq2Seq, Settings, Transformer,
-    TransformerFamily,
+    Bridged, Description, Family, Layout, MULTILINGUAL_TASK, PairBatch, Resolver, Seq2Seq,
+    Settings, Tagging, Transformer, TransformerFamily,
 };
 
 use super::SentencePairs;
-use super::bleu::ValidationBleu;
+use super::mixing::Mixing;
 use super::options::{Options, PLAIN, SMOOTHED, SUMMED, new_model};
 use super::sampled_softmax::SoftmaxSampler;
 use super::sampling::SampledSplit;
+use super::scores::{Sentence, ValidationScores};
 use crate::logging::entry;
 use crate::registry::Recorded;
 use crate::{
@@ -30,7 +31,7 @@ pub(super) const NAME: &str = "translation";
 const ADDED: usize = LOSS_COLUMNS;
 const DIVERGENCE: usize = LOSS_COLUMNS + 1;
 
-/// fairseq's `--task translation`.
+/// fairseq's `translation`, and with several directions its `translation_multi_simple_epoch`.
 struct Translation {
     options: Options,
     /// What the mean loss of R-Drop's passes is multiplied by.
@@ -43,31 +44,54 @@ struct Translation {
     model: Transformer,
     layout: Layout,
     criteria: Vec<Box<dyn Criterion>>,
-    bleu: Option<ValidationBleu>,
+    scores: ValidationScores,
 }
 
 impl TaskRequest<'_> {
     /// The built-in translation task, with all of its flags, and with `terms` added to its loss.
-    pub fn translation(self, mut terms: Vec<Box<dyn Criterion>>) -> Result<Box<dyn Task>> {
-        let mut data = self.sentence_pairs()?;
+    pub fn translation(self, terms: Vec<Box<dyn Criterion>>) -> Result<Box<dyn Task>> {
+        self.translation_task(NAME, terms)
+    }
+
+    pub(super) fn translation_task(
+        self,
+        name: &str,
+        mut terms: Vec<Box<dyn Criterion>>,
+    ) -> Result<Box<dyn Task>> {
+        let settings = self.settings_with_inherited()?;
+        let mut reader = Resolver::new(&settings);
+        let is_multilingual = name == MULTILINGUAL_TASK;
+        let tagging = Tagging::read(&mut reader, is_multilingual)?;
+        let mut data = if is_multilingual {
+            self.multilingual_pairs(&tagging)?
+        } else {
+            self.pairs_of(&settings)?
+        };
+        self.warn_of_other_tokenizer(&data.text);
         let mut layout = Layout::default();
         let model = match self.file {
             Some(file) => {
                 let model = Transformer::of_file(file, &mut layout)?;
-                model.check_dictionaries(file, data.folder.dictionaries())?;
+                model.check_dictionaries(file, data.folder().dictionaries())?;
                 model
             }
-            None => new_model(&data.folder, self, &mut layout)?,
+            None => new_model(data.folder(), settings.clone(), self.settings, &mut layout)?,
         };
         let mut description = Description::default();
         description.family = Some(TransformerFamily.name().to_owned());
 
-        let mut reader = Resolver::new(self.settings);
         let options = Options::read(&mut reader, model.config().settings())?;
-        let bleu = ValidationBleu::read(&mut reader, data.text.tokenizers.get("target"))?;
+        let scores =
+            ValidationScores::read(&mut reader, &data, model.config().settings(), is_multilingual)?;
+        if is_multilingual {
+            let mixing = data.mixing.insert(Mixing::read(&mut reader)?);
+            if self.training.is_some() {
+                mixing.warn_of_idle(self.settings);
+            }
+        }
         description.settings.extend(model.config().settings().clone());
         description.settings.extend(reader.finish());
-        description.settings.set("task", NAME);
+        description.settings.set("task", name);
         let mut record = Settings::default();
         let is_summed = options.criterion == SUMMED && !self.has_criterion(SUMMED);
         if ![PLAIN, SMOOTHED].contains(&&*options.criterion) && !is_summed {
@@ -77,6 +101,7 @@ impl TaskRequest<'_> {
         }
         data.max_lengths = model.max_lengths().zip(self.max_lengths).map(|(a, b)| a.min(b));
         data.truncates_sources = options.truncate_source;
+        data.upsample_primary = options.upsample_primary;
         let loss_factor = if is_summed { options.rdrop.passes() as f32 } else { 1.0 };
         let task = Translation {
             options,
@@ -88,7 +113,7 @@ impl TaskRequest<'_> {
             model,
             layout,
             criteria: terms,
-            bleu,
+            scores,
         };
         Ok(Box::new(Recorded { task: Box::new(task), record }))
     }
@@ -98,6 +123,8 @@ impl TaskRequest<'_> {
 struct Pairs {
     sources: Vec<Vec<u32>>,
     targets: Vec<Vec<u32>>,
+    /// The index of each pair's.
+    directions: Vec<usize>,
     batch: PairBatch,
     softmax: Option<SampledSoftmax>,
 }
@@ -108,12 +135,22 @@ impl Translation {
             Some(sampled) if job.is_training() => sampled.sentences(&self.data, job),
             _ => self.data.sentences(job),
         };
-        let batch = PairBatch::new(job.examples, &sources, &targets, job.device())?;
+        let directions = self.data.directions_of(job);
+        let start = |&index: &usize| {
+            self.data.directions[index].tags.start.unwrap_or(self.model.start_token())
+        };
+        let batch = PairBatch::with_starts(
+            job.examples,
+            &sources,
+            &targets,
+            directions.iter().map(start),
+            job.device(),
+        )?;
         let softmax = match &self.softmax_sampler {
             Some(sampler) if job.is_training() => Some(sampler.sample(job, &targets)?),
             _ => None,
         };
-        Ok(Pairs { sources, targets, batch, softmax })
+        Ok(Pairs { sources, targets, directions, batch, softmax })
     }
 
     /// Adds this `share` of each added term to its sum and, in training, to the `states`' gradient.
@@ -158,7 +195,7 @@ impl Translation {
         let smoothing = self.options.label_smoothing as f32;
         let whole = self.model.output_loss(job.pass.parameters, &pairs.batch, smoothing);
         Ok(match &pairs.softmax {
-            Some(softmax) => softmax.with_loss(whole.weight, smoothing, run)?,
+            Some(softmax) => softmax.with_loss(whole, run)?,
             None => run(whole)?,
         })
     }
@@ -194,16 +231,28 @@ impl Translation {
         Ok(())
     }
 
-    /// Returns the counts for BLEU, if that is asked for.
-    fn validate(&self, job: &Job<'_>, pairs: &Pairs) -> Result<Option<Vec<f32>>> {
-        let Pairs { sources, targets, batch, .. } = pairs;
+    /// Returns the counts behind the scores that are not sums over all directions.
+    fn validate(&self, job: &Job<'_>, pairs: &Pairs) -> Result<Vec<Vec<f32>>> {
+        let Pairs { sources, targets, directions, batch, .. } = pairs;
         let (states, _) = self.model.forward(job.pass, batch)?;
         let losses = self.with_loss(job, pairs, |loss| loss.forward(&states))?;
         add_column_sums(&losses, &job.accumulator().narrow(0, 0, LOSS_COLUMNS)?)?;
         self.add_terms(job, targets, &states, None, 1.0)?;
-        let Some(bleu) = &self.bleu else { return Ok(None) };
-        bleu.count(&self.model, job, sources, targets, self.data.text.dictionary("target")?)
-            .map(Some)
+        if !self.scores.has_any() {
+            return Ok(Vec::new());
+        }
+        let mut losses =
+            losses.to_vec2::<f32>()?.into_iter().map(|row| row[0] * self.cross_entropy_weight());
+        let sentence = |index: usize| Sentence {
+            id: job.examples[index],
+            direction: directions[index],
+            source: &sources[index],
+            target: &targets[index],
+            loss: losses.by_ref().take(targets[index].len()).sum(),
+            sample_size: if self.options.sentence_avg { 1 } else { targets[index].len() },
+        };
+        let sentences: Vec<_> = (0..targets.len()).map(sentence).collect();
+        self.scores.count(&self.model, job, &self.data, &sentences)
     }
 
     fn cross_entropy_weight(&self) -> f32 {
@@ -224,9 +273,7 @@ impl Task for Translation {
     fn load(&mut self, plan: &SplitPlan<'_>) -> Result<Batches> {
         let mut batches = self.data.load(plan)?;
         if !plan.is_training {
-            if let Some(bleu) = &mut self.bleu {
-                bleu.load(&self.data, plan.name)?;
-            }
+            self.scores.load(&self.data, plan)?;
             return Ok(batches);
         }
         if let Some(flags) = &self.options.sampling {
@@ -242,7 +289,10 @@ impl Task for Translation {
     }
 
     fn batches_of_epoch(&self, plan: &SplitPlan<'_>, epoch: u32) -> Result<Option<Batches>> {
-        Ok(self.sampled.as_ref().map(|sampled| sampled.batches(&self.data, plan, epoch)))
+        Ok(match &self.sampled {
+            Some(sampled) => Some(sampled.batches(&self.data, plan, epoch)),
+            None => self.data.batches_of_epoch(plan, epoch),
+        })
     }
 
     fn size(&self, split: &str, example: u32) -> Size {
@@ -319,9 +369,9 @@ impl Task for Translation {
         values.extend(accuracy.then(|| {
             entry("accuracy", 100.0 * meters.mean("n_correct") / meters.mean("total"), 3)
         }));
-        values.extend(
-            self.bleu.as_ref().zip(meters.rows()).map(|(bleu, counts)| bleu.report(counts)),
-        );
+        if let Some(rows) = meters.rows() {
+            values.extend(self.scores.report(&self.data, rows));
+        }
         values
     }
 }

@@ -78,6 +78,15 @@ impl Normalizer {
     }
 }
 
+/// Whether a `table` of rules has a trie, and replacements that are text.
+pub(in crate::text::tokenize) fn is_whole_charsmap(table: &[u8]) -> bool {
+    let spec =
+        NormalizerSpec { precompiled_charsmap: Some(table.to_vec()), ..NormalizerSpec::default() };
+    let trie_bytes = table.first_chunk().map_or(0, |&size| u32::from_le_bytes(size));
+    // The units of a double array come in blocks of 256.
+    trie_bytes > 0 && trie_bytes.is_multiple_of(4 * 256) && Normalizer::new(&spec, false).is_some()
+}
+
 /// The normalisation of the models that are learned here: every kind of white space becomes a
 /// space, and what is invisible goes. Letters stay as they are, so a translation can spell them.
 fn replacement(character: char) -> Option<&'static str> {

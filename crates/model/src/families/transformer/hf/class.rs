@@ -2,8 +2,10 @@
 
 use ferroseq_data::Sides;
 
+use crate::config::TRANSFORMERS_TYPE;
 use crate::families::transformer::config::Architecture;
-use crate::{Error, Result};
+use crate::formats::transformers::ModelType;
+use crate::{Error, Result, Settings};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Class {
@@ -12,6 +14,7 @@ pub(super) enum Class {
     MBart,
     M2m100,
     Pegasus,
+    Marian,
 }
 
 impl Class {
@@ -22,6 +25,7 @@ impl Class {
             Self::MBart => "mbart",
             Self::M2m100 => "m2m_100",
             Self::Pegasus => "pegasus",
+            Self::Marian => "marian",
         }
     }
 
@@ -32,8 +36,19 @@ impl Class {
             Self::MBart => "MBart",
             Self::M2m100 => "M2M100",
             Self::Pegasus => "Pegasus",
+            Self::Marian => return "MarianMTModel".to_owned(),
         };
         format!("{model}ForConditionalGeneration")
+    }
+
+    /// The class that the model of these `settings` came in as, if it did.
+    pub(super) fn of_origin(settings: &Settings) -> Option<Self> {
+        Some(match ModelType::of_name(settings.value(TRANSFORMERS_TYPE)?.as_str()?)? {
+            ModelType::Marian => Self::Marian,
+            ModelType::M2m100 => Self::M2m100,
+            ModelType::MBart => Self::MBart,
+            ModelType::Bart => Self::Bart,
+        })
     }
 
     pub(super) fn choose(architecture: &Architecture, vocabularies: Sides<usize>) -> Result<Self> {

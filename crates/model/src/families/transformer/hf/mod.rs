@@ -3,6 +3,7 @@
 mod class;
 mod configuration;
 mod folder;
+mod order;
 mod tokenizer;
 mod weights;
 

@@ -2,11 +2,14 @@
 
 use std::path::Path;
 
-use ferroseq_data::{AtomicFile, Dictionary, Sides, SubwordKind, Tokenizer, UNK, WordKind};
+use ferroseq_data::{
+    AtomicFile, Dictionary, PretrainedTokenizer, Sides, SubwordKind, Tokenizer, TokenizerClass,
+    UNK, WordKind,
+};
 use serde_json::{Map, Value, json};
 
 use super::configuration::{json_file, languages};
-use crate::{DICTIONARY_ROLES, Description, Result};
+use crate::{DICTIONARY_ROLES, Description, Result, Tagging};
 
 const CONFIGURATION: &str = "tokenizer_config.json";
 
@@ -25,7 +28,71 @@ fn with_word_end(symbol: &str) -> String {
 
 /// An earlier export's tokenizer must not be taken for this model's.
 pub(super) fn remove_earlier(folder: &Path) {
-    let _ = std::fs::remove_file(folder.join(CONFIGURATION));
+    for name in [CONFIGURATION, "tokenizer.json"] {
+        let _ = std::fs::remove_file(folder.join(name));
+    }
+}
+
+/// The files that the `tokenizer` came with, set to the model's direction if it has one.
+pub(super) fn write_pretrained(
+    folder: &Path,
+    description: &Description,
+    tokenizer: &PretrainedTokenizer,
+) -> Result<Vec<AtomicFile>> {
+    let keys = match tokenizer.class() {
+        TokenizerClass::Marian => ["source_lang", "target_lang"],
+        _ => ["src_lang", "tgt_lang"],
+    };
+    let write = |(name, bytes): (&str, &[u8])| {
+        if name != CONFIGURATION {
+            return Ok(AtomicFile::with_contents(&folder.join(name), bytes)?);
+        }
+        let mut configuration: Map<String, Value> =
+            serde_json::from_slice(bytes).unwrap_or_default();
+        for (key, language) in keys.into_iter().zip(description.languages()) {
+            match language {
+                Some(code) if tokenizer.takes_language(code) => {
+                    _ = configuration.insert(key.to_owned(), code.into())
+                }
+                Some(code) if tokenizer.class() != TokenizerClass::Bart => {
+                    configuration.remove(key);
+                    log::warn!(
+                        "{} cannot be set to a new language, so put the id of {code}'s tag first yourself",
+                        tokenizer.class().name()
+                    );
+                }
+                _ => {}
+            }
+        }
+        json_file(&folder.join(name), &configuration)
+    };
+    tokenizer.files().map(write).collect()
+}
+
+/// The symbols that must stay whole, as `added_tokens_decoder` has them. It has one id for both sides,
+/// so there is none if they differ in any.
+fn whole_symbols(
+    description: &Description,
+    [source, target]: [&Dictionary; 2],
+) -> Result<Option<Value>> {
+    let tags = Tagging::of(&description.settings)?.added_symbols();
+    if !tags.is_empty() {
+        log::warn!(
+            "Transformers will not add the languages' tags, such as {}: type the encoder's before the text, and give the decoder's as forced_bos_token_id",
+            tags[0]
+        );
+    }
+    let mut tokens = Map::new();
+    for symbol in description.tokenizers.values().flat_map(Tokenizer::symbols).chain(&tags) {
+        let Some(id) = source.find(symbol).filter(|&id| target.find(symbol) == Some(id)) else {
+            return Ok(None);
+        };
+        tokens.insert(
+            id.to_string(),
+            json!({"content": symbol, "special": tags.contains(symbol), "normalized": false}),
+        );
+    }
+    Ok(Some(tokens.into()))
 }
 
 pub(super) fn write(
@@ -57,8 +124,12 @@ pub(super) fn write(
     };
 
     use {SubwordKind::*, WordKind::*};
-    let (mut files, configuration) = match tokenizers.map(stages) {
-        [Some((Space, (Sentencepiece, source))), Some((Space, (Sentencepiece, target)))] => {
+    let whole = whole_symbols(description, [source, target])?;
+    let has_none_whole = whole == Some(json!({}));
+    let (mut files, mut configuration) = match tokenizers.map(stages) {
+        [Some((Space, (Sentencepiece, source))), Some((Space, (Sentencepiece, target)))]
+            if whole.is_some() =>
+        {
             let mut files = vocabularies(["vocab.json", "target_vocab.json"], str::to_owned)?;
             files.extend([file("source.spm", &source)?, file("target.spm", &target)?]);
             (
@@ -73,7 +144,7 @@ pub(super) fn write(
             )
         }
         [Some((Moses, (SubwordNmt, codes))), Some((Moses, (SubwordNmt, _)))]
-            if codes.starts_with(b"#version: 0.2") =>
+            if codes.starts_with(b"#version: 0.2") && has_none_whole =>
         {
             log::info!(
                 "FSMTTokenizer also normalises punctuation, so typographic quotes and dashes get other ids there"
@@ -98,6 +169,9 @@ pub(super) fn write(
             return Ok(files);
         }
     };
+    if !has_none_whole {
+        configuration["added_tokens_decoder"] = whole.into();
+    }
     files.push(json_file(&folder.join(CONFIGURATION), &configuration)?);
     Ok(files)
 }

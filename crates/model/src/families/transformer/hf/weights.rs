@@ -4,8 +4,7 @@ use ferroseq_data::Sides;
 
 use super::class::Class;
 use crate::TransformerConfig;
-use crate::families::transformer::build::OUTPUT;
-use crate::formats::{LazyTensor, LazyTensors};
+use crate::formats::{LazyTensor, LazyTensors, OUTPUT, OUTPUT_BIAS};
 use crate::layers::{FIRST_POSITION, Sinusoids};
 
 /// A logit that leaves no probability, and that f16 can hold.
@@ -16,6 +15,11 @@ const SHARED_TABLE: &str = "model.shared.weight";
 /// Transformers has one limit for both sides.
 pub(super) fn max_positions(config: &TransformerConfig) -> usize {
     config.max_lengths.source.max(config.max_lengths.target)
+}
+
+/// Marian can have a table for each side.
+pub(super) fn has_two_vocabularies(class: Class, config: &TransformerConfig) -> bool {
+    class == Class::Marian && !config.shares_all_embeddings()
 }
 
 /// A table's rows from `first` on, cut or filled with zeros to `rows` of them.
@@ -34,10 +38,15 @@ fn add_positions(class: Class, config: &TransformerConfig, weights: &mut LazyTen
     let width = config.architecture.decoder.shape.width;
     let rows = max_positions(config) + FIRST_POSITION as usize;
     let has_none = config.architecture.no_token_positional_embeddings;
+    let style = config.architecture.position_style;
     let first = if class == Class::Pegasus { FIRST_POSITION as usize } else { 0 };
     for name in ["encoder.embed_positions.weight", "decoder.embed_positions.weight"] {
         let fixed = move || {
-            Ok(if has_none { vec![0.0; rows * width] } else { Sinusoids::new(width).values(rows) })
+            Ok(if has_none {
+                vec![0.0; rows * width]
+            } else {
+                Sinusoids::new(width, style).values(rows)
+            })
         };
         let table = weights
             .remove(name)
@@ -52,16 +61,22 @@ pub(super) fn convert<'a>(
     vocabularies: Sides<usize>,
     mut weights: LazyTensors<'a>,
 ) -> LazyTensors<'a> {
-    if class != Class::M2m100 {
+    if ![Class::M2m100, Class::Marian].contains(&class) {
         add_positions(class, config, &mut weights);
     }
-    let size = vocabularies.source.max(vocabularies.target);
+    let own_bias = weights.remove(OUTPUT_BIAS);
+    let has_own_sizes = class == Class::Fsmt || has_two_vocabularies(class, config);
+    let size = if has_own_sizes {
+        vocabularies.target
+    } else {
+        vocabularies.source.max(vocabularies.target)
+    };
     let mut converted = LazyTensors::new();
     for (name, weight) in weights {
         match &*name {
             _ if class == Class::Fsmt => converted.insert(format!("model.{name}"), weight),
             OUTPUT => converted.insert("lm_head.weight".to_owned(), resized(weight, 0, size)),
-            _ if name.contains("embed_tokens") => {
+            _ if name.contains("embed_tokens") && !has_own_sizes => {
                 converted.insert(format!("model.{name}"), resized(weight, 0, size))
             }
             _ => converted.insert(format!("model.{name}"), weight),
@@ -75,15 +90,19 @@ pub(super) fn convert<'a>(
         });
         let name = if class == Class::Fsmt { DECODER_TABLE } else { SHARED_TABLE };
         converted.insert(name.to_owned(), table);
-    } else if class != Class::Fsmt {
+    } else if !has_own_sizes {
         // Untied, these classes still have this table, but never read it.
         let width = config.architecture.decoder.shape.width;
         let values = Box::new(move || Ok(vec![0.0; size * width]));
         converted.insert(SHARED_TABLE.to_owned(), LazyTensor { shape: vec![size, width], values });
     }
     if ![Class::Fsmt, Class::M2m100].contains(&class) {
-        let bias = move |id| if id < vocabularies.target { 0.0 } else { NEVER };
-        let values = Box::new(move || Ok((0..size).map(bias).collect()));
+        let values = Box::new(move || {
+            let zeros = || Ok(vec![0.0; vocabularies.target]);
+            let mut bias = own_bias.as_ref().map_or_else(zeros, |own| (own.values)())?;
+            bias.resize(size, NEVER);
+            Ok(bias)
+        });
         converted
             .insert("final_logits_bias".to_owned(), LazyTensor { shape: vec![1, size], values });
     }
