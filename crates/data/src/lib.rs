@@ -48,6 +48,6 @@ pub use {
     text::{
         NormalForms, PretrainedTokenizer, SentenceSplitter, SubwordSampler, SubwordSampling,
         TOKENIZER_FILES, TokenizerClass, append_sentence, language_pairs, read_json,
-        unknown_language,
+        split_typed_tag, unknown_language,
     },
 };

@@ -154,7 +154,7 @@ impl Generate {
                 let _ = writeln!(lines, "S-{id}\t{source}");
                 let reference = translation.reference.as_ref().map(|ids| match &references {
                     Some(text) => spellers.target.kept_text(text, id),
-                    None => spellers.target.plain_text(translator.shown(ids), "<<unk>>"),
+                    None => spellers.target.plain_text(&translator.shown(ids), "<<unk>>"),
                 });
                 if let Some(reference) = &reference {
                     let _ = writeln!(lines, "T-{id}\t{reference}");

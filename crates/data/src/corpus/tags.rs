@@ -42,9 +42,9 @@ impl Tags {
         ids
     }
 
-    /// A target or a translation without its tag.
-    pub fn untagged<'a>(&self, ids: &'a [u32]) -> &'a [u32] {
-        ids.strip_prefix(self.target.as_slice()).unwrap_or(ids)
+    /// A target or a translation without its tag, wherever that is.
+    pub fn untagged(&self, ids: &[u32]) -> Vec<u32> {
+        ids.iter().copied().filter(|&id| Some(id) != self.target).collect()
     }
 
     /// How much longer a source may become.

@@ -29,6 +29,12 @@ pub fn language_pairs(names: &[String]) -> Result<Vec<Sides<String>>> {
     Ok(pairs)
 }
 
+/// A line's leading tag in Marian's style, such as `>>pt<<`, and the rest of it.
+pub fn split_typed_tag(line: &str) -> Option<(&str, &str)> {
+    let code = line.strip_prefix(">>")?.split_once("<<")?.0;
+    Some(line.split_at(code.len() + ">><<".len()))
+}
+
 /// How near a `known` code is to a `given` one: `th` and `thai` are both near `tha_Thai`.
 fn likeness(given: &str, known: &str) -> f64 {
     let [given, known] = [given, known].map(|code| code.to_lowercase().replace('-', "_"));

@@ -13,7 +13,7 @@ mod words;
 pub use detokenize::SubwordMarks;
 pub(crate) use dictionary::Selection;
 pub use dictionary::{BOS, Dictionary, EOS, PAD, UNK};
-pub use languages::{language_pairs, unknown_language};
+pub use languages::{language_pairs, split_typed_tag, unknown_language};
 pub use lines::Lines;
 pub(crate) use lines::{find, without_line_ends};
 pub use normal_form::NormalForms;

@@ -14,7 +14,7 @@ use crate::memory::{uninit, uninit_like};
 
 /// The CPU packs a weight of more values than this a slice at a time, unless it keeps the packed copy.
 /// A table of 256,000 symbols would otherwise take a gigabyte more for each GEMM.
-const MOST_PACKED: usize = 1 << 26;
+const MOST_PACKED: usize = 1 << 24;
 /// The rows of such a slice: whole blocks of K, so that no sum changes.
 const SLICE_ROWS: usize = 3072;
 

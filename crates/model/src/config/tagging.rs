@@ -72,6 +72,19 @@ impl Tagging {
         })
     }
 
+    /// Fails unless a tokenizer of this `class` would tag sentences in the same way.
+    pub(crate) fn check_for(&self, class: TokenizerClass) -> Result<()> {
+        let example = Sides { source: "source", target: "target" };
+        let usual = Self::of(&Self::settings_for(class, self.encoder != EncoderTag::None))?;
+        if usual.spelt(example) == self.spelt(example) {
+            return Ok(());
+        }
+        Err(Error::settings(
+            format!("it was trained with other language tags than {} adds", class.name()),
+            "use --format safetensors, or fine-tune without --encoder-langtok and --decoder-langtok",
+        ))
+    }
+
     /// Those of a trained model.
     pub fn of(settings: &Settings) -> Result<Self> {
         Ok(Self::resolve(settings)?.0)

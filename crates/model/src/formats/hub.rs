@@ -6,6 +6,8 @@ use ferroseq_data::{AtomicFile, ErrorKind, InputError, Result, TOKENIZER_FILES};
 use hf_hub::api::RepoInfo;
 use hf_hub::api::sync::{Api, ApiBuilder, ApiError};
 use hf_hub::{Cache, Repo, RepoType};
+use indicatif::ProgressBar;
+use ureq::RedirectAuthHeaders;
 
 use super::transformers::{CONFIG, GENERATION_CONFIG, WEIGHT_FILES, Wanted, shards};
 
@@ -44,13 +46,17 @@ fn is_offline() -> bool {
         .is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase()))
 }
 
-fn client() -> std::result::Result<Api, ApiError> {
+fn token() -> Option<String> {
     let stored = || std::fs::read_to_string(home().join("token")).ok();
-    let token = variable("HF_TOKEN").or_else(stored).map(|token| token.trim().to_owned());
+    let token = variable("HF_TOKEN").or_else(stored)?;
+    Some(token.trim().to_owned()).filter(|token| !token.is_empty())
+}
+
+fn client() -> std::result::Result<Api, ApiError> {
     let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned());
     ApiBuilder::from_cache(cache())
         .with_endpoint(endpoint.trim_end_matches('/').to_owned())
-        .with_token(token.filter(|token| !token.is_empty()))
+        .with_token(token())
         .with_user_agent("ferroseq", env!("CARGO_PKG_VERSION"))
         .with_retries(3)
         .build()
@@ -110,7 +116,7 @@ impl<'a> HubName<'a> {
             ),
             _ => InputError::new(
                 format!("{} is no file or folder, and cannot be fetched from the hub: {error}", self.repository),
-                "check the path, or else the network, HF_ENDPOINT and the room in HF_HOME; the same command goes on with the download",
+                "check the path, or else the network, HF_ENDPOINT and the room in HF_HOME; the same command keeps what has been fetched",
             )
             .with_kind(ErrorKind::Io),
         }
@@ -145,6 +151,23 @@ impl<'a> HubName<'a> {
         }
     }
 
+    /// With one plain request, which cannot be resumed.
+    fn download_whole(&self, url: &str, path: &Path) -> Result<()> {
+        let agent = ureq::builder().try_proxy_from_env(true);
+        let mut request =
+            agent.redirect_auth_headers(RedirectAuthHeaders::SameHost).build().get(url);
+        if let Some(token) = token() {
+            request = request.set("Authorization", &format!("Bearer {token}"));
+        }
+        let response = request.call().map_err(|error| self.failure(&Box::new(error).into()))?;
+        let length = response.header("Content-Length").and_then(|length| length.parse().ok());
+        let bar = length.map_or_else(ProgressBar::new_spinner, ProgressBar::new);
+        let mut body = bar.wrap_read(response.into_reader());
+        let mut file = AtomicFile::create(path)?;
+        std::io::copy(&mut body, file.stream()).map_err(|error| self.failure(&error.into()))?;
+        file.commit()
+    }
+
     fn download(
         &self,
         api: &Api,
@@ -166,6 +189,10 @@ impl<'a> HubName<'a> {
                 match repo.download(name) {
                     // Another process, such as another rank, is fetching it.
                     Err(ApiError::LockAcquisition(_)) => {}
+                    // hf-hub asks for a file's first byte, which a caching mirror may send without an ETag.
+                    Err(ApiError::MissingHeader(_)) => {
+                        return self.download_whole(&repo.url(name), &folder.join(name));
+                    }
                     result => return result.map(drop).map_err(|error| self.failure(&error)),
                 }
             }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use ferroseq_data::{
     BatchLimits, Batches, EOS, KeptText, LengthLimits, Overlong, PAD, ParallelCorpus, Sides,
-    check_mapped_files, words,
+    check_mapped_files, split_typed_tag, unknown_language, words,
 };
 use rayon::prelude::*;
 
@@ -237,6 +237,24 @@ impl Translator {
         Ok(all)
     }
 
+    /// Removes the language's tag with which the `words` of a `line` begin, if the model has such tags.
+    fn take_typed_tag(&self, line: u32, words: &mut Vec<String>) -> Result<Option<u32>> {
+        let [dictionary, _] = self.dictionaries();
+        let Some((tag, _)) = words.first().and_then(|word| split_typed_tag(word)) else {
+            return Ok(None);
+        };
+        if self.tags.typed.is_empty() {
+            return Ok(None);
+        }
+        let Some(id) = dictionary.find(tag) else {
+            let known: Vec<_> = self.tags.typed.iter().map(|&id| dictionary.symbol(id)).collect();
+            let error = unknown_language(tag, &known, "a line begins with one of them");
+            return Err(error.within(format!("line {}", line + 1)).into());
+        };
+        words.remove(0);
+        Ok(Some(id))
+    }
+
     fn fit_sentences(
         &self,
         sentences: &[(u32, &str)],
@@ -244,28 +262,33 @@ impl Translator {
         options: &TranslateOptions<'_>,
     ) -> Result<Vec<Segment>> {
         let [dictionary, _] = self.dictionaries();
-        let segment = |id: u32, words: &[String], continues| {
-            let ids = words.iter().map(|word| dictionary.id(word)).chain([EOS]).collect();
-            let mut request = Request::tagged(id, self.tags.tag_source(ids), &self.tags);
-            if options.grows_with_source {
-                request.room = GROWTH * request.source.len();
-            }
-            Segment { request, words: words.to_vec(), continues }
-        };
         let all_words: Vec<_> =
             sentences.par_iter().map(|(_, text)| self.source_words(&self.tokens(text))).collect();
-        let room = longest.saturating_sub(1 + self.tags.source_length());
         let mut segments = Vec::new();
-        for (&(id, _), words) in sentences.iter().zip(all_words) {
+        // The tag that was typed before a line is for all of its sentences and parts.
+        let mut last_tagged = None;
+        for (&(id, text), mut words) in sentences.iter().zip(all_words) {
+            if let Some(tag) = self.take_typed_tag(id, &mut words)? {
+                last_tagged = Some((id, tag));
+            }
+            let typed = last_tagged.and_then(|(line, tag)| (line == id).then_some(tag));
+            let marks = 1 + self.tags.source_length().max(usize::from(typed.is_some()));
+            let room = longest.saturating_sub(marks);
+            let segment = |id: u32, words: &[String], continues| {
+                let ids = typed.into_iter().chain(words.iter().map(|word| dictionary.id(word)));
+                let ids = self.tags.tag_source(ids.chain([EOS]).collect());
+                let mut request = Request::tagged(id, ids, &self.tags);
+                if options.grows_with_source {
+                    request.room = GROWTH * request.source.len();
+                }
+                Segment { request, words: words.to_vec(), continues }
+            };
             let fault = || {
-                format!(
-                    "line {} has {} tokens, and the model takes {longest}",
-                    id + 1,
-                    words.len() + 1 + self.tags.source_length()
-                )
+                let length = words.len() + marks;
+                format!("line {} has {length} tokens, and the model takes {longest}", id + 1)
             };
             match options.long_lines {
-                // An empty line has no part.
+                LongLines::Split if text.trim().is_empty() => {}
                 LongLines::Split => {
                     let parts = words.chunks(room.max(1));
                     if parts.len() > 1 {

@@ -88,13 +88,15 @@ impl Translator {
         shortfalls.add(&parts);
         shortfalls.add_lines(lines, self);
 
+        let [_, tokenizer] = self.tokenizers();
+        // BART's first token has no space before it, so each part is turned into text by itself.
+        let joins_parts = tokenizer.as_ref().is_none_or(|own| own.pretrained().is_none());
         let mut sentences = Vec::new();
-        for parts in parts.chunk_by(|_, next| next.continues) {
+        for parts in parts.chunk_by(|_, next| next.continues && joins_parts) {
             let tokens =
                 parts.iter().map(|part| self.spell(part, &part.hypotheses[0], options.glossary));
             sentences.push((parts[0].request.id, tokens.collect::<Result<Vec<_>>>()?.join(" ")));
         }
-        let [_, tokenizer] = self.tokenizers();
         sentences
             .par_iter_mut()
             .for_each(|(_, text)| *text = options.marks.plain_text(text, tokenizer.as_ref()));

@@ -104,8 +104,8 @@ impl Translator {
 
     /// The ids of a translation or a reference that are shown.
     #[doc(hidden)]
-    pub fn shown<'a>(&self, ids: &'a [u32]) -> &'a [u32] {
-        if self.keeps_tag { ids } else { self.tags.untagged(ids) }
+    pub fn shown(&self, ids: &[u32]) -> Vec<u32> {
+        if self.keeps_tag { ids.to_vec() } else { self.tags.untagged(ids) }
     }
 
     /// Where and in what type the first model computes.

@@ -60,7 +60,7 @@ impl Translator {
         let tokens = &hypothesis.tokens;
         let Some(glossary) = glossary.filter(|_| tokens.contains(&UNK) && !source_words.is_empty())
         else {
-            return Ok(dictionary.decode(self.shown(tokens), "<unk>"));
+            return Ok(dictionary.decode(&self.shown(tokens), "<unk>"));
         };
         if self.tags.start.is_some() {
             return Err(Error::settings(
@@ -73,16 +73,15 @@ impl Translator {
         let mut attention = self.ensemble()?.attention(source, tokens)?;
         attention.iter_mut().for_each(|row| drop(row.drain(..first)));
         let origins = align(&source[first..source.len() - 1], tokens, &attention);
-        let hidden = tokens.len() - self.shown(tokens).len();
-        let spelt =
-            tokens.iter().zip(origins).skip(hidden).filter(|&(&id, _)| id != BOS && id != EOS).map(
-                |(&id, origin)| match origin {
-                    Some(origin) => {
-                        glossary.get(&source_words[origin]).unwrap_or(&source_words[origin])
-                    }
-                    None => dictionary.symbol(id),
-                },
-            );
+        let hidden = [Some(BOS), Some(EOS), if self.keeps_tag { None } else { self.tags.target }];
+        let spelt = tokens.iter().zip(origins).filter(|&(&id, _)| !hidden.contains(&Some(id))).map(
+            |(&id, origin)| match origin {
+                Some(origin) => {
+                    glossary.get(&source_words[origin]).unwrap_or(&source_words[origin])
+                }
+                None => dictionary.symbol(id),
+            },
+        );
         Ok(spelt.collect::<Vec<&str>>().join(" "))
     }
 }

@@ -69,7 +69,13 @@ impl<'a> Corpus<'a> {
         let tagged = workspace.path("tagged")?;
         let mut file = AtomicFile::create(&tagged)?;
         for line in Lines::open(&split.paths[0])?.take(count) {
-            file.write(format!("{tag} {}\n", line?).as_bytes())?;
+            let line = line?;
+            // A language's tag must stay first.
+            let line = match crate::split_typed_tag(&line) {
+                Some((language, rest)) => format!("{language} {tag}{rest}\n"),
+                None => format!("{tag} {line}\n"),
+            };
+            file.write(line.as_bytes())?;
         }
         split.paths[0] = tagged;
         file.commit()

@@ -9,4 +9,4 @@ pub(super) use configuration::check;
 pub(crate) use configuration::{CONFIG, GENERATION_CONFIG, ModelType};
 pub(super) use reading::{Wanted, read};
 pub(super) use tensors::{WEIGHT_FILES, shards};
-pub(crate) use tokens::{GENERATION, with_ids};
+pub(crate) use tokens::{GENERATION, USUAL_TARGET, with_ids};

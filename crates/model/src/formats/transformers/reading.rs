@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::configuration::{CONFIG, Configuration, GENERATION_CONFIG, ModelType};
 use super::tensors;
-use super::tokens::{GENERATION, with_symbols};
+use super::tokens::{GENERATION, USUAL_TARGET, with_symbols};
 use crate::config::{Generation, marian_sinusoids};
 use crate::formats::contents::{Contents, OUTPUT, OUTPUT_BIAS, TABLES};
 use crate::formats::stored::Stored;
@@ -139,7 +139,7 @@ fn note_direction(tokenizer: &PretrainedTokenizer, generation: &Value, settings:
             source: tokenizer.setting("source_lang"),
             target: tokenizer.setting("target_lang"),
         },
-        None => Sides::default(),
+        None => Sides { source: None, target: tokenizer.setting(USUAL_TARGET) },
     };
     settings.extend(Settings::of(
         &serde_json::json!({"source_lang": direction.source, "target_lang": direction.target}),

@@ -6,6 +6,9 @@ use serde_json::Value;
 /// The setting that holds a model's generation configuration.
 pub(crate) const GENERATION: &str = "generation_config";
 
+/// Our own key in a Marian `tokenizer_config.json`: the language whose tag the model was fine-tuned with.
+pub(crate) const USUAL_TARGET: &str = "default_target_lang";
+
 fn holds_tokens(key: &str) -> bool {
     key.ends_with("_token_id") || key.ends_with("_words_ids") || key.ends_with("suppress_tokens")
 }

@@ -1,7 +1,9 @@
 //! What a run takes over from the model that it starts from.
 
-use ferroseq_data::Tokenizer;
-use ferroseq_model::{Description, Settings, Transformer};
+use std::path::Display;
+
+use ferroseq_data::{PretrainedTokenizer, Tokenizer, TokenizerClass};
+use ferroseq_model::{DICTIONARY_ROLES, Description, Settings, Transformer};
 
 use super::options::SMOOTHED;
 use crate::checkpoint::names_a_model;
@@ -9,6 +11,7 @@ use crate::{Error, Result, TaskRequest};
 
 /// What NLLB, mBART and OPUS-MT were trained with, or near it.
 const SMOOTHING: f64 = 0.1;
+const SOURCE: &str = DICTIONARY_ROLES[0];
 const TAGS: [&str; 3] = ["encoder_langtok", "decoder_langtok", "lang_tok_replacing_bos_eos"];
 
 impl TaskRequest<'_> {
@@ -48,18 +51,44 @@ impl TaskRequest<'_> {
         Ok(settings)
     }
 
-    /// Warns if the model has a pre-trained tokenizer, and the data's `text` was split by another.
-    pub(super) fn warn_of_other_tokenizer(&self, text: &Description) {
-        let has_one = |own: &Description| {
-            own.tokenizers.get("source").and_then(Tokenizer::pretrained).is_some()
+    /// Holds the data's `text` against the pre-trained tokenizer that the model may have.
+    pub(super) fn check_tokenizer(&self, text: &Description, settings: &Settings) -> Result<()> {
+        let Some(file) = self.start.filter(|file| tokenizer(file.description()).is_some()) else {
+            return Ok(());
         };
-        if let Some(file) = self.start.filter(|file| has_one(file.description()) && !has_one(text))
-        {
+        let [data, model] = [self.data, file.path()].map(|path| path.display());
+        let Some(own) = tokenizer(text) else {
+            warn_of_other_tokenizer(&data, &model);
+            return Ok(());
+        };
+        let old = file.description().dictionary(SOURCE)?;
+        // BART may have no row for its last token.
+        let symbols = own.symbols(own.size() - 1);
+        let is_foreign = |symbol: &str| old.find(symbol).is_none() && own.origins(symbol).is_none();
+        if own.is_target() {
             log::warn!(
-                "{} was not split by the tokenizer of {}, so much of what the model knows will be lost; give `preprocess` the model as --vocab-from",
-                self.data.display(),
-                file.path().display()
+                "{model} is for the opposite direction, and could not be exported for Transformers"
             );
+        } else if symbols.iter().any(|symbol| is_foreign(symbol)) {
+            warn_of_other_tokenizer(&data, &model);
         }
+        let has_tags = own.class() == TokenizerClass::Marian && !own.languages().is_empty();
+        if has_tags && !settings.contains("encoder_langtok") {
+            return Err(Error::settings(
+                format!("{data} has language tags, and {model} was trained without any"),
+                "add --encoder-langtok tgt or, if each source begins with its tag, --encoder-langtok none",
+            ));
+        }
+        Ok(())
     }
+}
+
+fn tokenizer(description: &Description) -> Option<&PretrainedTokenizer> {
+    description.tokenizers.get(SOURCE).and_then(Tokenizer::pretrained)
+}
+
+fn warn_of_other_tokenizer(data: &Display<'_>, model: &Display<'_>) {
+    log::warn!(
+        "{data} was not split by the tokenizer of {model}, so much of what the model knows will be lost; give `preprocess` the model as --vocab-from"
+    );
 }

@@ -200,7 +200,7 @@ impl ValidationScores {
             let text = |ids: &[u32], unknown| {
                 let ids = data.directions[sentence.direction].tags.untagged(ids);
                 self.marks.plain_text(
-                    &dictionary.decode(ids, unknown),
+                    &dictionary.decode(&ids, unknown),
                     self.tokenizers[sentence.direction].as_ref(),
                 )
             };

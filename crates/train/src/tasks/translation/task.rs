@@ -67,7 +67,7 @@ impl TaskRequest<'_> {
         } else {
             self.pairs_of(&settings)?
         };
-        self.warn_of_other_tokenizer(&data.text);
+        self.check_tokenizer(&data.text, &settings)?;
         let mut layout = Layout::default();
         let model = match self.file {
             Some(file) => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde_json::{Value, json};
 
 use super::added_tokens::{added_token, added_tokens, content, listed_specials};
@@ -34,8 +34,17 @@ pub(super) fn of_merges(vocabulary: &[u8], merges: &[u8], config: &Value) -> Res
     let ids: BTreeMap<String, usize> =
         serde_json::from_slice(vocabulary).map_err(|cause| damaged(VOCABULARY, cause))?;
     let merges = std::str::from_utf8(merges).map_err(|cause| damaged("merges.txt", cause))?;
+    let lines = merges.lines().map(str::trim);
     let merges: Vec<_> =
-        merges.lines().filter(|line| !line.is_empty() && !line.starts_with("#version")).collect();
+        lines.filter(|line| !line.is_empty() && !line.starts_with("#version")).collect();
+    // A file that is cut short would split text into other tokens, and nothing else would tell.
+    let made: HashSet<String> = merges.iter().map(|merge| merge.replace(' ', "")).collect();
+    let is_basic = |token: &str| {
+        token.chars().count() == 1 || token.starts_with('<') || token.starts_with("madeupword")
+    };
+    if let Some(token) = ids.keys().find(|token| !is_basic(token) && !made.contains(*token)) {
+        return Err(damaged("merges.txt", format!("no line makes the token {token:?}")));
+    }
     let specials = SPECIALS.into_iter().chain(["<mask>"]);
     let specials = specials.filter_map(|token| Some((token.to_owned(), *ids.get(token)?)));
     let adds_space = config["add_prefix_space"] == true;

@@ -30,7 +30,7 @@ pub(super) struct Files(Arc<BTreeMap<String, Vec<u8>>>);
 pub(super) fn damaged(name: &str, cause: impl std::fmt::Display) -> InputError {
     InputError::new(
         format!("{name} is damaged: {cause}"),
-        "download it again; a clone of a model needs `git lfs pull`",
+        "mend it, or download it again; a clone of a model needs `git lfs pull`",
     )
 }
 

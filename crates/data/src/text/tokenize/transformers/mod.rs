@@ -11,6 +11,7 @@ mod files;
 mod folder;
 mod learning;
 mod spelling;
+mod splitter;
 mod tokenizer;
 
 pub use class::TokenizerClass;

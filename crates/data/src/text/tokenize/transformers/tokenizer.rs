@@ -20,7 +20,7 @@ use super::spelling::{to_symbol, to_token};
 use crate::text::dictionary::SPECIALS;
 use crate::text::tokenize::sentencepiece::{SentencePiece, is_whole_charsmap};
 use crate::text::tokenize::symbols::{Segment, WholeSymbols};
-use crate::{Dictionary, InputError, Result, Sides, UNK};
+use crate::{Dictionary, InputError, Result, Sides, UNK, split_typed_tag};
 
 /// Four times the largest vocabulary in use.
 const MAX_IDS: u32 = 1 << 20;
@@ -323,11 +323,10 @@ impl PretrainedTokenizer {
                 }
             };
             if self.class() == TokenizerClass::Marian
-                && text.starts_with(">>")
-                && let Some(end) = text.find("<<")
+                && let Some((tag, rest)) = split_typed_tag(text)
             {
-                tokens.push(text[..end + 2].to_owned());
-                text = &text[end + 2..];
+                tokens.push(tag.to_owned());
+                text = rest;
             }
             let pieces = model.encode(text);
             tokens.extend(pieces.split(' ').filter(|piece| !piece.is_empty()).map(str::to_owned));

@@ -29,15 +29,18 @@ impl<'a> Order<'a> {
                 .flat_map(|own| (0..own.size() as u32).map(|id| own.symbol(id).to_owned()));
             return Ok(Self { tokenizer: None, sizes, symbols: symbols.collect(), ours: None });
         };
+        if source.is_target() {
+            return Err(Error::input(
+                "it was trained against the direction of its MarianTokenizer",
+                "use --format safetensors",
+            ));
+        }
         let of_side = |role: &str, tokenizer: &PretrainedTokenizer| {
             let dictionary = description.dictionary(role)?;
             // Marian has no `<s>`.
             let lacks_bos = tokenizer.dictionary(tokenizer.size())?.size() > tokenizer.size();
             let rows = dictionary.size() - usize::from(lacks_bos);
-            let difference = dictionary.difference(&tokenizer.dictionary(rows)?);
-            if let Some(difference) = difference
-                .or_else(|| source.is_target().then(|| "its sides are swapped".to_owned()))
-            {
+            if let Some(difference) = dictionary.difference(&tokenizer.dictionary(rows)?) {
                 return Err(Error::input(
                     format!(
                         "its {role} dictionary is not that of its {}: {difference}",

@@ -9,6 +9,7 @@ use ferroseq_data::{
 use serde_json::{Map, Value, json};
 
 use super::configuration::{json_file, languages};
+use crate::formats::transformers::USUAL_TARGET;
 use crate::{DICTIONARY_ROLES, Description, Result, Tagging};
 
 const CONFIGURATION: &str = "tokenizer_config.json";
@@ -43,12 +44,21 @@ pub(super) fn write_pretrained(
         TokenizerClass::Marian => ["source_lang", "target_lang"],
         _ => ["src_lang", "tgt_lang"],
     };
+    let tagging = Tagging::of(&description.settings)?;
+    tagging.check_for(tokenizer.class())?;
+    let is_typed = tokenizer.class() == TokenizerClass::Marian && tagging.names_target();
+    let usual_target = description.languages().target.filter(|_| is_typed);
+    if let Some(code) = usual_target {
+        log::info!("Transformers needs >>{code}<< before each source");
+    }
     let write = |(name, bytes): (&str, &[u8])| {
         if name != CONFIGURATION {
             return Ok(AtomicFile::with_contents(&folder.join(name), bytes)?);
         }
         let mut configuration: Map<String, Value> =
             serde_json::from_slice(bytes).unwrap_or_default();
+        configuration.remove(USUAL_TARGET);
+        configuration.extend(usual_target.map(|code| (USUAL_TARGET.to_owned(), code.into())));
         for (key, language) in keys.into_iter().zip(description.languages()) {
             match language {
                 Some(code) if tokenizer.takes_language(code) => {
