@@ -223,6 +223,32 @@ fn files_of_format_version_2_still_open() {
 }
 
 #[test]
+fn version_2_with_adapters_and_a_tokenizer_of_transformers_still_opens() {
+    let sandbox = Sandbox::new();
+    let model = "format/v2-lora.safetensors";
+    // What the program that wrote them printed.
+    let output = sandbox.filter(&format!("interactive --path {model}"), "The dog sees a mouse.\n");
+    assert!(
+        output.contains("\nD-0\t-0.02913") && output.contains("\tDer Hund sieht eine Maus.\n"),
+        "{output}"
+    );
+    for (kind, tokens) in
+        [("marian", "▁Der ▁ H un d <x> ▁s ie ht .\n"), ("symbols", "Der Hund <x> sieht .\n")]
+    {
+        let line = format!("tokenizer encode --from format/v2-tokenizer.{kind}.json");
+        assert_eq!(sandbox.filter(&line, "Der Hund<x> sieht.\n"), tokens);
+    }
+    let pairs = "-s en -t de --trainpref languages/train --validpref languages/valid";
+    sandbox.run(&format!("preprocess {pairs} --vocab-from {model}"));
+    let loss = sandbox.run(&format!("validate data-bin --path {model} --log-format json"));
+    assert_eq!(loss.series("valid_loss"), [2.963]);
+    let flags =
+        "--lora-rank 1 --lora-targets q_proj --max-update 6 --log-interval 1 --log-format json";
+    let resumed = sandbox.run(&format!("train data-bin --restore-file {model} {flags}"));
+    assert_eq!(resumed.series("num_updates"), [6.0]);
+}
+
+#[test]
 fn a_changed_flag_does_not_rewind_a_run_that_began_elsewhere() {
     let sandbox = Sandbox::new();
     train(&sandbox, "--max-update 2 --save-dir first");

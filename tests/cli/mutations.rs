@@ -59,6 +59,24 @@ fn model_files() {
 }
 
 #[test]
+fn folders_of_transformers() {
+    let sandbox = Sandbox::with_models(&["marian-many", "nllb", "mbart50", "bart"]);
+    for (file, flags) in [
+        ("marian-many/config.json", "-t de"),
+        ("marian-many/vocab.json", "-t de"),
+        ("marian-many/pytorch_model.bin", "-t de"),
+        ("nllb/tokenizer.json", "-s eng_Latn -t deu_Latn"),
+        ("nllb/pytorch_model.bin.index.json", "-s eng_Latn -t deu_Latn"),
+        ("mbart50/sentencepiece.bpe.model", "-s en_XX -t de_DE"),
+        ("bart/merges.txt", ""),
+        ("bart/generation_config.json", ""),
+    ] {
+        let line = format!("translate {} {flags}", file.split('/').next().unwrap());
+        assert_never_panics(&sandbox, file, line.trim_end());
+    }
+}
+
+#[test]
 fn datasets_and_dictionaries() {
     let sandbox = Sandbox::new();
     for file in [

@@ -62,7 +62,7 @@ pub(crate) fn assert_same_record(line: &str, expected: &str) {
 }
 
 /// The same text. A score may differ by one in the fourth decimal, which is the last of `P-` lines.
-fn assert_same_line(line: &str, expected: &str) {
+pub(crate) fn assert_same_line(line: &str, expected: &str) {
     let [fields, wanted] = [line, expected].map(|line| line.split('\t').collect::<Vec<_>>());
     assert_eq!(fields.len(), wanted.len(), "\n{line}\n{expected}");
     for (index, (field, wanted)) in fields.iter().zip(wanted).enumerate() {

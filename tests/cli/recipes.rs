@@ -193,13 +193,18 @@ fn every_recipe_trains_and_says_its_tokens_and_its_score() {
     let recipes: Vec<_> =
         std::fs::read_dir(std::path::absolute("configs").unwrap()).unwrap().flatten().collect();
     assert!(recipes.len() >= 9);
+    let splits = "--trainpref languages/train --validpref languages/valid";
+    sandbox.run(&format!("preprocess --lang-pairs en-de,en-fr,en-cs {splits} --destdir many"));
     for recipe in recipes {
         let name = recipe.file_name().into_string().unwrap();
         let text = std::fs::read_to_string(recipe.path()).unwrap();
         assert!(text.contains("# Tokens per update: ") && text.contains("# Score: "), "{name}");
         sandbox.write(&name, text);
-        let data =
-            if name.starts_with("musicbert") { "songs" } else { "joined --decoder-layers 1" };
+        let data = match &name {
+            name if name.starts_with("musicbert") => "songs",
+            name if name.contains("multilingual") => "many --decoder-layers 1",
+            _ => "joined --decoder-layers 1",
+        };
         let run = sandbox.run(&format!("train {data} --config {name} --max-update 1 --update-freq 1 --encoder-layers 1 --no-save"));
         assert!(run.stderr.contains("--max-update 1 is reached"), "{name}");
     }

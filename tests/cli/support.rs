@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
@@ -48,21 +48,34 @@ impl Sandbox {
         Self(tempfile::tempdir().unwrap())
     }
 
-    /// Starts with a copy of the fixtures' folders, except those of the releases.
+    /// Starts with a copy of the fixtures' folders, except those of the releases and of Transformers.
     pub(crate) fn new() -> Self {
         let sandbox = Self::empty();
         for folder in fs::read_dir(fixtures()).unwrap().flatten() {
-            let is_release = folder.file_name().to_string_lossy().starts_with(RELEASE_PREFIX);
-            if is_release || !folder.path().is_dir() {
-                continue;
-            }
-            let copy = sandbox.0.path().join(folder.file_name());
-            fs::create_dir(&copy).unwrap();
-            for file in fs::read_dir(folder.path()).unwrap().flatten() {
-                fs::write(copy.join(file.file_name()), fs::read(file.path()).unwrap()).unwrap();
+            let name = folder.file_name().into_string().unwrap();
+            if folder.path().is_dir() && !name.starts_with(RELEASE_PREFIX) && name != "pretrained" {
+                sandbox.copy_folder(&folder.path(), &name);
             }
         }
         sandbox
+    }
+
+    /// Starts with the text in four languages, and these models of Transformers.
+    pub(crate) fn with_models(models: &[&str]) -> Self {
+        let sandbox = Self::empty();
+        sandbox.copy_folder(&fixtures().join("languages"), "languages");
+        for model in models {
+            sandbox.copy_folder(&fixtures().join("pretrained").join(model), model);
+        }
+        sandbox
+    }
+
+    fn copy_folder(&self, folder: &Path, name: &str) {
+        fs::create_dir(self.path(name)).unwrap();
+        for file in fs::read_dir(folder).unwrap().flatten() {
+            fs::write(self.path(name).join(file.file_name()), fs::read(file.path()).unwrap())
+                .unwrap();
+        }
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -98,6 +111,8 @@ impl Sandbox {
     pub(crate) fn command<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Command {
         let mut command = Command::new(program());
         command.args(arguments).current_dir(self.0.path());
+        // A missing path may look like a name on the hub.
+        command.env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", self.path("hub"));
         command
     }
 

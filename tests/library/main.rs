@@ -5,6 +5,7 @@ mod families;
 mod flags;
 mod optimizers;
 mod own_data;
+mod pretrained;
 mod probe;
 mod recipes;
 mod runs;
