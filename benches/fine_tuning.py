@@ -1,6 +1,6 @@
 """Fine-tunes random models of the shapes of OPUS-MT and of NLLB-600M on Multi30k.
 
-    python benches/fine_tuning.py FERROSEQ MULTI30K_FOLDER [--rounds N] [--jobs NAME...]
+python benches/fine_tuning.py FERROSEQ MULTI30K [--rounds N] [--sentences N...] [--jobs NAME...]
 
 Run it with a Python that has transformers and accelerate, and run nothing else meanwhile.
 """
@@ -51,7 +51,7 @@ def opus() -> None:
     """Both have the same batches, Adam and label smoothing. A row is the median round."""
     print("| Sentences in a batch | Seq2SeqTrainer | ferroseq | Speed | Memory |")
     print("|---|---|---|---|---|")
-    for sentences in [64, 32]:
+    for sentences in OPTIONS.sentences:
         peer = script(f"seq2seq_trainer.py opus train.en train.de {sentences} {INTERVAL}")
         own = ours(
             f"{prepare('opus', 'en', 'de', sentences * UPDATES)} --batch-size {sentences}"
@@ -82,6 +82,7 @@ if __name__ == "__main__":
     parser.add_argument("ferroseq", type=lambda path: str(Path(path).resolve()))
     parser.add_argument("text", type=lambda path: Path(path).resolve())
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--sentences", type=int, nargs="+", default=[64], help="in a batch")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     OPTIONS = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
