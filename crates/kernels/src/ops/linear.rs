@@ -14,7 +14,11 @@ use crate::memory::{uninit, uninit_like};
 
 /// The CPU packs a weight of more values than this a slice at a time, unless it keeps the packed copy.
 /// A table of 256,000 symbols would otherwise take a gigabyte more for each GEMM.
-const MOST_PACKED: usize = 1 << 24;
+const MOST_PACKED: usize = 1 << 26;
+/// The same limit for an output layer that has at most [`FEW_ROWS`]. Its two packed copies would be a
+/// large part of all that such a batch needs, and it has few chunks to pack them again for.
+const MOST_PACKED_FOR_FEW_ROWS: usize = 1 << 24;
+const FEW_ROWS: usize = 2048;
 /// The rows of such a slice: whole blocks of K, so that no sum changes.
 const SLICE_ROWS: usize = 3072;
 
@@ -109,7 +113,17 @@ impl Rhs {
     }
 
     pub(crate) fn new(tensor: &Tensor, transposed: bool) -> Result<Self> {
-        if tensor.device().is_cpu() && tensor.elem_count() > MOST_PACKED {
+        Self::within(MOST_PACKED, tensor, transposed)
+    }
+
+    /// For GEMMs with so many `rows` in all.
+    pub(crate) fn for_rows(rows: usize, tensor: &Tensor, transposed: bool) -> Result<Self> {
+        let limit = if rows <= FEW_ROWS { MOST_PACKED_FOR_FEW_ROWS } else { MOST_PACKED };
+        Self::within(limit, tensor, transposed)
+    }
+
+    fn within(most_packed: usize, tensor: &Tensor, transposed: bool) -> Result<Self> {
+        if tensor.device().is_cpu() && tensor.elem_count() > most_packed {
             return Ok(Self { slice_rows: Some(SLICE_ROWS), ..Self::unpacked(tensor, transposed) });
         }
         Self::whole(tensor, transposed)

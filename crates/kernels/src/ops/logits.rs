@@ -1,7 +1,7 @@
 //! The output layer. Tensor cores want every side of a GEMM in multiples of 16 bytes, so on a GPU an
 //! odd number of classes is padded with zeros.
 
-use candle_core::{DType, Result, Tensor};
+use candle_core::{Result, Tensor};
 
 use super::copy::copy_into;
 use super::linear::{Addend, Rhs, bias_operand, linear};
@@ -29,12 +29,22 @@ fn padded(values: &Tensor) -> Result<Tensor> {
 }
 
 impl OutputLayer {
-    pub(super) fn new(weight: &Parameter, bias: Option<&Parameter>, dtype: DType) -> Result<Self> {
+    pub(super) fn new(
+        weight: &Parameter,
+        bias: Option<&Parameter>,
+        hidden: &Tensor,
+    ) -> Result<Self> {
+        let dtype = hidden.dtype();
         let operand = weight.gemm_operand();
         let (classes, _) = operand.dims2()?;
         let bias = bias.map(|bias| bias_operand(bias, classes, dtype)).transpose()?;
         if operand.device().is_cpu() || classes.is_multiple_of(CLASS_MULTIPLE) {
-            return Ok(Self { forward: Rhs::forward(weight)?, weight: operand.clone(), bias });
+            let forward = if weight.is_for_inference() {
+                Rhs::forward(weight)?
+            } else {
+                Rhs::for_rows(hidden.dim(0)?, operand, true)?
+            };
+            return Ok(Self { forward, weight: operand.clone(), bias });
         }
         let operand = match weight.padded.get() {
             Some(kept) => kept.clone(),
@@ -57,7 +67,7 @@ pub fn logits(hidden: &Tensor, weight: &Parameter, bias: Option<&Parameter>) -> 
     if hidden.device().is_cpu() {
         return linear(hidden, weight, bias);
     }
-    let layer = OutputLayer::new(weight, bias, hidden.dtype())?;
+    let layer = OutputLayer::new(weight, bias, hidden)?;
     // SAFETY: the GEMM fails, or has beta 0 and K > 0 and so overwrites it all.
     let output =
         unsafe { uninit(hidden.dim(0)?, layer.weight.dim(0)?, hidden.dtype(), hidden.device())? };

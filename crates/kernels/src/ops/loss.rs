@@ -88,7 +88,7 @@ impl OutputLoss<'_> {
     /// On a GPU and without smoothing, each row may have a softmax over only some of the classes.
     #[doc(hidden)]
     pub fn forward_within(&self, hidden: &Tensor, ranges: Option<&ClassRanges>) -> Result<Tensor> {
-        let layer = OutputLayer::new(self.weight, self.bias, hidden.dtype())?;
+        let layer = OutputLayer::new(self.weight, self.bias, hidden)?;
         // SAFETY: the chunks cover every row, and the kernels store a row's three columns.
         let losses = unsafe { uninit(hidden.dim(0)?, LOSS_COLUMNS, DType::F32, hidden.device())? };
         self.for_each_chunk(&layer, [hidden], ranges, |chunk| chunk.cross_entropy(None, &losses))?;
@@ -139,8 +139,8 @@ impl OutputLoss<'_> {
         ranges: Option<&ClassRanges>,
         loss: impl Fn(&Chunk<'_, PASSES>) -> Result<()>,
     ) -> Result<[Tensor; PASSES]> {
-        let layer = OutputLayer::new(self.weight, self.bias, hidden[0].dtype())?;
-        let backward = Rhs::new(&layer.weight, false)?;
+        let layer = OutputLayer::new(self.weight, self.bias, hidden[0])?;
+        let backward = Rhs::for_rows(hidden[0].dim(0)?, &layer.weight, false)?;
         let total = self.weight.wanted_gradient()?;
         let classes = self.weight.value().dim(0)?;
         let padded_total = total
