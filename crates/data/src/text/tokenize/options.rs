@@ -41,7 +41,7 @@ pub struct TokenizerOptions {
     /// newmm: a file with a Thai word on each line, such as PyThaiNLP's words_th.txt
     #[arg(long, value_name = "FILE")]
     word_list: Option<PathBuf>,
-    /// Symbols that are never split, as in ">>pt<<,<url>"
+    /// Symbols that are never split, as in ">>pt<<,>>de<<"
     #[arg(long, value_name = "SYMBOLS", value_delimiter = ',', action = clap::ArgAction::Set)]
     user_defined_symbols: Vec<String>,
 }
