@@ -13,6 +13,7 @@ use ferroseq_train::flags::{self, TrainFlags};
 use ferroseq_train::{LogOptions, Registry};
 
 use crate::doctor::Doctor;
+use crate::prefixes;
 
 /// Trains translation transformers and MusicBERT, with fairseq's flags, data and checkpoints.
 #[derive(Debug, clap::Parser)]
@@ -129,6 +130,7 @@ pub(crate) fn parse(mut words: Vec<OsString>, registry: &Registry) -> Result<Com
         words.iter_mut().try_for_each(spell_out_hydras_flag)?;
     }
     let mut definition = definition(registry)?;
+    prefixes::spell_out(&definition, &mut words);
     let matches = definition.try_get_matches_from_mut(&words).unwrap_or_else(|error| error.exit());
     let mut command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if let Command::Train { arguments, .. } = &mut command {

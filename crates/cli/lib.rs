@@ -21,6 +21,7 @@ mod doctor;
 mod faults;
 #[cfg(test)]
 mod flag_table;
+mod prefixes;
 mod signals;
 mod training_log;
 

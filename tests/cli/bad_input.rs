@@ -54,6 +54,18 @@ fn flags_without_effect_old_spellings_and_prefixes_are_accepted() {
 }
 
 #[test]
+fn a_prefix_keeps_its_meaning_beside_newer_flags() {
+    let sandbox = Sandbox::new();
+    let train = |flags: &str| {
+        let run = sandbox.run(&format!("train joined {TINY} {flags} --max-update 1 --no-save"));
+        run.series("train_loss")
+    };
+    let reverse = train("--source-lang de --target-lang en");
+    assert_eq!(train("--sou de --targ=en"), reverse);
+    assert_ne!(train(""), reverse);
+}
+
+#[test]
 fn overlong_pairs_are_counted_in_training_and_skipped_on_request() {
     let flags =
         "--max-source-positions 9 --skip-invalid-size-inputs-valid-test --max-epoch 1 --no-save";

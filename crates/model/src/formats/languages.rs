@@ -12,10 +12,10 @@ use crate::{Error, Result, Settings, Tagging};
 #[non_exhaustive]
 pub struct LanguageOptions {
     /// Source language [default: from the checkpoint or the data's file names]
-    #[arg(short, long, alias = "source", value_name = "LANG")]
+    #[arg(short, long, value_name = "LANG")]
     pub source_lang: Option<String>,
     /// Target language
-    #[arg(short, long, alias = "target", value_name = "LANG")]
+    #[arg(short, long, value_name = "LANG")]
     pub target_lang: Option<String>,
     /// The flags of a model with many directions.
     #[command(flatten)]

@@ -10,10 +10,10 @@ use crate::{InputError, Result, SubwordKind, SubwordLearningOptions, TokenizerOp
 #[derive(Debug, Clone, clap::Args)]
 pub struct PreprocessOptions {
     /// Source language: the ending of the source files
-    #[arg(short, long, alias = "source", value_name = "LANG")]
+    #[arg(short, long, value_name = "LANG")]
     pub(super) source_lang: Option<String>,
     /// Target language: the ending of the target files
-    #[arg(short, long, alias = "target", value_name = "LANG")]
+    #[arg(short, long, value_name = "LANG")]
     pub(super) target_lang: Option<String>,
     /// Several directions with one dictionary and one subword model, as in en-de,en-fr; PREFIX.en-de.en is read if it exists, else PREFIX.en
     #[arg(long, value_name = "PAIRS", value_delimiter = ',', action = clap::ArgAction::Set, conflicts_with_all = ["source_lang", "target_lang", "only_source"])]

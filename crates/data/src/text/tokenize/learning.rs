@@ -14,7 +14,7 @@ use crate::{InputError, Lines, Result};
 #[command(next_help_heading = "Learning subwords")]
 pub struct SubwordLearningOptions {
     /// The pieces of a SentencePiece model, or the merges of subword-nmt [default: 8000]
-    #[arg(long, aliases = ["symbols", "vocab"], value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    #[arg(long, alias = "symbols", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     vocab_size: Option<u32>,
     /// SentencePiece: the share of the text's characters that get a piece
     #[arg(long, value_name = "X", default_value_t = 0.9995)]
