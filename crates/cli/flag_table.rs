@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ferroseq_train::flags::flags_of;
 
 use crate::arguments::definition;
+use crate::prefixes::spellings;
 
 const COMMANDS: [&str; 7] =
     ["preprocess", "train", "validate", "generate", "interactive", "score", "average"];
@@ -29,9 +30,7 @@ fn the_manual_lists_every_flag() {
     let definition = definition(&Default::default()).unwrap();
     for (column, name) in COMMANDS.into_iter().enumerate() {
         for flag in definition.find_subcommand(name).unwrap().get_arguments() {
-            for long in
-                flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default())
-            {
+            for long in spellings(flag) {
                 rows.entry(long.to_owned()).or_default()[column] = "yes".to_owned();
             }
         }

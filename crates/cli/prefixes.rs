@@ -14,7 +14,7 @@ fn groups(path: &str) -> Vec<Vec<&'static str>> {
         .collect()
 }
 
-fn spellings(flag: &Arg) -> impl Iterator<Item = &str> {
+pub(crate) fn spellings(flag: &Arg) -> impl Iterator<Item = &str> {
     flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default())
 }
 

@@ -97,7 +97,7 @@ fn each_class_goes_on_from_where_it_was_and_resumes_to_the_same_bits() {
 fn with_no_flags_a_run_ends_by_itself_and_keeps_two_checkpoints() {
     let sandbox = Sandbox::with_models(&["nllb"]);
     preprocess(&sandbox, "nllb", ["eng_Latn", "deu_Latn"], "de", "");
-    // Learning German can only make French less likely.
+    // Learning German can only make English targets less likely.
     for extension in ["bin", "idx"] {
         let [german, english] = ["deu_Latn", "eng_Latn"]
             .map(|code| format!("data/valid.eng_Latn-deu_Latn.{code}.{extension}"));

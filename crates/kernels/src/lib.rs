@@ -51,7 +51,7 @@ pub use ops::cached_attention::{KeyValueCache, attend_to_cache};
 pub use ops::copy::{add_into, copy_as, copy_into};
 pub use ops::dropout::dropout;
 pub use ops::embedding::{embed, embed_backward, gather_rows, gather_rows_backward};
-pub use ops::linear::{linear, linear_backward, linear_into};
+pub use ops::linear::{MOST_PACKED, linear, linear_backward, linear_into};
 pub use ops::logits::logits;
 pub use ops::loss::{LOSS_COLUMNS, OutputLoss, RDropLosses};
 pub use ops::muon::{MuonBuffers, MuonMatrices, MuonStep};

@@ -52,6 +52,14 @@ pub struct Score {
     seed: u32,
 }
 
+/// The references of each of the first `count` lines of the `files`.
+fn references_by_line(
+    files: &[Vec<String>],
+    count: usize,
+) -> impl Iterator<Item = Vec<&str>> + Clone {
+    (0..count).map(|line| files.iter().map(|file| &*file[line]).collect())
+}
+
 impl Score {
     fn read(&self, path: &Path) -> Result<Vec<String>> {
         let case = |line: String| if self.ignore_case { line.to_lowercase() } else { line };
@@ -103,8 +111,7 @@ impl Score {
         if !self.paired_bs.is_empty() {
             return self.compare(hypotheses, &files, output);
         }
-        let references_of = |line: usize| files.iter().map(|file| &*file[line]).collect::<Vec<_>>();
-        let pairs = (0..).map(references_of).take(hypotheses.len()).zip(&hypotheses);
+        let pairs = references_by_line(&files, hypotheses.len()).zip(&hypotheses);
         let references = files.iter().flatten().map(String::as_str);
         if !self.sacrebleu && !self.chrf {
             warn_of_unsplit_script(references, BleuTokens::None, "--sacrebleu --tokenize");
@@ -144,8 +151,7 @@ impl Score {
         }
         // They differ at most in blank lines at their ends.
         let count = systems.iter().map(Vec::len).min().unwrap_or(0);
-        let references: Vec<Vec<&str>> =
-            (0..count).map(|line| files.iter().map(|file| &*file[line]).collect()).collect();
+        let references: Vec<_> = references_by_line(files, count).collect();
         let mut metrics = Vec::new();
         if self.sacrebleu || !self.chrf {
             let tokens = self.tokenize.unwrap_or(BleuTokens::Mteval);

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use memmap2::Mmap;
+
 use super::file_names::{dictionary_path, file_names, numbered_split, tokenizer_path};
 use super::parallel_corpus::Part;
 use crate::{
@@ -100,7 +102,7 @@ impl DataFolder {
     /// That of each of the `languages` in the folder at `path`. Equal files are parsed once.
     #[doc(hidden)]
     pub fn tokenizers_of(path: &Path, languages: &[&str]) -> Result<Vec<Option<Tokenizer>>> {
-        let mut parsed: Vec<(Vec<u8>, Tokenizer)> = Vec::new();
+        let mut parsed: Vec<(Mmap, Tokenizer)> = Vec::new();
         let mut tokenizers = Vec::new();
         for language in languages {
             let path = tokenizer_path(path, Some(language));
@@ -109,11 +111,13 @@ impl DataFolder {
                 continue;
             }
             let bytes = map_file(&path)?;
-            if parsed.iter().all(|(earlier, _)| **earlier != *bytes) {
-                parsed.push((bytes.to_vec(), Tokenizer::load(&path)?));
+            if let Some((_, same)) = parsed.iter().find(|(earlier, _)| **earlier == *bytes) {
+                tokenizers.push(Some(same.clone()));
+                continue;
             }
-            tokenizers
-                .push(parsed.iter().find(|(own, _)| **own == *bytes).map(|(_, own)| own.clone()));
+            let tokenizer = Tokenizer::load(&path)?;
+            tokenizers.push(Some(tokenizer.clone()));
+            parsed.push((bytes, tokenizer));
         }
         Ok(tokenizers)
     }

@@ -90,7 +90,7 @@ impl Chrf {
 
     /// sacreBLEU's line, with its signature.
     pub fn report(&self, is_lowercased: bool) -> String {
-        let score = score(&self.counts);
+        let score = self.score();
         let word_order = self.counts.len() - CHARACTER_ORDER;
         format!(
             "chrF2{}|nrefs:{}|case:{}|eff:yes|nc:{CHARACTER_ORDER}|nw:{word_order}|space:no|version:{VERSION} = {score:.2}",

@@ -14,7 +14,7 @@ use crate::memory::{uninit, uninit_like};
 
 /// The CPU packs a weight of more values than this a slice at a time, unless it keeps the packed copy.
 /// A table of 256,000 symbols would otherwise take a gigabyte more for each GEMM.
-const MOST_PACKED: usize = 1 << 26;
+pub const MOST_PACKED: usize = 1 << 26;
 /// The same limit for an output layer that has at most [`FEW_ROWS`]. Its two packed copies would be a
 /// large part of all that such a batch needs, and it has few chunks to pack them again for.
 const MOST_PACKED_FOR_FEW_ROWS: usize = 1 << 24;

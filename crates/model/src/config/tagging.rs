@@ -184,6 +184,15 @@ impl Tagging {
         &self.pairs
     }
 
+    /// Those of them that have these `languages`, of which a missing one may be any.
+    pub fn pairs_with(&self, languages: Sides<Option<&str>>) -> Vec<Sides<String>> {
+        let fits = |pair: &&Sides<String>| {
+            languages.source.is_none_or(|source| source == pair.source)
+                && languages.target.is_none_or(|target| target == pair.target)
+        };
+        self.pairs.iter().filter(fits).cloned().collect()
+    }
+
     /// Whether the model may have more than one direction.
     pub fn is_multilingual(&self) -> bool {
         self.names_target() || self.encoder != EncoderTag::None || !self.pairs.is_empty()

@@ -117,7 +117,7 @@ impl LanguageOptions {
         let model = files[0].description_mut();
         self.many.complete(model)?;
         let tagging = Tagging::of(&model.settings)?;
-        let languages = self.direction(tagging.pairs());
+        let languages = self.direction(&tagging);
         let given = Settings::of(
             &serde_json::json!({"source_lang": languages.source, "target_lang": languages.target}),
         );
@@ -137,24 +137,23 @@ impl LanguageOptions {
         folder.map(|folder| flags.open(folder, &model.settings)).transpose()
     }
 
-    /// The flags' languages. One that is left out is the only one that fits it among the `pairs`.
-    fn direction(&self, pairs: &[Sides<String>]) -> Sides<Option<String>> {
-        let given = Sides { source: self.source_lang.clone(), target: self.target_lang.clone() };
-        let fits = |pair: &&Sides<String>| {
-            given
-                .as_ref()
-                .zip(pair.as_ref())
-                .into_iter()
-                .all(|(given, own)| given.as_ref().is_none_or(|given| given == own))
-        };
+    /// The flags' languages.
+    #[doc(hidden)]
+    pub fn given(&self) -> Sides<Option<&str>> {
+        Sides { source: self.source_lang.as_deref(), target: self.target_lang.as_deref() }
+    }
+
+    /// The same, where one that is left out is the only one that fits among the model's pairs.
+    fn direction(&self, tagging: &Tagging) -> Sides<Option<String>> {
+        let pairs = tagging.pairs_with(self.given());
         let only = |side: fn(&Sides<String>) -> &String| {
-            let mut languages = pairs.iter().filter(fits).map(side);
+            let mut languages = pairs.iter().map(side);
             let first = languages.next()?;
             languages.all(|other| other == first).then(|| first.clone())
         };
         Sides {
-            source: given.source.clone().or_else(|| only(|pair| &pair.source)),
-            target: given.target.clone().or_else(|| only(|pair| &pair.target)),
+            source: self.source_lang.clone().or_else(|| only(|pair| &pair.source)),
+            target: self.target_lang.clone().or_else(|| only(|pair| &pair.target)),
         }
     }
 

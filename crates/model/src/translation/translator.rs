@@ -178,20 +178,13 @@ fn direction_tags(
     {
         log::info!("translating from {source} to {target}");
     }
-    let fits = |pair: &Sides<String>| {
-        languages
-            .zip(pair.as_ref())
-            .into_iter()
-            .all(|(given, own)| given.is_none_or(|given| given == own))
-    };
-    if !tagging.pairs().is_empty() && !tagging.pairs().iter().any(fits) {
+    if !tagging.pairs().is_empty() && tagging.pairs_with(languages).is_empty() {
         let pairs: Vec<_> =
             tagging.pairs().iter().map(|pair| format!("{}-{}", pair.source, pair.target)).collect();
         let fact =
             format!("the model was trained on {}, and not on this direction", pairs.join(", "));
-        let is_other_target =
-            |pair: &Sides<String>| languages.target.is_some_and(|given| given != pair.target);
-        if !tagging.names_target() && tagging.pairs().iter().all(is_other_target) {
+        let has_target = !tagging.pairs_with(Sides { source: None, ..languages }).is_empty();
+        if !tagging.names_target() && !has_target {
             return Err(Error::settings(fact, "no tag can ask it for another language; check -t"));
         }
         log::warn!("{fact}");

@@ -4,7 +4,7 @@
 
 use std::cmp::Reverse;
 
-use ferroseq_kernels::release_idle_gpu_memory;
+use ferroseq_kernels::{MOST_PACKED, release_idle_gpu_memory};
 use ferroseq_model::{Budget, Compute, Layout, format_bytes};
 
 use crate::{Error, ErrorKind, Job, Outcome, Result, Task};
@@ -52,7 +52,7 @@ impl MicroBatcher {
         // GEMMs pack their weights, the loss has a chunk of logits, and saving copies a weight. All
         // three take a very large one in slices.
         let room = (budget.available - budget.fixed)
-            .saturating_sub(16 * layout.largest_weight().min(1 << 26) + (16 << 20));
+            .saturating_sub(16 * layout.largest_weight().min(MOST_PACKED) + (16 << 20));
         // A GPU says when it is full, but a host that is full ends the process, so it is kept well below that.
         let limit = if compute.device.is_cpu() { room / value_size / 3 * 2 } else { usize::MAX };
         Self {

@@ -24,24 +24,8 @@ pub(in crate::formats) fn read(file: &Arc<Mmap>) -> Result<Contents> {
             "name a checkpoint that fairseq-train wrote",
         ));
     };
-    let mut weights = Named::new();
-    for (name, value) in model.items() {
-        let name = name.text().ok_or_else(|| damaged("a weight's name is not text"))?;
-        let tensor = value.tensor().map_err(|fault| match fault {
-            NoTensor::Missing => damaged(format!("the elements of {name} are not all in it")),
-            NoTensor::Unsupported => {
-                let architecture = settings.value("arch").and_then(|name| name.as_str());
-                unsupported(
-                    format!(
-                        "{name} is not a plain tensor of floats; its architecture is {}",
-                        architecture.unwrap_or("not named")
-                    ),
-                    ONLY_FLOATS,
-                )
-            }
-        })?;
-        weights.push((name.to_owned(), tensor));
-    }
+    let architecture = settings.value("arch").and_then(|name| name.as_str()).unwrap_or("not named");
+    let weights = named_weights(model, &format!("; its architecture is {architecture}"))?;
     note_missing_closing_norms(&weights, &mut settings);
 
     let mut training = training_state(checkpoint);
@@ -68,18 +52,22 @@ pub(in crate::formats) fn read(file: &Arc<Mmap>) -> Result<Contents> {
 
 /// A file that has nothing but tensors by their names.
 pub(in crate::formats) fn read_state_dictionary(file: &Arc<Mmap>) -> Result<Named> {
-    let archive = Archive::read(file)?;
+    named_weights(Archive::read(file)?.root(), "")
+}
+
+/// The tensors of a state `dictionary`. The `remark` follows the refusal of one of another kind.
+fn named_weights(dictionary: Value<'_>, remark: &str) -> Result<Named> {
     let named = |(name, value): (Value<'_>, Value<'_>)| {
         let name = name.text().ok_or_else(|| damaged("a weight's name is not text"))?;
         let tensor = value.tensor().map_err(|fault| match fault {
             NoTensor::Missing => damaged(format!("the elements of {name} are not all in it")),
             NoTensor::Unsupported => {
-                unsupported(format!("{name} is not a plain tensor of floats"), ONLY_FLOATS)
+                unsupported(format!("{name} is not a plain tensor of floats{remark}"), ONLY_FLOATS)
             }
         })?;
         Ok((name.to_owned(), tensor))
     };
-    archive.root().items().into_iter().map(named).collect()
+    dictionary.items().into_iter().map(named).collect()
 }
 
 /// The average that `--store-ema` keeps, in f32 if the file has that too.

@@ -60,18 +60,13 @@ impl TaskRequest<'_> {
 
     /// All of them or, to validate a trained model, the ones that `-s` and `-t` name.
     fn chosen_pairs(&self, tagging: &Tagging) -> Result<Vec<Sides<String>>> {
-        let flags = &self.options.languages;
-        let mut pairs = tagging.pairs().to_vec();
-        if self.file.is_some() {
-            if let (Some(source), Some(target)) = (&flags.source_lang, &flags.target_lang) {
-                return Ok(vec![Sides { source, target }.map(String::clone)]);
+        let pairs = match self.options.languages.given() {
+            _ if self.file.is_none() => tagging.pairs().to_vec(),
+            Sides { source: Some(source), target: Some(target) } => {
+                vec![Sides { source, target }.map(str::to_owned)]
             }
-            let fits =
-                |flag: &Option<String>, own: &String| flag.as_ref().is_none_or(|flag| flag == own);
-            pairs.retain(|pair| {
-                fits(&flags.source_lang, &pair.source) && fits(&flags.target_lang, &pair.target)
-            });
-        }
+            given => tagging.pairs_with(given),
+        };
         if pairs.is_empty() {
             return Err(Error::settings(
                 format!("--task {MULTILINGUAL_TASK} has no direction"),

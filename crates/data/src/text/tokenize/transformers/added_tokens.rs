@@ -23,6 +23,16 @@ pub(super) fn added_token(token: &str, is_special: bool) -> Value {
     })
 }
 
+/// The `added_tokens` of a `tokenizer.json`, in which each of the `tokens` has its id.
+pub(super) fn pipeline_tokens(tokens: BTreeMap<impl Into<Value>, Value>) -> Value {
+    let mut listed = Vec::new();
+    for (id, mut token) in tokens {
+        token["id"] = id.into();
+        listed.push(token);
+    }
+    listed.into()
+}
+
 /// The tokens of `added_tokens_decoder`, by their ids.
 pub(super) fn added_tokens(config: &Value) -> BTreeMap<u32, &Value> {
     let entries = config["added_tokens_decoder"].as_object().into_iter().flatten();

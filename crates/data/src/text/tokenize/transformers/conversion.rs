@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use foldhash::{HashMap, HashSet};
 use serde_json::{Value, json};
 
-use super::added_tokens::{added_token, added_tokens, content, listed_specials};
+use super::added_tokens::{added_token, added_tokens, content, listed_specials, pipeline_tokens};
 use super::class::{MBART50_LANGUAGES, TokenizerClass};
 use super::files::{PIECES, VOCABULARY, damaged};
 use crate::text::dictionary::SPECIALS;
@@ -14,7 +14,7 @@ use crate::text::tokenize::sentencepiece::{PieceList, SPACE};
 use crate::{InputError, Result, UNK};
 
 /// The pipeline's `added_tokens`: the `specials`, and whatever the `config` adds.
-fn with_ids(specials: impl Iterator<Item = (String, usize)>, config: &Value) -> Vec<Value> {
+fn with_ids(specials: impl Iterator<Item = (String, usize)>, config: &Value) -> Value {
     let mut tokens: BTreeMap<_, _> =
         specials.map(|(token, id)| (id as u32, added_token(&token, true))).collect();
     for (id, token) in added_tokens(config) {
@@ -22,11 +22,7 @@ fn with_ids(specials: impl Iterator<Item = (String, usize)>, config: &Value) -> 
             tokens.insert(id, added_token(text, token["special"] == true));
         }
     }
-    let with_id = |(id, mut token): (u32, Value)| {
-        token["id"] = id.into();
-        token
-    };
-    tokens.into_iter().map(with_id).collect()
+    pipeline_tokens(tokens)
 }
 
 /// BART's byte-level BPE.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashSet;
 use serde_json::{Value, json};
 
-use super::added_tokens::{added_token, added_tokens, content};
+use super::added_tokens::{added_token, added_tokens, content, pipeline_tokens};
 use super::class::m2m100_tags;
 use super::files::{CONFIG, PIPELINE, VOCABULARY};
 use super::learning::TokenCounts;
@@ -317,11 +317,7 @@ impl Editor {
             }
             Splitter::Pieces(_) => unreachable!("a SentencePiece model has a file of its own"),
         }
-        let with_id = |(id, mut token): (usize, Value)| {
-            token["id"] = id.into();
-            token
-        };
-        pipeline["added_tokens"] = self.numbered(ids).into_iter().map(with_id).collect();
+        pipeline["added_tokens"] = pipeline_tokens(self.numbered(ids));
         let template = pipeline.pointer_mut("/post_processor/special_tokens");
         for (text, token) in template.and_then(Value::as_object_mut).into_iter().flatten() {
             if let Some(id) = ids.get(&**text) {
