@@ -22,7 +22,7 @@ pub use corpus::{
     preprocess,
 };
 pub use error::{ErrorKind, InputError, Result};
-pub use metrics::{Bleu, BleuTokens, Chrf, SacreBleu};
+pub use metrics::{Bleu, BleuTokens, Chrf, Confusion, SacreBleu};
 pub use random::shuffle;
 pub use sides::Sides;
 pub use text::{
@@ -42,8 +42,8 @@ pub use {
         table_cell,
     },
     metrics::{
-        AVERAGES, ClassScores, Metric, Prediction, Resampled, paired_bootstrap,
-        warn_of_unsplit_script,
+        AVERAGES, Candidate, ClassScores, Metric, Prediction, RankingScores, RegressionScores,
+        Resampled, paired_bootstrap, warn_of_unsplit_script,
     },
     text::{
         NormalForms, PretrainedTokenizer, SentenceSplitter, SubwordSampler, SubwordSampling,

@@ -50,7 +50,7 @@ pub use weights::{Autograd, Bridged, Layout, Parameters, Purpose, Role, Weight, 
 pub use {
     config::{MULTILINGUAL_TASK, Tagging},
     device::{Timing, Work, format_bytes},
-    families::musicbert::{MusicBertFamily, VectorFile, save_vectors},
+    families::musicbert::{HeadType, MusicBertFamily, TargetScale, VectorFile, save_vectors},
     families::transformer::TransformerFamily,
     formats::{
         AdamState, Checkpoint, LossScale, MicroBatchLimit, OptimizerState, Patience, RunningMean,

@@ -55,7 +55,10 @@ pub use trainer::RunSummary;
 
 // For ferroseq's other crates. These may change in any release.
 #[doc(hidden)]
-pub use {config::flags, distributed::Placement, registry::StoredTask, steps::validate_with_seed};
+pub use {
+    config::flags, distributed::Placement, registry::StoredTask, steps::validate_with_seed,
+    tasks::music::split_of,
+};
 
 /// The old name of [`Registry`].
 #[deprecated(note = "renamed to `Registry`")]

@@ -71,7 +71,7 @@ impl RunSpec {
         let defaults = if model.is_from_transformers() {
             WorkingDefaults::fine_tuning(model.settings.contains("lora_rank"))
         } else {
-            registry.working_defaults(model.family.as_deref(), &self.data)
+            registry.working_defaults(&model, &self.data)
         };
         let choices = defaults.apply(&mut options, &model.settings, may_choose_optimizer);
         self.training.schedule.warn_of_unread(options.schedule.scheduler());

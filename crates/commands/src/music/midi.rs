@@ -6,8 +6,10 @@ use ferroseq_data::AtomicFile;
 use ferroseq_data::music::{
     Duplicates, Reach, SplitBy, SplitRule, encode_by, read_notes, read_song, to_midi,
 };
-use ferroseq_model::{Result, Writes};
+use ferroseq_model::{ModelFile, Result, Writes};
+use ferroseq_train::split_of;
 
+use super::arrays::write_arrays;
 use crate::Output;
 
 /// Turning MIDI files into octuples, and back.
@@ -29,15 +31,19 @@ pub enum Midi {
         /// The folder to write to
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
-        /// The percentage of songs in valid, and again in test
-        #[arg(long, value_name = "PERCENT", default_value_t = 1.0, value_parser = percentage)]
-        held_out: f64,
-        /// Decides the splits, the windows and their bar offsets
-        #[arg(long, value_name = "N", default_value_t = 1)]
-        seed: u32,
-        /// What decides a song's split
-        #[arg(long, value_name = "WAY", default_value = "content")]
-        split_by: SplitBy,
+        /// Write midi_{train,valid,test}.safetensors instead: the ids of the windows that this model reads,
+        /// by default in its own splits
+        #[arg(long, value_name = "MODEL")]
+        arrays_for: Option<PathBuf>,
+        /// The percentage of songs in valid, and again in test [default: 1]
+        #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+        held_out: Option<f64>,
+        /// Decides the splits, the windows and their bar offsets [default: 1]
+        #[arg(long, value_name = "N")]
+        seed: Option<u32>,
+        /// What decides a song's split [default: content]
+        #[arg(long, value_name = "WAY")]
+        split_by: Option<SplitBy>,
         /// Also use songs that repeat another's pitches
         #[arg(long)]
         keep_duplicates: bool,
@@ -70,11 +76,25 @@ impl Midi {
                 }
                 output(&notes.iter().map(|note| format!("{note}\n")).collect::<String>())
             }
-            Self::Encode { inputs, out, held_out, seed, split_by, keep_duplicates } => {
-                let rule = SplitRule { percent: held_out, seed, by: split_by };
-                let duplicates =
-                    if keep_duplicates { Duplicates::Keep } else { Duplicates::SamePitches };
-                output(&(encode_by(&inputs, &out, rule, duplicates)? + "\n"))
+            Self::Encode { inputs, out, arrays_for, held_out, seed, split_by, keep_duplicates } => {
+                let rule = |defaults: SplitRule| SplitRule {
+                    percent: held_out.unwrap_or(defaults.percent),
+                    seed: seed.unwrap_or(defaults.seed),
+                    by: split_by.unwrap_or(defaults.by),
+                };
+                let summary = if let Some(path) = arrays_for {
+                    let file = ModelFile::open(&path)?;
+                    let (own_rule, own_duplicates) = split_of(&file)?;
+                    let duplicates =
+                        if keep_duplicates { Duplicates::Keep } else { own_duplicates };
+                    write_arrays(&inputs, &out, &file, rule(own_rule), duplicates)?
+                } else {
+                    let rule = rule(SplitRule { percent: 1.0, seed: 1, by: SplitBy::Content });
+                    let duplicates =
+                        if keep_duplicates { Duplicates::Keep } else { Duplicates::SamePitches };
+                    encode_by(&inputs, &out, rule, duplicates)?
+                };
+                output(&(summary + "\n"))
             }
             Self::Decode { file, out } => {
                 Writes::Midi.check(&out, [&*file])?;

@@ -1,7 +1,13 @@
 //! The commands for MIDI files and MusicBERT.
 
-mod inference;
+mod arrays;
+mod classify;
+mod embed;
+mod fill;
+mod inputs;
 mod midi;
 
-pub use inference::{Classify, Embed, Fill};
+pub use classify::Classify;
+pub use embed::Embed;
+pub use fill::Fill;
 pub use midi::Midi;

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use unicode_normalization::UnicodeNormalization;
 
 use crate::{InputError, Result};
 
@@ -115,6 +116,24 @@ pub(crate) fn has_regular_quotes(text: &str) -> bool {
     REGULAR.is_match(text)
 }
 
+/// The number in a `cell`, or what is wrong with it. A spreadsheet that puts semicolons between cells
+/// writes decimal commas; elsewhere, a comma before three digits may also mark thousands.
+pub(crate) fn number(cell: &str, delimiter: u8) -> std::result::Result<f64, &'static str> {
+    static THOUSANDS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^[-+]?[1-9]\d{0,2},\d{3}$").expect("the pattern is valid"));
+    let number = match cell.parse::<f64>() {
+        Ok(number) => Some(number),
+        Err(_) => {
+            let plain = cell.nfkc().collect::<String>().replace('−', "-");
+            if delimiter != b';' && THOUSANDS.is_match(&plain) {
+                return Err("has a comma that may mark thousands or decimals");
+            }
+            plain.replace(',', ".").parse().ok()
+        }
+    };
+    number.filter(|number| number.is_finite()).ok_or("is not a number")
+}
+
 /// The text of a cell that is wrapped in quotes.
 pub(crate) fn unquoted(cell: &str) -> Option<String> {
     Some(cell.strip_prefix('"')?.strip_suffix('"')?.replace("\"\"", "\""))
@@ -176,4 +195,14 @@ fn rows_know_their_first_line() {
 fn a_cell_stays_text() {
     let cells = ["a b", "a\tb\nc", "=1+2", "-1", "\"a", "@x\""].map(table_cell);
     assert_eq!(cells, ["a b", r"a\tb\nc", "'=1+2", "-1", r#""""a""#, r#""'@x""""#]);
+}
+
+#[test]
+fn numbers_are_read_as_people_write_them_unless_they_are_ambiguous() {
+    let read = |delimiter| {
+        ["1.5e1", "−0,25", "１２", "1,250", "1.250,5", "nan"]
+            .map(|cell| number(cell, delimiter).ok())
+    };
+    assert_eq!(read(b';'), [Some(15.0), Some(-0.25), Some(12.0), Some(1.25), None, None]);
+    assert_eq!(read(b'\t')[3], None);
 }

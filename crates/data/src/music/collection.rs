@@ -1,18 +1,17 @@
-//! Many songs, read on all cores, with an account of every file that could not be used.
+//! Many songs in memory, less the copies among them.
 
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::entries::{Content, Entry, Search};
+use super::account::{Account, Fault, SkippedFile, read_files};
+use super::entries::Entry;
 use super::octuple::Note;
+use super::origins::{Origins, traced_notes_of};
 use super::quantize::{Reach, notes_of};
 use super::song::Song;
 use super::splits::SplitBy;
-use crate::{ErrorKind, InputError, Result};
-
-/// Files are read this many at a time for each thread, since those of a tar wait in memory.
-const FILES_PER_THREAD: usize = 32;
+use crate::Result;
 
 /// Which songs count as copies of an earlier one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,65 +25,13 @@ pub enum Duplicates {
     SameIntervals,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fault {
-    Unreadable,
-    Blank,
-    Duplicate,
-}
-
-impl Fault {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Unreadable => "unreadable",
-            Self::Blank => "blank",
-            Self::Duplicate => "duplicate",
-        }
-    }
-}
-
-#[derive(Debug, Clone)]
-pub(super) struct SkippedFile {
-    pub(super) path: String,
-    pub(super) fault: Fault,
-    /// The fault in full.
-    pub(super) cause: String,
-}
-
-/// A file that has been read, but not yet compared with the others.
-type ReadFile = (Entry, std::result::Result<Vec<Note>, String>);
-
-/// The MIDI files of `inputs`, in an order that depends only on their names, and the count of other files.
-fn read_files(inputs: &[PathBuf], reach: Reach, by: SplitBy) -> Result<(Vec<ReadFile>, usize)> {
-    let read = |(entry, content): (Entry, Content)| {
-        let notes = content.read().and_then(|bytes| notes_of(&bytes, reach, &entry.path));
-        (entry, notes)
-    };
-    let mut files = Vec::new();
-    let mut waiting = Vec::new();
-    let receive = &mut |entry, content| {
-        waiting.push((entry, content));
-        if waiting.len() >= FILES_PER_THREAD * rayon::current_num_threads() {
-            files.par_extend(waiting.par_drain(..).map(read));
-        }
-    };
-    let mut search = Search { receive, merges_bytes: by == SplitBy::Order, others: 0 };
-    search.through(inputs)?;
-    let others = search.others;
-    files.par_extend(waiting.into_par_iter().map(read));
-    files.sort_by(|a: &ReadFile, b| a.0.order.cmp(&b.0.order));
-    Ok((files, others))
-}
-
 /// The usable songs among some files, and what was wrong with the rest.
 #[derive(Debug)]
 pub struct Collection {
     /// In the order of their paths.
     pub songs: Vec<Song>,
     /// Less the songs' copies.
-    unusable: Vec<SkippedFile>,
-    /// The files that are neither MIDI nor archives.
-    others: usize,
+    account: Account,
 }
 
 impl Collection {
@@ -101,38 +48,34 @@ impl Collection {
         duplicates: Duplicates,
         by: SplitBy,
     ) -> Result<Self> {
-        let (files, others) = read_files(inputs, reach, by)?;
-        let is_plain_only = by == SplitBy::Order && files.iter().any(|(entry, _)| entry.is_plain);
-        let mut collection = Self { songs: Vec::new(), unusable: Vec::new(), others };
-        for (Entry { path, name, is_plain, .. }, notes) in files {
-            match notes {
-                _ if is_plain_only && !is_plain => {
-                    let cause =
-                        "a split by order has only .mid and .midi files, on disk or in a zip";
-                    collection.skip(path, Fault::Unreadable, cause.to_owned());
-                }
-                Err(cause) => collection.skip(path, Fault::Unreadable, cause),
-                Ok(notes) if notes.is_empty() => {
-                    collection.skip(path, Fault::Blank, "it has no notes".to_owned());
-                }
-                Ok(notes) => collection.songs.push(Song { path, name, notes, copies: Vec::new() }),
-            }
-        }
-        if collection.songs.is_empty() {
-            let places: Vec<_> = inputs.iter().map(|input| input.to_string_lossy()).collect();
-            let first = collection.unusable.first();
-            let example =
-                first.map_or(String::new(), |file| format!("; {}: {}", file.path, file.cause));
-            return Err(InputError::new(
-                format!(
-                    "there is no usable MIDI file in {} ({}{example})",
-                    places.join(", "),
-                    collection.summary()
-                ),
-                "name MIDI files, or folders, zips or tars with files that end in .mid, .midi, .kar or .rmi",
-            )
-            .with_kind(if first.is_none() { ErrorKind::NotFound } else { ErrorKind::BadInput }));
-        }
+        Self::read_with(inputs, duplicates, by, |bytes, name| {
+            Ok((notes_of(bytes, reach, name)?, Origins::default()))
+        })
+    }
+
+    /// The same for whole songs, with the origins of their notes.
+    #[doc(hidden)]
+    pub fn read_traced(inputs: &[PathBuf], duplicates: Duplicates, by: SplitBy) -> Result<Self> {
+        Self::read_with(inputs, duplicates, by, traced_notes_of)
+    }
+
+    fn read_with(
+        inputs: &[PathBuf],
+        duplicates: Duplicates,
+        by: SplitBy,
+        parse: impl Fn(&[u8], &str) -> std::result::Result<(Vec<Note>, Origins), String> + Sync,
+    ) -> Result<Self> {
+        let (files, account) = read_files(inputs, by, |bytes, entry| {
+            Ok(Some(parse(bytes, &entry.path)?).filter(|(notes, _)| !notes.is_empty()))
+        })?;
+        let song = |(Entry { path, name, .. }, (notes, origins))| Song {
+            path,
+            name,
+            notes,
+            origins,
+            copies: Vec::new(),
+        };
+        let mut collection = Self { songs: files.into_iter().map(song).collect(), account };
         collection.gather_copies(duplicates);
         Ok(collection)
     }
@@ -196,65 +139,28 @@ impl Collection {
     pub fn into_songs(mut self) -> Vec<Song> {
         for copy in self.songs.iter_mut().flat_map(|song| &mut song.copies) {
             copy.notes = Vec::new();
+            copy.origins = Origins::default();
         }
         self.songs
     }
 
-    /// The files that are not used, by their paths.
-    pub(super) fn skipped(&self) -> Vec<SkippedFile> {
-        let mut skipped = self.unusable.clone();
+    /// What became of every file. Those that are not used are in the order of their paths.
+    pub(super) fn account(&self) -> Account {
+        let mut account = self.account.clone();
+        account.used = self.songs.len();
         for song in &self.songs {
-            skipped.extend(song.copies.iter().map(|copy| SkippedFile {
+            account.skipped.extend(song.copies.iter().map(|copy| SkippedFile {
                 path: copy.path.clone(),
                 fault: Fault::Duplicate,
                 cause: format!("it repeats {}", song.path),
             }));
         }
-        skipped.sort_by(|a, b| Path::new(&a.path).cmp(Path::new(&b.path)));
-        skipped
-    }
-
-    fn skip(&mut self, path: String, fault: Fault, cause: String) {
-        self.unusable.push(SkippedFile { path, fault, cause });
-    }
-
-    /// How many files were used, and how many had each fault.
-    pub(super) fn summary(&self) -> String {
-        let skipped = self.skipped();
-        let count = |wanted: Fault| {
-            format!(
-                "{} {}",
-                skipped.iter().filter(|file| file.fault == wanted).count(),
-                wanted.name()
-            )
-        };
-        let faults = [Fault::Unreadable, Fault::Blank, Fault::Duplicate].map(count).join(", ");
-        let used = self.songs.len();
-        format!("{} files: {used} used, {faults}", used + skipped.len())
-    }
-
-    pub(super) fn log_others(&self) {
-        if self.others > 0 {
-            log::info!(
-                "skipping {} other files, whose names are not those of MIDI files",
-                self.others
-            );
-        }
+        account.skipped.sort_by(|a, b| Path::new(&a.path).cmp(Path::new(&b.path)));
+        account
     }
 
     /// Logs the count of every kind of file, and the causes of the first `shown` that were skipped.
     pub fn log_account(&self, shown: usize) {
-        let skipped = self.skipped();
-        for SkippedFile { path, cause, .. } in skipped.iter().take(shown) {
-            log::warn!("skipping {path}: {cause}");
-        }
-        if skipped.len() > shown {
-            log::warn!(
-                "skipping {} more; `midi encode` reports on them all",
-                skipped.len() - shown
-            );
-        }
-        self.log_others();
-        log::info!("{}", self.summary());
+        self.account().log(shown);
     }
 }

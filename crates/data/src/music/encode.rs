@@ -5,12 +5,15 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::collection::{Collection, Duplicates, SkippedFile};
+use super::account::SkippedFile;
+use super::collection::{Collection, Duplicates};
 use super::octuple::{check_dictionary, dictionary, dictionary_text};
 use super::quantize::Reach;
 use super::song::Song;
 use super::splits::{Split, SplitBy, SplitRule};
-use super::windows::{WINDOW_NOTES, moved_window_ids, overlapping_windows, warn_of_sparse_songs};
+use super::windows::{
+    Moves, WINDOW_NOTES, moved_window_ids, overlapping_windows, warn_of_sparse_songs,
+};
 use crate::random::Draws;
 use crate::{AtomicFile, InputError, Result, table_cell};
 
@@ -36,7 +39,8 @@ pub fn encode_by(
         ));
     }
     let collection = Collection::read_for(inputs, Reach::Original, duplicates, rule.by)?;
-    collection.log_others();
+    let account = collection.account();
+    account.log_others();
     warn_of_sparse_songs(&collection.songs, WINDOW_NOTES);
     let splits = rule.assign(&collection.songs, |_| ());
     let seed = rule.seed;
@@ -73,8 +77,8 @@ pub fn encode_by(
         files.push(file);
         counts.push(format!("{} {}", songs.len(), split.name()));
     }
-    for SkippedFile { path, fault, cause } in collection.skipped() {
-        let _ = writeln!(report, "{}\t{}\t{}", table_cell(&path), fault.name(), table_cell(&cause));
+    for SkippedFile { path, fault, cause } in &account.skipped {
+        let _ = writeln!(report, "{}\t{}\t{}", table_cell(path), fault.name(), table_cell(cause));
     }
     for (name, text) in [("dict.txt", dictionary_text()), ("report.tsv", report)] {
         files.push(AtomicFile::with_contents(&folder.join(name), text.as_bytes())?);
@@ -82,7 +86,7 @@ pub fn encode_by(
     AtomicFile::commit_all(files)?;
     Ok(format!(
         "{} ({}); see {}",
-        collection.summary(),
+        account.summary(),
         counts.join(", "),
         folder.join("report.tsv").display()
     ))
@@ -100,7 +104,7 @@ fn text_of(song: &Song, mut draws: Draws) -> (Vec<u8>, usize) {
     let windows = overlapping_windows(song.notes.len(), &mut draws);
     let mut text = Vec::with_capacity(windows.iter().map(|window| 64 * (window.len() + 2)).sum());
     for window in &windows {
-        let ids = moved_window_ids(&song.notes[window.clone()], 0, &mut draws);
+        let ids = moved_window_ids(&song.notes[window.clone()], Moves::default(), &mut draws);
         // `preprocess` adds the last `</s>`.
         for &id in &ids[..ids.len() - 1] {
             let (word, length) = WORDS[id as usize];

@@ -113,19 +113,8 @@ pub(super) struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// A name as text. A byte that is not UTF-8 becomes `%XX`, so that names that differ stay different.
     pub(super) fn text(&self, name: &[u8]) -> String {
-        if self.merges_bytes {
-            return String::from_utf8_lossy(name).into_owned();
-        }
-        let mut text = String::new();
-        for chunk in name.utf8_chunks() {
-            text += chunk.valid();
-            for byte in chunk.invalid() {
-                let _ = write!(text, "%{byte:02X}");
-            }
-        }
-        text
+        if self.merges_bytes { String::from_utf8_lossy(name).into_owned() } else { spelt(name) }
     }
 
     pub(super) fn member(&self, archive: &Entry, name: &[u8], is_in_plain_zip: bool) -> Entry {
@@ -159,4 +148,16 @@ impl Search<'_> {
 /// All of `name` up to its last slash.
 pub(super) fn folder_of(name: &str) -> String {
     name[..name.rfind('/').map_or(0, |slash| slash + 1)].to_owned()
+}
+
+/// A name as text. A byte that is not UTF-8 becomes `%XX`, so that names that differ stay different.
+pub(super) fn spelt(name: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in name.utf8_chunks() {
+        text += chunk.valid();
+        for byte in chunk.invalid() {
+            let _ = write!(text, "%{byte:02X}");
+        }
+    }
+    text
 }

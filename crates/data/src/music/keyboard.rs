@@ -21,7 +21,7 @@ pub(super) struct Stroke {
 
 /// Which keys are held when, with a count of each stroke. Two of one key must not overlap, since the
 /// first note-off would end both.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Keyboard(BTreeMap<Stroke, usize>);
 
 impl Keyboard {

@@ -3,16 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use midly::{Format, MetaMessage, MidiMessage, Smf, TrackEventKind};
+use midly::{Format, Header, MetaMessage, MidiMessage, Smf, TrackEventKind};
 
 use super::keyboard::{Keyboard, NewTracks, Stroke};
+use super::midi_parts::move_into_parts;
 use super::midi_read::{Key, Performance, PlayedNote, timed_events};
 use super::midi_write::{Events, tempo_event, to_midi, track, velocity_of};
 use super::octuple::{DRUMS, Field, Note, POSITIONS_PER_BEAT};
-use super::quantize::{Reach, duration_of, quantize, read_file, unusable};
-use crate::Result;
+use super::origins::{Origins, indexed_notes};
+use super::quantize::{duration_of, read_file, unusable};
+use crate::{InputError, Result};
 
 /// A MIDI file, with the events that each of its notes came from.
+#[derive(Clone)]
 pub struct EditableSong {
     bytes: Vec<u8>,
     performance: Performance,
@@ -28,10 +31,8 @@ impl EditableSong {
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = read_file(path)?;
         let mut performance = Performance::read(&bytes).map_err(|cause| unusable(path, &cause))?;
-        let notes = quantize(&mut performance, Reach::Whole, &path.to_string_lossy())
+        let notes = indexed_notes(&mut performance, &path.to_string_lossy())
             .map_err(|cause| unusable(path, &cause))?;
-        let mut notes: Vec<_> = notes.into_iter().zip(0..).collect();
-        notes.sort_unstable();
         let held = vec![None; notes.len()];
         let mut song = Self { bytes, performance, notes, held, keyboard: Keyboard::default() };
         for (key, ticks) in &song.performance.strays {
@@ -46,6 +47,11 @@ impl EditableSong {
     /// Its notes as the file has them, sorted.
     pub fn notes(&self) -> Vec<Note> {
         self.notes.iter().map(|&(note, _)| note).collect()
+    }
+
+    /// Where those came from.
+    pub fn origins(&self) -> Origins {
+        Origins::new(&self.performance, &self.notes)
     }
 
     /// Takes note `index` off the keyboard, while it is being decided.
@@ -93,7 +99,7 @@ impl EditableSong {
     }
 
     /// The file with these `notes` in the place of its own, one for one.
-    pub fn with_notes(mut self, notes: &[Note]) -> Vec<u8> {
+    pub fn with_notes(mut self, notes: &[Note]) -> Result<Vec<u8>> {
         let differs = |index: usize, fields: &[Field]| {
             fields.iter().any(|&field| notes[index].get(field) != self.notes[index].0.get(field))
         };
@@ -101,7 +107,7 @@ impl EditableSong {
             log::warn!(
                 "another metre moves the later bars, so the whole file is made anew, as by `midi decode`"
             );
-            return to_midi(notes);
+            return Ok(to_midi(notes));
         }
         let moving = [Field::Position, Field::Instrument, Field::Pitch, Field::Duration];
         let moved: Vec<_> = (0..notes.len()).filter(|&index| differs(index, &moving)).collect();
@@ -109,13 +115,8 @@ impl EditableSong {
             (0..notes.len()).filter(|&index| differs(index, &[Field::Velocity])).collect();
 
         let bytes = std::mem::take(&mut self.bytes);
-        let (mut header, tracks) = midly::parse(&bytes).expect("it has been read once");
-        let count = tracks.size_hint().0;
-        let mut tracks: Vec<Events<'_>> = tracks
-            .take(count)
-            .flatten()
-            .map(|events| timed_events(events).flatten().collect())
-            .collect();
+        let (header, mut tracks) = events_of(&bytes);
+        let count = tracks.len();
         for index in louder {
             let PlayedNote { key, events: [on, _], .. } = *self.played(index);
             let event = &mut tracks[usize::from(key.track)][on as usize].1;
@@ -123,13 +124,19 @@ impl EditableSong {
         }
         self.move_notes(&moved, notes, &mut tracks);
         self.change_tempos(notes, &mut tracks);
-        if tracks.len() > count {
-            header.format = Format::Parallel;
-        }
-        let file = Smf { header, tracks: tracks.into_iter().map(track).collect() };
-        let mut written = Vec::new();
-        file.write(&mut written).expect("a Vec takes any write");
-        written
+        file_of(header, count, tracks)
+    }
+
+    /// The file with its notes in new tracks, by their `classes`, which have these `names`. All else
+    /// stays in its own track.
+    pub fn with_parts(&self, classes: &[usize], names: &[String]) -> Result<Vec<u8>> {
+        let (header, mut tracks) = events_of(&self.bytes);
+        let count = tracks.len();
+        let mut classes: Vec<_> = self.notes.iter().map(|&(_, index)| index).zip(classes).collect();
+        classes.sort_unstable();
+        let notes = classes.iter().map(|&(index, &class)| (&self.performance.notes[index], class));
+        move_into_parts(&mut tracks, notes, names);
+        file_of(header, count, tracks)
     }
 
     /// Takes the events of the `moved` notes out of the `tracks`, and puts new ones in.
@@ -211,6 +218,30 @@ impl EditableSong {
             was_changed = is_changed;
         }
     }
+}
+
+/// The tracks of a file that has been read once.
+fn events_of(bytes: &[u8]) -> (Header, Vec<Events<'_>>) {
+    let (header, tracks) = midly::parse(bytes).expect("it has been read once");
+    let count = tracks.size_hint().0;
+    let tracks = tracks.take(count).flatten();
+    (header, tracks.map(|events| timed_events(events).flatten().collect()).collect())
+}
+
+/// A file that had `count` tracks, with these.
+fn file_of(mut header: Header, count: usize, tracks: Vec<Events<'_>>) -> Result<Vec<u8>> {
+    if tracks.len() > count {
+        header.format = Format::Parallel;
+    }
+    let file = Smf { header, tracks: tracks.into_iter().map(track).collect() };
+    let mut written = Vec::new();
+    file.write(&mut written).map_err(|cause| {
+        InputError::new(
+            format!("the new MIDI file cannot be made: {cause}"),
+            "merge some tracks first",
+        )
+    })?;
+    Ok(written)
 }
 
 /// With a velocity of 0 it ends the note.

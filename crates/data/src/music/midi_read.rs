@@ -8,6 +8,7 @@ use super::octuple::{DRUMS, POSITIONS_PER_BEAT};
 
 pub(super) const DRUM_CHANNEL: usize = 9;
 
+#[derive(Clone)]
 pub(super) struct PlayedNote {
     pub(super) start: u64,
     pub(super) end: u64,
@@ -27,11 +28,13 @@ pub(super) struct Key {
     pub(super) number: u8,
 }
 
+#[derive(Clone)]
 pub(super) struct TempoChange {
     pub(super) tick: u64,
     pub(super) beats_per_minute: f64,
 }
 
+#[derive(Clone)]
 pub(super) struct SignatureChange {
     pub(super) tick: u64,
     pub(super) numerator: u8,
@@ -46,9 +49,12 @@ struct OpenNote {
     event: u32,
 }
 
+#[derive(Clone)]
 pub(super) struct Performance {
     pub(super) ticks_per_beat: u64,
     pub(super) notes: Vec<PlayedNote>,
+    /// The first of each track, or nothing.
+    pub(super) track_names: Vec<Vec<u8>>,
     /// Track after track. They are not sorted, since the original's are not.
     pub(super) tempos: Vec<TempoChange>,
     /// Sorted.
@@ -106,6 +112,7 @@ impl Performance {
         let mut performance = Self {
             ticks_per_beat,
             notes: Vec::new(),
+            track_names: Vec::new(),
             tempos: vec![TempoChange { tick: 0, beats_per_minute: 120.0 }],
             signatures: Vec::new(),
             strays: Vec::new(),
@@ -124,6 +131,7 @@ impl Performance {
     }
 
     fn add_track(&mut self, track: u16, events: EventIter<'_>) -> Parsed<()> {
+        let mut name = None;
         let mut programs = [0; 16];
         // By channel and key.
         let mut sounding: foldhash::HashMap<(u8, u8), Vec<OpenNote>> = Default::default();
@@ -148,6 +156,7 @@ impl Performance {
                         _ => {}
                     }
                 }
+                TrackEventKind::Meta(MetaMessage::TrackName(text)) => name = name.or(Some(text)),
                 TrackEventKind::Meta(MetaMessage::Tempo(microseconds)) => {
                     self.add_tempo(tick, microseconds.as_int())?
                 }
@@ -160,6 +169,7 @@ impl Performance {
                 _ => {}
             }
         }
+        self.track_names.push(name.unwrap_or_default().to_vec());
         for ((channel, number), open) in sounding {
             let key = Key { track, channel, number };
             self.strays.extend(open.first().map(|note| (key, note.start..u64::MAX)));

@@ -107,7 +107,7 @@ fn duration_code(positions: u64) -> u32 {
 }
 
 /// The least length with this code.
-pub(super) fn duration_of(code: u32) -> u64 {
+pub fn duration_of(code: u32) -> u64 {
     16 * ((1 << (code / 16)) - 1) + (u64::from(code % 16) << (code / 16))
 }
 

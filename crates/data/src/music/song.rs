@@ -1,6 +1,7 @@
 //! A song, and what tells it from others.
 
 use super::octuple::{Field, Note};
+use super::origins::Origins;
 
 /// A song that has notes.
 #[derive(Debug, Clone)]
@@ -12,6 +13,9 @@ pub struct Song {
     pub name: String,
     /// Sorted.
     pub notes: Vec<Note>,
+    /// Those of the sorted notes, if it was read with them.
+    #[doc(hidden)]
+    pub origins: Origins,
     /// The files that were left out for repeating it.
     pub(super) copies: Vec<Song>,
 }
@@ -20,6 +24,12 @@ impl Song {
     /// The path and name of its own file, and then of its copies.
     pub fn files(&self) -> impl Iterator<Item = (&str, &str)> {
         std::iter::once(self).chain(&self.copies).map(|file| (&*file.path, &*file.name))
+    }
+
+    /// The notes of each bar that has any.
+    #[doc(hidden)]
+    pub fn bars(&self) -> impl Iterator<Item = &[Note]> {
+        self.notes.chunk_by(|a, b| a.get(Field::Bar) == b.get(Field::Bar))
     }
 
     /// The same in any key, and however it is played.

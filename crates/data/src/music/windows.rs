@@ -52,24 +52,37 @@ fn ids(notes: &[Note], first_bar: u32, semitones: i32) -> Vec<u32> {
 /// The line for a window of [`cover`]. Its bars keep their numbers if those fit, and else start at 0.
 pub fn window_ids(notes: &[Note]) -> Vec<u32> {
     let notes = within_reach(notes);
-    let first_bar = match notes.first() {
-        Some(first) if notes.iter().all(|note| bar(note) < BARS) => bar(first),
-        _ => 0,
-    };
-    ids(notes, first_bar, 0)
+    ids(notes, own_first_bar(notes), 0)
 }
 
-/// The line for a window, at any bar from which it fits and in a key up to `transpose` away.
-pub(super) fn moved_window_ids(notes: &[Note], transpose: u32, draws: &mut Draws) -> Vec<u32> {
+fn own_first_bar(notes: &[Note]) -> u32 {
+    match notes.first() {
+        Some(first) if notes.iter().all(|note| bar(note) < BARS) => bar(first),
+        _ => 0,
+    }
+}
+
+/// How a training window is moved.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Moves {
+    /// The most semitones by which it goes up or down.
+    pub transpose: u32,
+    /// Whether its bars are numbered as in [`window_ids`], and not from any at which they fit.
+    pub keeps_bars: bool,
+}
+
+/// The line for a window that is moved at random.
+pub(super) fn moved_window_ids(notes: &[Note], moves: Moves, draws: &mut Draws) -> Vec<u32> {
     let fitting = within_reach(notes);
     let room = if fitting.len() < notes.len() {
         1
     } else {
         BARS - (bar(&notes[notes.len() - 1]) - bar(&notes[0]))
     };
-    let first_bar = draws.below(room as usize) as u32;
-    let mut down = transpose;
-    let mut up = transpose;
+    let first_bar =
+        if moves.keeps_bars { own_first_bar(fitting) } else { draws.below(room as usize) as u32 };
+    let mut down = moves.transpose;
+    let mut up = moves.transpose;
     for note in fitting.iter().filter(|note| !note.is_drum()) {
         let pitch = note.get(Field::Pitch);
         down = down.min(pitch);
@@ -101,18 +114,23 @@ pub struct WindowDraw {
     pub example: u32,
     /// The most notes in a window.
     pub size: usize,
-    /// The most semitones by which it is moved up or down.
-    pub transpose: u32,
+    /// How it is moved.
+    pub moves: Moves,
 }
 
 impl WindowDraw {
     /// The line for a window whose middle is in part `part` of `parts` equal parts of the song.
     pub fn ids(&self, notes: &[Note], part: usize, parts: usize) -> Vec<u32> {
+        self.window(notes, part, parts).1
+    }
+
+    /// The same, after the index of its first note.
+    pub fn window(&self, notes: &[Note], part: usize, parts: usize) -> (usize, Vec<u32>) {
         let mut draws = Draws::keyed([self.seed, self.epoch, self.example]);
         let size = self.size.min(notes.len());
         let middle = (part * notes.len() + draws.below(notes.len())) / parts;
         let start = middle.saturating_sub(size / 2).min(notes.len() - size);
-        moved_window_ids(&notes[start..start + size], self.transpose, &mut draws)
+        (start, moved_window_ids(&notes[start..start + size], self.moves, &mut draws))
     }
 }
 
@@ -128,13 +146,24 @@ pub struct Cover {
 
 /// Windows of at most `size` notes that between them own each note once, with context on both sides.
 pub fn cover(notes: &[Note], size: usize) -> Vec<Cover> {
+    cover_with_margin(notes, size, 8)
+}
+
+/// The same with more context, for a result that is about single notes.
+pub fn cover_closely(notes: &[Note], size: usize) -> Vec<Cover> {
+    cover_with_margin(notes, size, 3)
+}
+
+/// One `part`th of a window comes before the notes that it owns, and one of the rest after them.
+fn cover_with_margin(notes: &[Note], size: usize, part: usize) -> Vec<Cover> {
     let mut covers = Vec::new();
     let mut next = 0;
     while next < notes.len() {
-        let near = notes[..next].partition_point(|note| bar(&notes[next]) - bar(note) > BARS / 8);
-        let start = near.max(next.saturating_sub(size / 8));
+        let reach = BARS / part as u32;
+        let near = notes[..next].partition_point(|note| bar(&notes[next]) - bar(note) > reach);
+        let start = near.max(next.saturating_sub(size / part));
         let end = start + within_reach(&notes[start..notes.len().min(start + size.max(1))]).len();
-        let owned_end = if end == notes.len() { end } else { end - (end - next) / 8 };
+        let owned_end = if end == notes.len() { end } else { end - (end - next) / part };
         covers.push(Cover { window: start..end, owned: next..owned_end });
         next = owned_end;
     }
@@ -159,8 +188,8 @@ mod tests {
             song(700, |index| index * 3),
             song(9, |index| index * 999),
         ] {
-            for size in [1, 7, 1000] {
-                let covers = cover(&notes, size);
+            for (size, part) in [(1, 8), (7, 8), (1000, 8), (1, 3), (7, 3), (1000, 3)] {
+                let covers = cover_with_margin(&notes, size, part);
                 assert!(covers.iter().flat_map(|cover| cover.owned.clone()).eq(0..notes.len()));
                 for Cover { window, owned } in covers {
                     assert!(
@@ -182,7 +211,8 @@ mod tests {
     fn drawn_windows_are_well_formed_and_new_in_each_epoch() {
         let notes = song(300, |index| index * 2);
         let line = |epoch, size| {
-            WindowDraw { seed: 1, epoch, example: 0, size, transpose: 6 }.ids(&notes, 1, 3)
+            let moves = Moves { transpose: 6, keeps_bars: epoch % 2 == 0 };
+            WindowDraw { seed: 1, epoch, example: 0, size, moves }.ids(&notes, 1, 3)
         };
         assert!((0..200).all(|epoch| super::super::lines::fault(&line(epoch, 1 + epoch as usize)).is_none()));
         assert!(line(1, 50) == line(1, 50) && line(1, 50) != line(2, 50));

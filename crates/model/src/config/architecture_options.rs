@@ -109,6 +109,9 @@ pub struct ArchitectureOptions {
     /// MusicBERT: dropout inside the classification head
     #[arg(long, value_name = "RATE")]
     pub pooler_dropout: Option<f64>,
+    /// MusicBERT: start with near values alike, and with heads that attend to near notes; a small model learns far sooner
+    #[arg(long)]
+    pub structured_init: bool,
 }
 
 impl ArchitectureOptions {

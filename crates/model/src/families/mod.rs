@@ -7,6 +7,7 @@ mod family;
 pub(crate) mod musicbert;
 mod set;
 pub(crate) mod transformer;
+mod transformers_folder;
 mod unnamed;
 
 pub use average::average;

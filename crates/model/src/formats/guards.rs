@@ -36,6 +36,8 @@ pub enum Writes {
     Average,
     /// The tensors of `embed`.
     Vectors,
+    /// The ids of `midi encode`.
+    Arrays,
     /// A song.
     Midi,
     /// A SentencePiece model, or BPE codes.
@@ -102,9 +104,12 @@ impl Existing {
                 _ => Self::Unknown,
             };
         }
-        let is_vector = |name: &&str| name.starts_with("notes.") || name.starts_with("song.");
+        let is_vector =
+            |name: &&str| ["notes.", "bars.", "song."].iter().any(|kind| name.starts_with(kind));
+        let has_ids = |names: Vec<&str>| names.contains(&"input_ids") && names.contains(&"owned");
         match SafeTensors::deserialize(&bytes) {
             Ok(tensors) if tensors.names().iter().all(is_vector) => Self::Written(Writes::Vectors),
+            Ok(tensors) if has_ids(tensors.names()) => Self::Written(Writes::Arrays),
             _ => Self::Unknown,
         }
     }
@@ -127,6 +132,7 @@ impl Writes {
                 return Ok(());
             }
             Existing::Written(Self::Vectors) => "a file of vectors",
+            Existing::Written(Self::Arrays) => "a file of ids",
             Existing::Written(Self::Midi) => "a MIDI file",
             Existing::Written(Self::Subwords) => "a subword model",
             Existing::Written(Self::Log) | Existing::Other => "a file of another kind",

@@ -277,7 +277,8 @@ impl<'a> Encoded<'a> {
 /// Whether the first release would take the model for another.
 fn needs_second_version(description: &Description) -> bool {
     let is_set = |key: &&str| description.settings.value(key).is_some();
-    Tagging::RULES.iter().chain(&[TRANSFORMERS_TYPE, "lora_rank"]).any(is_set)
+    let of_music = ["hide_fields", "classification_head_type", "regression_target"];
+    Tagging::RULES.iter().chain(&[TRANSFORMERS_TYPE, "lora_rank"]).chain(&of_music).any(is_set)
 }
 
 pub(super) fn write_encoded(

@@ -176,9 +176,20 @@ impl Stack {
         input: Tensor,
         context: Context<'_>,
     ) -> Result<(Tensor, StackTape)> {
+        self.forward_through(self.layers.len(), pass, input, context)
+    }
+
+    /// The same through the first `count` layers.
+    pub(crate) fn forward_through(
+        &self,
+        count: usize,
+        pass: Pass<'_>,
+        input: Tensor,
+        context: Context<'_>,
+    ) -> Result<(Tensor, StackTape)> {
         let (mut carried, opening) = self.open(pass, input)?;
         let mut layers = Vec::new();
-        for layer in 0..self.layers.len() {
+        for layer in 0..count {
             let start = self.recomputes.then(|| LayerTape::Start(carried.clone()));
             let whole = self.forward_layer(layer, pass, context, &mut carried)?;
             if pass.dropout_seed().is_some() {

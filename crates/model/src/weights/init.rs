@@ -1,7 +1,26 @@
 //! A weight's starting values. They depend on the seed and its name alone, not on the device.
 
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
+
 use candle_nn::init::NormalOrUniform;
 use rand_mt::Mt;
+
+/// Draws from the standard normal distribution.
+pub(crate) type Normals<'a> = &'a mut dyn FnMut() -> f32;
+
+pub(super) trait Adjust: Fn(&mut [f32], Normals<'_>) + Send + Sync + RefUnwindSafe {}
+impl<F: Fn(&mut [f32], Normals<'_>) + Send + Sync + RefUnwindSafe> Adjust for F {}
+
+/// A change to a weight's starting values, once they have been drawn.
+#[derive(Clone)]
+pub(super) struct Adjustment(pub(super) Arc<dyn Adjust>);
+
+impl std::fmt::Debug for Adjustment {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("Adjustment")
+    }
+}
 
 /// How a weight is initialised.
 #[derive(Debug, Clone, Copy)]
@@ -56,12 +75,21 @@ impl Init {
         }
     }
 
-    pub(super) fn values(self, name: &str, shape: &[usize], seed: u32) -> Vec<f32> {
+    pub(super) fn values(
+        self,
+        name: &str,
+        shape: &[usize],
+        seed: u32,
+        adjustment: Option<&Adjustment>,
+    ) -> Vec<f32> {
         let mut generator = Mt::new_with_key([seed, crc32fast::hash(name.as_bytes())]);
         let count = shape.iter().product();
         let mut values: Vec<f32> = (0..count).map(|_: usize| self.draw(&mut generator)).collect();
         if let (Self::Embedding(_), &[_, width]) = (self, shape) {
             values[ferroseq_data::PAD as usize * width..][..width].fill(0.0);
+        }
+        if let Some(Adjustment(adjust)) = adjustment {
+            adjust(&mut values, &mut || normal(1.0, &mut generator));
         }
         values
     }

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
 
 use candle_core::Tensor;
 
+use super::init::Adjustment;
 use super::weight::Region;
-use super::{Init, Role, Weight};
+use super::{Init, Normals, Role, Weight};
 use crate::Result;
 use crate::config::Lora;
 
@@ -218,6 +221,7 @@ impl Layout {
                 names: vec![name.clone()],
                 region,
                 init,
+                adjustment: None,
                 role: Role::of_shape(shape),
                 whole: self.regions.len(),
                 is_frozen: false,
@@ -253,6 +257,16 @@ impl Layout {
         for weight in &mut self.named {
             weight.init = choose(&weight.names[0]).unwrap_or(weight.init);
         }
+    }
+
+    /// Has `adjust` change the starting values of the weight called `name`.
+    pub(crate) fn adjust_init(
+        &mut self,
+        name: &str,
+        adjust: impl Fn(&mut [f32], Normals<'_>) + Send + Sync + RefUnwindSafe + 'static,
+    ) {
+        let weight = self.named.iter_mut().find(|weight| weight.name() == name);
+        weight.expect("it has been declared").adjustment = Some(Adjustment(Arc::new(adjust)));
     }
 
     /// Declares weights that a model to be trained further need not have yet, such as a new head.

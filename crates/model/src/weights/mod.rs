@@ -13,7 +13,7 @@ mod weight;
 pub use autograd::Autograd;
 pub use bridge::Bridged;
 pub use budget::Budget;
-pub(crate) use init::Init;
+pub(crate) use init::{Init, Normals};
 pub use layout::{Layout, WeightId};
 pub use parameters::{Parameters, Purpose};
 pub use weight::{Role, Weight};

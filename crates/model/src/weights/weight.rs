@@ -5,6 +5,7 @@ use std::ops::Range;
 use candle_core::Tensor;
 
 use super::Init;
+use super::init::Adjustment;
 use crate::Result;
 
 /// What a weight is to an optimiser.
@@ -67,6 +68,7 @@ pub struct Weight {
     pub(crate) names: Vec<String>,
     pub(crate) region: Region,
     pub(super) init: Init,
+    pub(super) adjustment: Option<Adjustment>,
     pub(super) role: Role,
     /// The index of the region that it forms with those that share its GEMM.
     pub(super) whole: usize,
@@ -125,6 +127,6 @@ impl Weight {
     }
 
     pub(crate) fn initial_values(&self, seed: u32) -> Vec<f32> {
-        self.init.values(self.name(), self.shape(), seed)
+        self.init.values(self.name(), self.shape(), seed, self.adjustment.as_ref())
     }
 }

@@ -61,7 +61,7 @@ const GROUPS: &[Group] = &[
             decoder-layers-to-keep= merge-src-tgt-embed no-cross-attention cross-self-attention
             quant-noise-pq=0 quant-noise-pq-block-size=8 quant-noise-scalar=0 base-layers=0 char-inputs
             share-decoders share-encoders mask-whole-words freq-weighted-replacement
-            mask-multiple-length=1 mask-stdev=0 regression-target no-shuffle add-prev-output-tokens
+            mask-multiple-length=1 mask-stdev=0 no-shuffle add-prev-output-tokens
             shorten-data-split-list= pooler-activation-fn=tanh spectral-norm-classification-head
             encoder-xformers-att-config= decoder-xformers-att-config=",
     },

@@ -9,6 +9,7 @@ pub mod flags;
 mod from_flags;
 mod idle_flags;
 mod log;
+mod music;
 mod numbers;
 mod optimization;
 mod recipe;
@@ -23,13 +24,13 @@ pub use batching::BatchOptions;
 pub use checkpointing::{BestOptions, CheckpointOptions, ValidationOptions};
 pub use distributed::DistributedOptions;
 pub use ema::EmaOptions;
+pub use music::MusicOptions;
 pub use numbers::PerEpoch;
 pub use optimization::{AdamOptions, LossScaleOptions, MuonOptions, OptimizerOptions};
 pub use run_spec::RunSpec;
 pub use schedule::{ScheduleOptions, Scheduler};
 pub use task::{
-    BleuOptions, EvaluationOptions, MixingOptions, MusicOptions, SubwordSamplingOptions,
-    TaskOptions,
+    BleuOptions, EvaluationOptions, MixingOptions, SubwordSamplingOptions, TaskOptions,
 };
 pub use training::TrainOptions;
 pub(crate) use working_defaults::{

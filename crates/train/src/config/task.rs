@@ -1,17 +1,19 @@
 //! The flags of the built-in tasks.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ferroseq_data::TokenizerOptions;
 use ferroseq_model::{LanguageOptions, Settings};
+
+use super::music::MusicOptions;
 
 /// The flags of the tasks and their losses.
 #[derive(Debug, Clone, Default, clap::Args, serde::Serialize)]
 #[command(next_help_heading = "Task")]
 #[non_exhaustive]
 pub struct TaskOptions {
-    /// translation, translation_multi_simple_epoch (the default with --lang-pairs), masked_lm (the default for MusicBERT and MIDI files), sentence_prediction or
-    /// sentence_prediction_multilabel
+    /// translation, translation_multi_simple_epoch (the default with --lang-pairs), masked_lm (the default for MusicBERT and MIDI files), sentence_prediction,
+    /// sentence_prediction_multilabel or note_prediction (the default with --note-labels)
     #[arg(long, value_name = "NAME")]
     pub task: Option<String>,
     /// The loss: cross_entropy or label_smoothed_cross_entropy, or for MusicBERT the task's name
@@ -154,74 +156,4 @@ pub struct BleuOptions {
     /// Print a translation and its reference for each batch
     #[arg(long)]
     pub eval_bleu_print_samples: bool,
-}
-
-/// The flags of MusicBERT's tasks.
-#[derive(Debug, Clone, Default, clap::Args, serde::Serialize)]
-#[command(next_help_heading = "MusicBERT")]
-#[non_exhaustive]
-pub struct MusicOptions {
-    /// The most tokens in a sample; a note is eight [default: 8192]
-    #[arg(long, value_name = "N")]
-    pub tokens_per_sample: Option<usize>,
-    /// Binarised data: `complete` packs whole lines into a sample, and `eos` takes one each
-    #[arg(long, value_name = "MODE")]
-    pub sample_break_mode: Option<String>,
-    /// Binarised data: leave out faulty lines instead of refusing them
-    #[arg(long)]
-    pub skip_invalid_lines: bool,
-    /// What one decision to mask covers: bar, compound or element, or several joined by + [default: bar]
-    #[arg(long, value_name = "NAMES")]
-    pub mask_strategy: Option<String>,
-    /// The share of tokens to predict [default: 0.15]
-    #[arg(long, value_name = "X")]
-    pub mask_prob: Option<f64>,
-    /// The share of those that stay as they are [default: 0.1]
-    #[arg(long, value_name = "X")]
-    pub leave_unmasked_prob: Option<f64>,
-    /// The share of those that show a random token [default: 0.1]
-    #[arg(long, value_name = "X")]
-    pub random_token_prob: Option<f64>,
-    /// MIDI files: move each training window up or down by at most this many semitones
-    #[arg(long, value_name = "N")]
-    pub transpose: Option<usize>,
-    /// MIDI files: the percentage of songs in valid, and again in test [default: 1, or 10 with labels]
-    #[arg(long, value_name = "PERCENT")]
-    pub held_out: Option<f64>,
-    /// MIDI files: decides which songs are held out [default: 1]
-    #[arg(long, alias = "split", value_name = "N")]
-    pub split_seed: Option<u32>,
-    /// MIDI files: what decides a song's split: its folder or its notes, or as in release 0.1 its place
-    /// among the songs [default: content]
-    #[arg(long, value_name = "WAY", value_parser = ["content", "order"])]
-    pub split_by: Option<String>,
-    /// MIDI files: also use songs that repeat another's pitches
-    #[arg(long)]
-    pub keep_duplicates: bool,
-    /// MIDI files: a CSV or TSV with a header, a column of files and one of labels. Without it, a
-    /// file's label is its folder's name
-    #[arg(long, value_name = "FILE")]
-    #[serde(skip)]
-    pub labels: Option<PathBuf>,
-    /// That table's column of labels [default: label]
-    #[arg(long, value_name = "NAME")]
-    pub label_column: Option<String>,
-    /// That table's column of folds [default: fold]
-    #[arg(long, value_name = "NAME")]
-    pub fold_column: Option<String>,
-    /// Validate on the songs of this fold
-    #[arg(long, value_name = "VALUE")]
-    pub valid_fold: Option<String>,
-    /// Keep the songs of this fold for the test split
-    #[arg(long, value_name = "VALUE")]
-    pub test_fold: Option<String>,
-    /// The number of classes [default: the number of labels]
-    #[arg(long, value_name = "N")]
-    pub num_classes: Option<usize>,
-    /// The name of the classification head's weights
-    #[arg(long, value_name = "NAME")]
-    pub classification_head_name: Option<String>,
-    /// Binarised data with labels: `truncate` cuts overlong lines down
-    #[arg(long, value_name = "METHOD")]
-    pub shorten_method: Option<String>,
 }

@@ -2,6 +2,9 @@
 
 use std::fmt::Write;
 
+use ferroseq_data::Confusion;
+use serde_json::json;
+
 use crate::Result;
 
 /// Follows a run. An error from it ends the run.
@@ -70,6 +73,8 @@ pub struct Record {
     pub stage: Stage,
     /// Values under fairseq's keys, in its order.
     pub values: Vec<(String, f64)>,
+    /// In a validation of `note_prediction`, how often each class was taken for each other.
+    pub confusion: Option<Confusion>,
 }
 
 impl Record {
@@ -92,16 +97,15 @@ impl Record {
             }
         };
         for (key, value) in &self.values {
-            fields.push(format!(
-                "{}: \"{}\"",
-                serde_json::Value::from(format!("{prefix}{key}")),
-                general(*value)
-            ));
+            fields.push(format!("{}: \"{}\"", json!(format!("{prefix}{key}")), general(*value)));
+        }
+        if let Some(confusion) = &self.confusion {
+            fields.push(format!("{}: {}", json!(format!("{prefix}confusion")), json!(confusion)));
         }
         format!("{{{}}}", fields.join(", "))
     }
 
-    /// fairseq's `--log-format simple`.
+    /// fairseq's `--log-format simple`. A confusion matrix follows on further lines.
     pub fn to_text(&self) -> String {
         let mut parts: Vec<String> =
             self.epoch.iter().map(|epoch| format!("epoch {epoch:03}")).collect();
@@ -125,6 +129,7 @@ impl Record {
                 );
                 parts.extend(pairs(' '));
                 parts.join(" | ")
+                    + &self.confusion.as_ref().map_or(String::new(), Confusion::to_string)
             }
         }
     }

@@ -131,7 +131,7 @@ impl<'a> Reporter<'a> {
         values.extend(status.loss_scale.map(|scale| entry("loss_scale", scale, 4)));
         values.push(entry("train_wall", window.busy_seconds, 0));
         values.push(entry("wall", self.seconds(), 0));
-        Record { epoch: Some(status.epoch), stage, values }
+        Record { epoch: Some(status.epoch), stage, values, confusion: None }
     }
 }
 

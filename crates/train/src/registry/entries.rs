@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ferroseq_data::{Sides, TokenizerOptions};
-use ferroseq_model::{Compute, Families, Family, ModelFile, Settings, Translator};
+use ferroseq_model::{Compute, Description, Families, Family, ModelFile, Settings, Translator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -54,7 +54,7 @@ pub(crate) struct FamilyEntry {
     /// Its task, when no `--task` is given.
     pub(crate) task: Box<dyn Fn(&TaskOptions) -> &'static str>,
     /// What it trains with on this data, where no flag says.
-    pub(crate) working_defaults: fn(&Path) -> WorkingDefaults,
+    pub(crate) working_defaults: fn(&Path, &Settings) -> WorkingDefaults,
 }
 
 impl FamilyEntry {
@@ -64,7 +64,7 @@ impl FamilyEntry {
             name: name.to_owned(),
             suits: |_| false,
             task: Box::new(move |_| task),
-            working_defaults: |_| WorkingDefaults::TEXT,
+            working_defaults: |_, _| WorkingDefaults::TEXT,
         }
     }
 }
@@ -235,9 +235,10 @@ impl Registry {
         names.iter().any(|name| self.flags_of(Kind::Optimizer, name).is_some())
     }
 
-    pub(crate) fn working_defaults(&self, family: Option<&str>, data: &Path) -> WorkingDefaults {
+    pub(crate) fn working_defaults(&self, model: &Description, data: &Path) -> WorkingDefaults {
+        let family = model.family.as_deref();
         let entry = self.family_entries.iter().find(|entry| Some(&*entry.name) == family);
-        entry.map_or(WorkingDefaults::TEXT, |entry| (entry.working_defaults)(data))
+        entry.map_or(WorkingDefaults::TEXT, |entry| (entry.working_defaults)(data, &model.settings))
     }
 
     pub(super) fn flags_of(&self, kind: Kind, name: &str) -> Option<&AddedFlags> {

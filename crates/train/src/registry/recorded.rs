@@ -1,6 +1,6 @@
 //! A task whose checkpoints also say what the registry made it from.
 
-use ferroseq_data::Batches;
+use ferroseq_data::{Batches, Confusion};
 use ferroseq_model::{Description, Layout, Settings};
 
 use crate::{Job, Meters, Outcome, Prepared, Result, Size, SplitPlan, Task, Totals};
@@ -60,5 +60,9 @@ impl Task for Recorded {
 
     fn report(&self, meters: &Meters) -> Vec<(String, f64)> {
         self.task.report(meters)
+    }
+
+    fn confusion(&self, meters: &Meters) -> Option<Confusion> {
+        self.task.confusion(meters)
     }
 }

@@ -142,6 +142,7 @@ impl ValidationSplit {
             epoch: None,
             stage: Stage::Summary(self.name.clone()),
             values: window.report(task, false),
+            confusion: task.confusion(&window.meters),
         }
     }
 }
@@ -151,8 +152,9 @@ pub(crate) fn check_metric(task: &dyn Task, best: &BestOptions) -> Result<()> {
     let metric = &best.best_checkpoint_metric;
     let known: Vec<_> =
         task.report(&Meters::for_validation()).into_iter().map(|(key, _)| key).collect();
-    let is_a_score =
-        ["bleu", "accuracy", "f1", "roc_auc"].iter().any(|score| metric.starts_with(score));
+    let is_a_score = ["bleu", "accuracy", "f1", "roc_auc", "map", "hits@", "r2", "pearson"]
+        .iter()
+        .any(|score| metric.starts_with(score));
     if is_a_score && !best.maximize_best_checkpoint_metric {
         log::warn!("the lowest {metric} will count as best; add --maximize-best-checkpoint-metric");
     }

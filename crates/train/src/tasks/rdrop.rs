@@ -6,7 +6,7 @@ use ferroseq_model::{Resolver, Settings};
 use crate::{Job, Result};
 
 /// The weight of the divergence, if R-Drop is on.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(super) struct RDrop(Option<f32>);
 
 impl RDrop {

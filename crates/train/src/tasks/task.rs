@@ -2,7 +2,7 @@
 
 use std::f64::consts::LN_2;
 
-use ferroseq_data::{BatchLimits, Batches, Overlong};
+use ferroseq_data::{BatchLimits, Batches, Confusion, Overlong};
 use ferroseq_model::{Description, Layout};
 
 use super::{Job, Outcome, Prepared, Totals};
@@ -70,6 +70,12 @@ pub trait Task {
     /// for empty meters, so that `--best-checkpoint-metric` can be checked before training.
     fn report(&self, meters: &Meters) -> Vec<(String, f64)> {
         vec![meters.entry("loss", 3)]
+    }
+
+    /// The confusion matrix of a validation, if the task has one.
+    #[doc(hidden)]
+    fn confusion(&self, _meters: &Meters) -> Option<Confusion> {
+        None
     }
 }
 

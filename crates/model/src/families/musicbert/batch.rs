@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use candle_core::Device;
-use ferroseq_data::PAD;
 use ferroseq_data::music::{FIELDS, Field};
+use ferroseq_data::{EOS, PAD};
 use ferroseq_kernels::{ClassRanges, Lookup, Sequences, send_together};
 
 use crate::Result;
@@ -64,6 +64,11 @@ impl OctupleBatch {
     /// The number of tokens.
     pub fn tokens(&self) -> usize {
         self.tokens.ids().len()
+    }
+
+    /// The rows of a line's notes, which are the octuples that do not start with `<s>`, `<pad>` or `</s>`.
+    pub(super) fn note_rows(&self, line: usize) -> impl Iterator<Item = usize> {
+        self.rows.rows(line).filter(|row| self.tokens.ids()[FIELDS * row] > EOS)
     }
 
     /// The rows of the octuples that start with `<pad>`.

@@ -1,7 +1,6 @@
 //! MusicBERT's shape, with every default filled in and checked.
 
-use ferroseq_data::music::FIELDS;
-
+use ferroseq_data::music::{FIELDS, HiddenFields};
 use serde::Serialize;
 
 use crate::layers::{ActivationFn, LayerStyle, MAX_POSITIONS, StackShape};
@@ -26,7 +25,7 @@ const ARCHITECTURES: [(&str, StackShape); 7] = [
 pub(super) struct Architecture {
     #[serde(rename = "encoder")]
     pub(super) shape: StackShape,
-    activation_fn: ActivationFn,
+    pub(super) activation_fn: ActivationFn,
     #[serde(skip)]
     pub(super) max_positions: usize,
     /// Whether a token is predicted among its field's ids, rather than among all.
@@ -51,12 +50,92 @@ impl Architecture {
     }
 }
 
+pub(super) fn read_hidden_fields(reader: &mut Resolver) -> Result<HiddenFields> {
+    let Some(names) = reader.optional::<String>("hide_fields")? else {
+        return Ok(HiddenFields::default());
+    };
+    HiddenFields::parse(&names).map_err(|cause| Resolver::invalid("hide_fields", &names, &cause))
+}
+
+/// What a classification head labels, and from what.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HeadType {
+    /// A line, by its first token and through a hidden layer, as in the original.
+    FirstToken,
+    /// A line, by one linear layer on the mean of its notes' states.
+    Mean,
+    /// Each note, by one linear layer on its state.
+    Notes,
+}
+
+impl HeadType {
+    /// The setting that holds it. The original's head has none.
+    pub const KEY: &str = "classification_head_type";
+
+    pub(crate) fn default_name(self) -> &'static str {
+        match self {
+            Self::FirstToken => "sentence_classification_head",
+            Self::Mean => "linear_probe",
+            Self::Notes => "note_head",
+        }
+    }
+}
+
+/// A regression head works on targets of mean 0 and deviation 1, and is scaled back by these.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, serde::Deserialize)]
+pub struct TargetScale {
+    /// That of the training targets.
+    pub mean: f32,
+    /// Their standard deviation.
+    pub deviation: f32,
+}
+
+impl TargetScale {
+    /// The setting that holds one for each target.
+    pub const KEY: &str = "target_scales";
+}
+
 #[derive(Debug, Clone, Serialize)]
 pub(super) struct HeadConfig {
     #[serde(rename = "classification_head_name")]
     pub(super) name: String,
     #[serde(rename = "num_classes")]
     pub(super) classes: usize,
+    #[serde(rename = "classification_head_type")]
+    pub(super) head_type: HeadType,
+    /// In regression, one for each target.
+    #[serde(rename = "target_scales")]
+    pub(super) scales: Option<Vec<TargetScale>>,
+}
+
+impl HeadConfig {
+    fn read(reader: &mut Resolver, settings: &Settings, classes: usize) -> Result<Self> {
+        let types = [("mean", HeadType::Mean), ("notes", HeadType::Notes)];
+        let head_type =
+            reader.optional_choice(HeadType::KEY, &types)?.unwrap_or(HeadType::FirstToken);
+        let name = reader.value("classification_head_name", head_type.default_name().to_owned())?;
+        let classes = reader.size("num_classes", classes, 1..=1 << 20)?;
+        let mut scales = None;
+        if head_type != HeadType::Notes && settings.flag("regression_target")? {
+            reader.record("regression_target", true);
+            let stored = settings.get::<Vec<TargetScale>>(TargetScale::KEY)?;
+            if let Some(stored) = &stored {
+                if stored.len() != classes || stored.iter().any(|scale| scale.deviation <= 0.0) {
+                    let help = "each of the model's targets has one, with a deviation above 0";
+                    return Err(Resolver::invalid(
+                        TargetScale::KEY,
+                        serde_json::json!(stored),
+                        help,
+                    ));
+                }
+                reader.record(TargetScale::KEY, serde_json::json!(stored));
+            }
+            scales =
+                stored.or_else(|| Some(vec![TargetScale { mean: 0.0, deviation: 1.0 }; classes]));
+        }
+        Ok(Self { name, classes, head_type, scales })
+    }
 }
 
 /// Everything about a MusicBERT but its weights.
@@ -66,6 +145,8 @@ pub struct MusicBertConfig {
     pub(super) style: LayerStyle,
     pub(super) pooler_dropout: f64,
     pub(super) head: Option<HeadConfig>,
+    pub(super) has_structured_init: bool,
+    hidden: HiddenFields,
     resolved: Settings,
 }
 
@@ -74,25 +155,18 @@ impl MusicBertConfig {
     pub fn from_settings(settings: &Settings) -> Result<Self> {
         let mut reader = Resolver::new(settings);
         let architecture = Architecture::read(&mut reader, settings)?;
-        reader.refuse(&[
-            "encoder_layers_to_keep",
-            "spectral_norm_classification_head",
-            "regression_target",
-        ])?;
+        reader.refuse(&["encoder_layers_to_keep", "spectral_norm_classification_head"])?;
         reader.choice("pooler_activation_fn", "tanh", &[("tanh", ())])?;
-        let head = match settings.get::<usize>("num_classes").ok().flatten() {
-            Some(classes) => Some(HeadConfig {
-                name: reader
-                    .value("classification_head_name", "sentence_classification_head".to_owned())?,
-                classes: reader.size("num_classes", classes, 1..=1 << 20)?,
-            }),
-            None => None,
-        };
+        let classes = settings.get::<usize>("num_classes").ok().flatten();
+        let head =
+            classes.map(|classes| HeadConfig::read(&mut reader, settings, classes)).transpose()?;
         Ok(Self {
             style: LayerStyle::read(&mut reader, architecture.activation_fn, 0.1)?,
             architecture,
             pooler_dropout: reader.rate("pooler_dropout", 0.0)?,
             head,
+            has_structured_init: reader.optional("structured_init")? == Some(true),
+            hidden: read_hidden_fields(&mut reader)?,
             resolved: reader.finish(),
         })
     }
@@ -112,8 +186,33 @@ impl MusicBertConfig {
         self.architecture.field_softmax
     }
 
+    /// The fields that the model is never shown.
+    #[doc(hidden)]
+    pub fn hidden_fields(&self) -> HiddenFields {
+        self.hidden
+    }
+
+    /// The number of layers.
+    #[doc(hidden)]
+    pub fn layers(&self) -> usize {
+        self.architecture.shape.layers
+    }
+
     /// The number of classes, if the model has a classification head.
-    pub(crate) fn classes(&self) -> Option<usize> {
+    #[doc(hidden)]
+    pub fn classes(&self) -> Option<usize> {
         self.head.as_ref().map(|head| head.classes)
+    }
+
+    /// The type of that head.
+    #[doc(hidden)]
+    pub fn head_type(&self) -> Option<HeadType> {
+        self.head.as_ref().map(|head| head.head_type)
+    }
+
+    /// If the head predicts numbers, the scale of each.
+    #[doc(hidden)]
+    pub fn target_scales(&self) -> Option<&[TargetScale]> {
+        self.head.as_ref()?.scales.as_deref()
     }
 }

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::config::Architecture;
+use super::config::{Architecture, read_hidden_fields};
 use super::model::ENCODER;
-use super::{MusicBert, MusicBertConfig};
+use super::{MusicBert, MusicBertConfig, export};
 use crate::families::family::holds;
 use crate::formats::HEADS;
 use crate::layers::FIRST_POSITION;
@@ -38,6 +38,13 @@ struct Objective {
     fold_column: Option<Value>,
     valid_fold: Option<Value>,
     test_fold: Option<Value>,
+    keep_bars: Option<Value>,
+    note_labels: Option<Value>,
+    rename_labels: Option<Value>,
+    group_column: Option<Value>,
+    group_size: Option<Value>,
+    positive_label: Option<Value>,
+    hits_at: Option<Value>,
 }
 
 impl Family for MusicBertFamily {
@@ -64,6 +71,7 @@ impl Family for MusicBertFamily {
         let config = MusicBertConfig::from_settings(&description.settings)?;
         let mut identity = Settings::of(&config.head);
         identity.set("field_softmax", config.has_field_softmax());
+        identity.set("hide_fields", config.hidden_fields().to_string());
         Ok(identity)
     }
 
@@ -80,16 +88,11 @@ impl Family for MusicBertFamily {
     }
 
     fn export(&self, export: &Export<'_>) -> Result<()> {
-        if export.format != ExportFormat::Safetensors {
-            return Err(Error::settings(
-                format!(
-                    "{} is a MusicBERT, which neither Transformers nor fairseq has without custom code",
-                    export.file.path().display()
-                ),
-                "use --format safetensors, which has the original's state dictionary",
-            ));
+        match export.format {
+            ExportFormat::Safetensors => export.write_safetensors(),
+            ExportFormat::Hf => export::write_folder(export),
+            ExportFormat::Fairseq => export::write_pt(export),
         }
-        export.write_safetensors()
     }
 }
 
@@ -144,6 +147,7 @@ impl MusicBert {
         if architecture.is_none() || file.description().architecture() == architecture {
             Architecture::read(&mut reader, &settings)?;
         }
+        read_hidden_fields(&mut reader)?;
         Ok(reader.finish())
     }
 }

@@ -2,7 +2,7 @@
 
 use ferroseq_data::music::{FIELDS, Field, VOCABULARY};
 
-use super::config::{HeadConfig, MusicBertConfig};
+use super::config::{HeadConfig, HeadType, MusicBertConfig};
 use crate::formats::HEADS;
 use crate::layers::{DropoutSite, FeedForward, LayerNorm, Linear};
 use crate::{Layout, Role};
@@ -37,10 +37,10 @@ impl TokenHead {
     }
 }
 
-/// Labels a line by its first token.
+/// Labels a line or its notes. Only the original's has a hidden layer.
 #[derive(Debug)]
 pub(super) struct ClassificationHead {
-    pub(super) dense: Linear,
+    pub(super) dense: Option<Linear>,
     pub(super) output: Linear,
     pub(super) input_dropout: DropoutSite,
     pub(super) hidden_dropout: DropoutSite,
@@ -48,13 +48,16 @@ pub(super) struct ClassificationHead {
 
 impl ClassificationHead {
     pub(super) fn new(layout: &mut Layout, config: &MusicBertConfig) -> Option<Self> {
-        let HeadConfig { name, classes } = config.head.as_ref()?;
+        let HeadConfig { name, classes, head_type, .. } = config.head.as_ref()?;
         let width = config.architecture.shape.width;
-        Some(layout.optional(|layout| Self {
-            dense: Linear::plain(layout, format!("{HEADS}{name}.dense"), [width, width]),
-            output: output_layer(layout, &format!("{HEADS}{name}.out_proj"), *classes, width),
-            input_dropout: DropoutSite::new(layout, config.pooler_dropout),
-            hidden_dropout: DropoutSite::new(layout, config.pooler_dropout),
+        Some(layout.optional(|layout| {
+            Self {
+                dense: (*head_type == HeadType::FirstToken)
+                    .then(|| Linear::plain(layout, format!("{HEADS}{name}.dense"), [width, width])),
+                output: output_layer(layout, &format!("{HEADS}{name}.out_proj"), *classes, width),
+                input_dropout: DropoutSite::new(layout, config.pooler_dropout),
+                hidden_dropout: DropoutSite::new(layout, config.pooler_dropout),
+            }
         }))
     }
 }

@@ -1,9 +1,12 @@
 //! Putting a trained MusicBERT to use, on lines of tokens and on songs of any length.
 
 use candle_core::{DType, Device, Tensor};
-use ferroseq_data::music::{FIELDS, MASK, Note, WINDOW_NOTES, cover, window_ids};
+use ferroseq_data::music::{
+    Cover, FIELDS, MASK, Note, WINDOW_NOTES, cover, cover_closely, window_ids,
+};
 
-use super::{MusicBert, OctupleBatch, Targets};
+use super::classifying::mean_of;
+use super::{HeadType, MusicBert, OctupleBatch, Targets};
 use crate::{Compute, Layout, ModelFile, Parameters, Pass, Result};
 
 impl MusicBert {
@@ -21,13 +24,16 @@ impl MusicBert {
         notes: &[Note],
         window_size: usize,
     ) -> Result<Vec<f32>> {
+        let notes = &self.config.hidden_fields().arrange(notes).notes;
+        let covers = cover(notes, window_size);
+        if self.config.head_type() == Some(HeadType::Mean) {
+            let logits = self.logits_of_owned(parameters, notes, &covers)?;
+            return Ok(self.in_units(mean_of(logits.iter())));
+        }
         let mut mean = vec![0.0; self.config.classes().unwrap_or(0)];
-        for part in cover(notes, window_size) {
-            let batch = OctupleBatch::new(
-                &[0],
-                &[window_ids(&notes[part.window])],
-                &parameters.compute().device,
-            )?;
+        for part in covers {
+            let line = window_ids(&notes[part.window]);
+            let batch = self.batch(&[0], vec![line], &parameters.compute().device)?;
             let logits = self.classify(Pass::inference(parameters), &batch, |_| None)?;
             let share = part.owned.len() as f32 / notes.len() as f32;
             for (mean, logit) in mean.iter_mut().zip(&logits[0]) {
@@ -35,6 +41,52 @@ impl MusicBert {
             }
         }
         Ok(mean)
+    }
+
+    /// The logits of each note of a whole song. Notes that look alike to the model share their mean, so
+    /// that nothing depends on which of them came first.
+    #[doc(hidden)]
+    pub fn classify_song_notes(
+        &self,
+        parameters: &Parameters,
+        notes: &[Note],
+        window_size: usize,
+    ) -> Result<Vec<Vec<f32>>> {
+        let hidden = self.config.hidden_fields();
+        let arranged = hidden.arrange(notes);
+        let covers = cover_closely(&arranged.notes, window_size);
+        let mut logits = self.logits_of_owned(parameters, &arranged.notes, &covers)?;
+        let mut first = 0;
+        for alike in arranged.notes.chunk_by(|&a, &b| hidden.shown(a) == hidden.shown(b)) {
+            let logits = &mut logits[first..first + alike.len()];
+            logits.fill(mean_of(logits.iter()));
+            first += alike.len();
+        }
+        Ok(arranged.restore(logits))
+    }
+
+    /// A linear head's logits for each note, from the window that owns it.
+    fn logits_of_owned(
+        &self,
+        parameters: &Parameters,
+        notes: &[Note],
+        covers: &[Cover],
+    ) -> Result<Vec<Vec<f32>>> {
+        let longest = covers.iter().map(|part| part.window.len()).max().unwrap_or(1);
+        let mut owned = Vec::with_capacity(notes.len());
+        // Short windows run together, in no more memory than the longest that there can be.
+        for covers in covers.chunks((WINDOW_NOTES / longest).max(1)) {
+            let lines = covers.iter().map(|part| window_ids(&notes[part.window.clone()])).collect();
+            let batch = self.batch(&vec![0; covers.len()], lines, &parameters.compute().device)?;
+            let mut logits = self.classify_notes(Pass::inference(parameters), &batch, |_| None)?;
+            let mut first = 0;
+            for Cover { window, owned: own, .. } in covers {
+                let rows = &mut logits[first + own.start - window.start..][..own.len()];
+                owned.extend(rows.iter_mut().map(std::mem::take));
+                first += window.len();
+            }
+        }
+        Ok(owned)
     }
 }
 
@@ -75,28 +127,39 @@ impl MusicBertInference {
     }
 
     fn batch(&self, line: &[u32]) -> Result<OctupleBatch> {
-        OctupleBatch::new(&[0], &[line], &self.parameters.compute().device)
+        self.model.batch(&[0], vec![line.to_vec()], &self.parameters.compute().device)
     }
 
     /// The last layer's `[octuples, width]` states for a line, in f32 on the CPU.
     pub fn embed_line(&self, line: &[u32]) -> Result<Tensor> {
+        self.embed_line_at(self.model.config.layers(), line)
+    }
+
+    /// The same after the first so many `layers`, or with more than there are, after all.
+    pub fn embed_line_at(&self, layers: usize, line: &[u32]) -> Result<Tensor> {
         let batch = self.batch(line)?;
-        let states = self
-            .model
-            .forward(self.pass(), &batch)?
-            .0
-            .to_device(&Device::Cpu)?
-            .to_dtype(DType::F32)?;
+        let layers = layers.min(self.model.config.layers());
+        let (states, _) = self.model.forward_through(layers, self.pass(), &batch)?;
+        let states = states.to_device(&Device::Cpu)?.to_dtype(DType::F32)?;
         Ok(states.index_select(&Tensor::new(&batch.row_of[..], &Device::Cpu)?, 0)?)
     }
 
     /// A vector for each note of a song, from the window in which it has context on both sides.
     pub fn embed_song(&self, notes: &[Note]) -> Result<Tensor> {
-        let parts = cover(notes, self.window_size).into_iter().map(|part| {
-            let states = self.embed_line(&window_ids(&notes[part.window.clone()]))?;
+        self.embed_song_at(self.model.config.layers(), notes)
+    }
+
+    /// The same after the first so many `layers`.
+    pub fn embed_song_at(&self, layers: usize, notes: &[Note]) -> Result<Tensor> {
+        let arranged = self.model.config.hidden_fields().arrange(notes);
+        let parts = cover(&arranged.notes, self.window_size).into_iter().map(|part| {
+            let line = window_ids(&arranged.notes[part.window.clone()]);
+            let states = self.embed_line_at(layers, &line)?;
             Ok(states.narrow(0, 1 + part.owned.start - part.window.start, part.owned.len())?)
         });
-        Ok(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?)
+        let vectors = Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?;
+        let rows = arranged.restore(0..notes.len() as u32);
+        Ok(vectors.index_select(&Tensor::new(rows, &Device::Cpu)?, 0)?)
     }
 
     /// For each `<mask>` of a line, its index and the log-probability of every id.
@@ -124,5 +187,10 @@ impl MusicBertInference {
     /// The logits of a song.
     pub fn classify_song(&self, notes: &[Note]) -> Result<Vec<f32>> {
         self.model.classify_song(&self.parameters, notes, self.window_size)
+    }
+
+    /// The logits of each of a song's notes, from a model of `--task note_prediction`.
+    pub fn classify_notes(&self, notes: &[Note]) -> Result<Vec<Vec<f32>>> {
+        self.model.classify_song_notes(&self.parameters, notes, self.window_size)
     }
 }

@@ -3,10 +3,13 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use ferroseq_data::music::{Cover, EditableSong, FIELDS, Field, MASK, Note, cover, window_ids};
+use ferroseq_data::music::{
+    Arranged, Cover, EditableSong, FIELDS, Field, MASK, Note, cover, window_ids,
+};
+use rand_mt::Mt;
 
 use super::MusicBertInference;
-use crate::Result;
+use crate::{Error, Result};
 
 /// A window is filled in this many rounds, surest tokens first, so that later ones see earlier ones.
 const ROUNDS: usize = 8;
@@ -21,12 +24,16 @@ pub struct Infill {
     pub bars: Vec<RangeInclusive<u32>>,
     /// Fields other than the bar.
     pub fields: Vec<Field>,
+    /// At 0 the likeliest value is taken. Above it values are drawn, at 1 with the model's own chances.
+    pub temperature: f32,
+    /// Decides the draws.
+    pub seed: u64,
 }
 
 impl Infill {
     /// Those `fields` of the notes in those `bars`.
     pub fn new(bars: Vec<RangeInclusive<u32>>, fields: Vec<Field>) -> Self {
-        Self { bars, fields }
+        Self { bars, fields, temperature: 0.0, seed: 1 }
     }
 
     /// Whether `note` is in one of the bars.
@@ -44,19 +51,23 @@ impl MusicBertInference {
 
     /// The same number of notes, in the same order, with the model's choices in the chosen places.
     pub fn infill(&self, notes: &[Note], infill: &Infill) -> Result<Vec<Note>> {
-        Filling::new(self, notes.to_vec(), infill, None).run()
+        let is_chosen: Vec<_> = notes.iter().map(|&note| infill.covers(note)).collect();
+        Filling::new(self, notes, &is_chosen, infill, None)?.run()
     }
 
-    /// The same for a file, in which no note may be struck while its key is still held.
+    /// The same for the chosen notes of a file, in which none may be struck while its key is still held.
     #[doc(hidden)]
-    pub fn infill_song(&self, song: &mut EditableSong, infill: &Infill) -> Result<Vec<Note>> {
+    pub fn infill_song(
+        &self,
+        song: &mut EditableSong,
+        is_chosen: &[bool],
+        infill: &Infill,
+    ) -> Result<Vec<Note>> {
         let notes = song.notes();
         if infill.fields.contains(&Field::Pitch) {
-            (0..notes.len())
-                .filter(|&index| infill.covers(notes[index]))
-                .for_each(|index| song.lift(index));
+            (0..notes.len()).filter(|&index| is_chosen[index]).for_each(|index| song.lift(index));
         }
-        Filling::new(self, notes, infill, Some(song)).run()
+        Filling::new(self, &notes, is_chosen, infill, Some(song))?.run()
     }
 }
 
@@ -68,7 +79,11 @@ fn identity(note: Note) -> [u32; IDENTITY] {
 struct Filling<'a> {
     model: &'a MusicBertInference,
     infill: &'a Infill,
-    notes: Vec<Note>,
+    /// The song, as far as it has been filled in. A note's number is its place here.
+    arranged: Arranged,
+    /// In the song's own order.
+    is_chosen: &'a [bool],
+    generator: Mt,
     /// How many notes outside the window have each identity. A window may begin or end within a chord.
     unseen: HashMap<[u32; IDENTITY], usize>,
     song: Option<&'a mut EditableSong>,
@@ -77,28 +92,44 @@ struct Filling<'a> {
 impl<'a> Filling<'a> {
     fn new(
         model: &'a MusicBertInference,
-        notes: Vec<Note>,
+        notes: &[Note],
+        is_chosen: &'a [bool],
         infill: &'a Infill,
         song: Option<&'a mut EditableSong>,
-    ) -> Self {
+    ) -> Result<Self> {
+        let hidden = model.model().config().hidden_fields();
+        if let Some(field) = infill.fields.iter().find(|&&field| hidden.contains(field)) {
+            return Err(Error::settings(
+                format!("the {} is hidden from this model, which cannot predict it", field.name()),
+                "leave it out of --fields, or use a model without --hide-fields",
+            ));
+        }
         let mut unseen = HashMap::new();
-        for &note in &notes {
+        for &note in notes {
             *unseen.entry(identity(note)).or_default() += 1;
         }
-        Self { model, infill, notes, unseen, song }
+        Ok(Self {
+            model,
+            infill,
+            arranged: hidden.arrange(notes),
+            is_chosen,
+            generator: Mt::new_with_key([infill.seed as u32, (infill.seed >> 32) as u32]),
+            unseen,
+            song,
+        })
     }
 
     fn run(mut self) -> Result<Vec<Note>> {
-        for part in cover(&self.notes, self.model.window_size) {
-            for &note in &self.notes[part.window.clone()] {
+        for part in cover(&self.arranged.notes, self.model.window_size) {
+            for &note in &self.arranged.notes[part.window.clone()] {
                 self.unseen.entry(identity(note)).and_modify(|count| *count -= 1);
             }
             self.fill_window(&part)?;
-            for &note in &self.notes[part.window] {
+            for &note in &self.arranged.notes[part.window] {
                 *self.unseen.entry(identity(note)).or_default() += 1;
             }
         }
-        Ok(self.notes)
+        Ok(self.arranged.restore(self.arranged.notes.iter().copied()))
     }
 
     fn fill_window(&mut self, part: &Cover) -> Result<()> {
@@ -109,9 +140,9 @@ impl<'a> Filling<'a> {
         let index_of =
             |note: usize, field: Field| FIELDS * (note - part.window.start + 1) + field as usize;
         let note_at = |index: usize| index / FIELDS + part.window.start - 1;
-        let mut line = window_ids(&self.notes[part.window.clone()]);
+        let mut line = window_ids(&self.arranged.notes[part.window.clone()]);
         let chosen: Vec<usize> = (part.owned.start..part.window.end)
-            .filter(|&note| infill.covers(self.notes[note]))
+            .filter(|&note| self.is_chosen[self.arranged.indices[note]])
             .collect();
         for &note in &chosen {
             for field in fields() {
@@ -133,16 +164,17 @@ impl<'a> Filling<'a> {
                 }
             }
             masks.sort_by(|a, b| b.0.total_cmp(&a.0));
-            for (_, index, scores) in masks.into_iter().take(each_round) {
+            for (_, index, mut scores) in masks.into_iter().take(each_round) {
+                self.perturb(&mut scores);
                 let number = note_at(index);
                 let field = Field::ALL[index % FIELDS];
                 let note = self.choose(&line, index, number, &scores).1;
                 line[index] = field.ids().start + note.get(field);
-                self.notes[number] = note;
+                self.arranged.notes[number] = note;
                 if let Some(song) = &mut self.song
                     && line[index_of(number, Field::Pitch)] != MASK
                 {
-                    song.place(number, note);
+                    song.place(self.arranged.indices[number], note);
                 }
                 left -= 1;
             }
@@ -150,10 +182,21 @@ impl<'a> Filling<'a> {
         Ok(())
     }
 
+    /// Adds Gumbel noise, so that the best of whichever values are allowed is a draw from among them.
+    /// The order of the tokens is settled before, or it would favour the lucky draws.
+    fn perturb(&mut self, scores: &mut [f32]) {
+        if self.infill.temperature > 0.0 {
+            for score in scores {
+                let uniform = (f64::from(self.generator.next_u32()) + 0.5) / 2f64.powi(32);
+                *score -= self.infill.temperature * (-uniform.ln()).ln() as f32;
+            }
+        }
+    }
+
     /// The likeliest choice for token `index` of the `line`, which is of note `number`, with its score. It
     /// strikes no key twice at once, and if it can, none that is still held.
     fn choose(&mut self, line: &[u32], index: usize, number: usize, scores: &[f32]) -> (f32, Note) {
-        let note = self.notes[number];
+        let note = self.arranged.notes[number];
         let field = Field::ALL[index % FIELDS];
         let octuples = line.as_chunks::<FIELDS>().0;
         let own = &octuples[index / FIELDS];
@@ -183,10 +226,11 @@ impl<'a> Filling<'a> {
             || has_pitch && [Field::Position, Field::Duration].contains(&field);
         let mut best = None;
         if let Some(song) = self.song.as_mut().filter(|_| is_timed) {
-            song.lift(number);
-            best = choices.iter().find(|(_, choice)| song.has_room(number, *choice));
+            let in_song = self.arranged.indices[number];
+            song.lift(in_song);
+            best = choices.iter().find(|(_, choice)| song.has_room(in_song, *choice));
             if has_pitch {
-                song.place(number, note);
+                song.place(in_song, note);
             }
         }
         best.or(choices.first()).copied().unwrap_or((f32::NEG_INFINITY, note))

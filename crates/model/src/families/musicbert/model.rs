@@ -1,6 +1,6 @@
 //! The encoder's weights, and its forward and backward passes.
 
-use candle_core::Tensor;
+use candle_core::{Device, Tensor};
 use ferroseq_data::music::{FIELDS, VOCABULARY};
 use ferroseq_kernels::{
     AddNorm, Branch, Normed, PendingSums, copy_into, dropout, embed, embed_backward, linear,
@@ -8,6 +8,7 @@ use ferroseq_kernels::{
 };
 
 use super::heads::{ClassificationHead, TokenHead};
+use super::structured_init::add_structure;
 use super::{MusicBertConfig, OctupleBatch};
 use crate::layers::{Context, DropoutSite, FIRST_POSITION, LayerNorm, Linear, Stack, StackTape};
 use crate::weights::Init;
@@ -69,6 +70,9 @@ impl MusicBert {
             (layer, _) if layer.ends_with("lm_head") => Some(Init::Embedding(DEVIATION)),
             _ => Some(Init::Normal(DEVIATION)),
         });
+        if config.has_structured_init {
+            add_structure(layout, config.architecture.shape);
+        }
         let classification_head = ClassificationHead::new(layout, &config);
         Self {
             config,
@@ -126,8 +130,31 @@ impl MusicBert {
         Ok(values)
     }
 
+    /// A batch of `lines` without the fields that are hidden from this model. Each line has its index
+    /// in its dataset among the `ids`.
+    #[doc(hidden)]
+    pub fn batch(
+        &self,
+        ids: &[u32],
+        mut lines: Vec<Vec<u32>>,
+        device: &Device,
+    ) -> Result<OctupleBatch> {
+        lines.iter_mut().for_each(|line| self.config.hidden_fields().conceal(line));
+        OctupleBatch::new(ids, &lines, device)
+    }
+
     /// The last layer's `[octuples, width]` states.
     pub fn forward(&self, pass: Pass<'_>, batch: &OctupleBatch) -> Result<(Tensor, EncoderTape)> {
+        self.forward_through(self.config.layers(), pass, batch)
+    }
+
+    /// The same after the first so many `layers`.
+    pub(super) fn forward_through(
+        &self,
+        layers: usize,
+        pass: Pass<'_>,
+        batch: &OctupleBatch,
+    ) -> Result<(Tensor, EncoderTape)> {
         let parameters = pass.parameters;
         let octuples = linear(
             &self.joined_embeddings(pass, batch)?,
@@ -143,7 +170,7 @@ impl MusicBert {
         )?;
         let embedded = self.opening(pass).forward(octuples, Some(&positions))?;
         let input = self.dropout_and_mask(pass, batch, embedded.output.clone())?;
-        let (states, stack) = self.stack.forward(pass, input, context(batch))?;
+        let (states, stack) = self.stack.forward_through(layers, pass, input, context(batch))?;
         Ok((states, EncoderTape { embedded, stack }))
     }
 

@@ -84,11 +84,6 @@ pub(super) struct Configuration {
     pub(super) values: Value,
 }
 
-/// Fails unless the `config.json` in `folder` is of a model that can be read.
-pub(in crate::formats) fn check(folder: &Path) -> Result<()> {
-    Configuration::read(folder).map(drop)
-}
-
 fn unsupported(what: impl std::fmt::Display, help: impl Into<String>) -> InputError {
     InputError::new(format!("{what} is not supported"), help)
 }

@@ -10,8 +10,8 @@ use ferroseq_data::{
 use serde_json::Value;
 
 use super::configuration::{CONFIG, Configuration, GENERATION_CONFIG, ModelType};
-use super::tensors;
 use super::tokens::{GENERATION, USUAL_TARGET, with_symbols};
+use super::{musicbert, tensors};
 use crate::config::{Generation, marian_sinusoids};
 use crate::formats::contents::{Contents, OUTPUT, OUTPUT_BIAS, TABLES};
 use crate::formats::stored::Stored;
@@ -39,7 +39,19 @@ fn pretrained(tokenizer: &Tokenizer) -> &PretrainedTokenizer {
     tokenizer.pretrained().expect("it was read as one")
 }
 
+/// Fails unless the `config.json` in `folder` is of a model that can be read.
+pub(in crate::formats) fn check(folder: &Path) -> Result<()> {
+    if musicbert::config_in(folder)?.is_some() {
+        Ok(())
+    } else {
+        Configuration::read(folder).map(drop)
+    }
+}
+
 pub(in crate::formats) fn read(folder: &Path, wanted: Wanted) -> Result<Contents> {
+    if let Some(config) = musicbert::config_in(folder)? {
+        return musicbert::read(folder, &config, wanted == Wanted::Model);
+    }
     let within = |error: InputError| error.within(folder.display());
     let configuration = Configuration::read(folder)?;
     let tokenizers = Tokenizer::of_transformers(folder, configuration.tokenizer_class())?;

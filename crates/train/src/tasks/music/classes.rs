@@ -1,7 +1,7 @@
 //! A classifier's classes, and what its logits say about them.
 
 use ferroseq_data::{Dictionary, UNK};
-use ferroseq_model::ModelFile;
+use ferroseq_model::{ModelFile, Resolver};
 
 use crate::Result;
 
@@ -48,7 +48,7 @@ impl Classes {
     }
 
     /// The natural logarithm of each class's probability.
-    fn log_probabilities(&self, logits: &[f32]) -> Vec<f64> {
+    pub(super) fn log_probabilities(&self, logits: &[f32]) -> Vec<f64> {
         let logits = logits.iter().copied().map(f64::from);
         if self.is_multilabel {
             return logits.map(|logit| logit.min(0.0) - (-logit.abs()).exp().ln_1p()).collect();
@@ -64,89 +64,42 @@ impl Classes {
         self.log_probabilities(logits).into_iter().map(|logarithm| logarithm.exp() as f32).collect()
     }
 
-    /// The cross-entropy in nats, where `truth` is 1 for each right class and else 0.
-    pub(super) fn loss(&self, logits: &[f32], truth: &[f32]) -> f64 {
-        let terms = self.log_probabilities(logits).into_iter().zip(logits).zip(truth);
-        let term = |((logarithm, &logit), &truth): ((f64, &f32), &f32)| match (
-            truth > 0.0,
-            self.is_multilabel,
-        ) {
-            (true, _) => -logarithm,
-            (false, true) => f64::from(logit) - logarithm,
-            (false, false) => 0.0,
-        };
-        terms.map(term).sum()
+    /// The class called `name`, among the first `count`.
+    pub(super) fn find(&self, name: &str, count: usize) -> std::result::Result<usize, String> {
+        (0..count).find(|&class| self.name(class) == name).ok_or_else(|| {
+            let names: Vec<_> = (0..count.min(20)).map(|class| self.name(class)).collect();
+            format!("{name:?} is none of the labels: {}", names.join(", "))
+        })
     }
 
-    /// The gradient of R-Drop's loss in the `own` logits of one pass, given the `other`'s. The two KL
-    /// divergences add up to Σ (p - q) (own - other), for a softmax and for sigmoids alike.
-    pub(super) fn rdrop_gradient(
-        &self,
-        own: &[f32],
-        other: &[f32],
-        truth: &[f32],
-        alpha: f32,
-    ) -> Vec<f32> {
-        let [p, q] = [own, other].map(|logits| self.probabilities(logits));
-        let gap = |class: usize| own[class] - other[class];
-        let mean_gap: f32 = (0..own.len()).map(|class| p[class] * gap(class)).sum();
-        let slope = |class: usize| {
-            let mean_gap = if self.is_multilabel { p[class] * gap(class) } else { mean_gap };
-            let of_divergences = p[class] * (gap(class) - mean_gap + 1.0) - q[class];
-            (p[class] - truth[class]) / 2.0 + alpha / 4.0 * of_divergences
-        };
-        (0..own.len()).map(slope).collect()
+    /// The log's key for a class's `score`. A label cannot break the line, or look like its next part.
+    pub(super) fn key(&self, score: &str, class: usize) -> String {
+        let is_unsafe = |c: char| c.is_whitespace() || c.is_control() || c == '|';
+        format!("{score}_{}", self.name(class).replace(is_unsafe, "_"))
     }
 }
 
-#[test]
-fn the_slope_of_the_loss_is_the_probability_less_the_truth() {
-    for is_multilabel in [false, true] {
-        let classes = Classes { labels: None, is_multilabel };
-        let truth = [0.0, 1.0, 0.0];
-        let logits = [0.5, -1.0, 2.0];
-        for (class, probability) in classes.probabilities(&logits).into_iter().enumerate() {
-            let loss = |step: f32| {
-                classes.loss(
-                    &std::array::from_fn::<_, 3, _>(|at| {
-                        logits[at] + if at == class { step } else { 0.0 }
-                    }),
-                    &truth,
-                )
-            };
-            assert!(
-                ((loss(0.01) - loss(-0.01)) / 0.02 - f64::from(probability - truth[class])).abs()
-                    < 1e-4
-            );
-        }
-    }
+/// The number of labels in a dictionary, less those that only pad it.
+pub(super) fn count_labels(labels: &Dictionary) -> usize {
+    let is_real = |id: &u32| !labels.symbol(*id).starts_with("madeupword");
+    (FIRST_CLASS..labels.size() as u32).take_while(is_real).count()
 }
 
-#[test]
-fn rdrops_gradient_is_the_slope_of_the_mean_loss_and_the_divergences() {
-    for is_multilabel in [false, true] {
-        let classes = Classes { labels: None, is_multilabel };
-        let truth = [0.0, 1.0, 0.0];
-        let own = [0.5, -1.0, 2.0];
-        let other = [-0.3, 0.4, 1.0];
-        let divergence = |from: &[f32], to: &[f32]| -> f64 {
-            let term = |p: f64, q: f64| p * (p / q).ln();
-            let pairs = classes.probabilities(from).into_iter().zip(classes.probabilities(to));
-            let pairs = pairs.map(|(p, q)| (f64::from(p), f64::from(q)));
-            pairs
-                .map(|(p, q)| term(p, q) + if is_multilabel { term(1.0 - p, 1.0 - q) } else { 0.0 })
-                .sum()
-        };
-        for (class, slope) in
-            classes.rdrop_gradient(&own, &other, &truth, 5.0).into_iter().enumerate()
-        {
-            let loss = |step: f32| {
-                let mut moved = own;
-                moved[class] += step;
-                classes.loss(&moved, &truth) / 2.0
-                    + 5.0 / 4.0 * (divergence(&moved, &other) + divergence(&other, &moved))
-            };
-            assert!(((loss(0.01) - loss(-0.01)) / 0.02 - f64::from(slope)).abs() < 1e-4);
+/// Reads the pairs of a flag such as `A=1,B=2`.
+pub(super) fn read_pairs<'a>(
+    key: &str,
+    text: &'a str,
+    help: &str,
+) -> Result<Vec<(&'a str, &'a str)>> {
+    let mut pairs: Vec<(&str, &str)> = Vec::new();
+    for pair in text.split(',') {
+        match pair.rsplit_once('=').map(|(name, value)| (name.trim(), value.trim())) {
+            Some((name, _)) if pairs.iter().any(|pair| pair.0 == name) => {
+                return Err(Resolver::invalid(key, text, &format!("it names {name:?} twice")));
+            }
+            Some(pair) => pairs.push(pair),
+            None => return Err(Resolver::invalid(key, text, help)),
         }
     }
+    Ok(pairs)
 }

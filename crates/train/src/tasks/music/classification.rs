@@ -1,30 +1,32 @@
-//! Fine-tuning MusicBERT to give music one label, or any number.
+//! Fine-tuning MusicBERT to give a song or a line one label, any number of them, or some numbers.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::f64::consts::LN_2;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ferroseq_data::music::{
-    FIELDS, OctupleLines, Song, WindowDraw, check_dictionary, holds_midi, label_dictionary,
-    warn_of_sparse_songs,
+    FIELDS, Moves, OctupleLines, Song, WindowDraw, holds_midi, warn_of_sparse_songs,
 };
-use ferroseq_data::{AVERAGES, Batches, ClassScores, Dictionary, Prediction, shuffle};
+use ferroseq_data::{Batches, Dictionary, shuffle};
 use ferroseq_model::{
-    Description, Family, Layout, ModelFile, MusicBert, MusicBertConfig, MusicBertFamily,
-    OctupleBatch, Resolver, Settings,
+    Description, HeadType, Layout, ModelFile, MusicBert, MusicBertConfig, Resolver, Settings,
+    TargetScale,
 };
 
-use super::classes::{Classes, FIRST_CLASS, LABELS, MULTILABEL, SINGLE_LABEL};
-use super::labelled::{LabelledSongs, read_line_classes};
-use super::midi_corpus::{batches, line_length, members, scrambled};
-
-use crate::logging::entry;
-use crate::tasks::rdrop::RDrop;
+use super::classes::{Classes, LABELS, MULTILABEL, SINGLE_LABEL, count_labels};
+use super::head_loss::HeadLoss;
+use super::labelled_lines::LabelledLines;
+use super::labelled_songs::{LabelKind, LabelledSongs};
+use super::midi_corpus::{
+    arrange, batches, describe, line_length, members, read_moves, read_tokens_per_sample,
+    record_training_data, scrambled,
+};
+use super::song_scores::{Ranking, Row, class_scores, is_right, regression_scores};
 use crate::{Counts, Error, Job, Meters, Outcome, Result, Size, SplitPlan, Task, Totals};
 
 enum LabelledData {
-    Binarized { folder: PathBuf, truncates: bool, skips_faults: bool },
-    Midi { labelled: LabelledSongs, transpose: u32 },
+    Binarized(LabelledLines),
+    Midi { labelled: Box<LabelledSongs>, moves: Moves },
 }
 
 enum Inputs {
@@ -33,28 +35,106 @@ enum Inputs {
     Songs(Vec<usize>),
 }
 
+/// For each example.
+enum Targets {
+    Classes(Vec<Vec<u32>>),
+    Numbers(Vec<Vec<f32>>),
+}
+
 struct Examples {
     inputs: Inputs,
-    classes: Vec<Vec<u32>>,
+    targets: Targets,
+    /// Empty unless they are candidates.
+    groups: Vec<u32>,
+    /// In tokens.
+    lengths: Vec<usize>,
 }
 
 pub(super) struct Classification {
     source: LabelledData,
-    classes: Classes,
-    class_count: usize,
-    rdrop: RDrop,
+    loss: HeadLoss,
+    ranking: Option<Ranking>,
     model: MusicBert,
     window_size: usize,
     layout: Layout,
     settings: Settings,
     splits: HashMap<String, Examples>,
-    /// The tokens of each of their examples.
-    lengths: HashMap<String, Vec<usize>>,
     seed: u32,
 }
 
+/// A `trained` model's head is as it is, whatever the flags say.
+fn label_kind(
+    settings: &Settings,
+    is_multilabel: bool,
+    trained: Option<&ModelFile>,
+) -> Result<LabelKind> {
+    let is_regression = settings.flag("regression_target")?;
+    if let Some(file) = trained {
+        let stored = &file.description().settings;
+        let labels_notes = stored.get::<String>(HeadType::KEY)?.as_deref() == Some("notes");
+        if labels_notes || is_regression != stored.flag("regression_target")? {
+            return Err(Error::settings(
+                format!("{} has a head for other labels", file.path().display()),
+                "leave --task and --regression-target out, and it is validated as it was trained",
+            ));
+        }
+    }
+    match (is_regression, is_multilabel) {
+        (false, false) => Ok(LabelKind::OneClass),
+        (false, true) => Ok(LabelKind::AnyClasses),
+        (true, false) => Ok(LabelKind::Numbers),
+        (true, true) => Err(Error::settings(
+            format!("--regression-target does not apply to --task {MULTILABEL}"),
+            format!("use --task {SINGLE_LABEL}, which takes several numbers too"),
+        )),
+    }
+}
+
+impl LabelledData {
+    /// The data, and the names of its classes or targets. A `trained` model keeps its own.
+    fn read(
+        data: &Path,
+        table: Option<&Path>,
+        kind: LabelKind,
+        trained: Option<&ModelFile>,
+        reader: &mut Resolver,
+    ) -> Result<(Self, Option<Dictionary>)> {
+        if !holds_midi(data) {
+            let lines = LabelledLines::read(data, kind == LabelKind::OneClass, reader)?;
+            if kind == LabelKind::Numbers {
+                return Ok((Self::Binarized(lines), None));
+            }
+            let labels = Dictionary::load(&data.join("label/dict.txt"))?;
+            trained.map_or(Ok(()), |file| file.check_dictionary(LABELS, &labels))?;
+            return Ok((Self::Binarized(lines), Some(labels)));
+        }
+        let stored = trained.map(ModelFile::description);
+        if table.is_none() && stored.is_some_and(|stored| stored.settings.contains("label_column"))
+        {
+            return Err(Error::settings(
+                "the model's labels and splits came from a table",
+                "name it with --labels",
+            ));
+        }
+        let moves = read_moves(reader)?;
+        let labelled = Box::new(LabelledSongs::read(data, table, kind, reader)?);
+        let labels = match stored.and_then(|stored| stored.dictionaries.get(LABELS)) {
+            _ if kind == LabelKind::Numbers => labelled.target_dictionary()?,
+            Some(labels) => labels.clone(),
+            None => labelled.label_dictionary()?,
+        };
+        Ok((Self::Midi { labelled, moves }, Some(labels)))
+    }
+
+    fn has_groups(&self) -> bool {
+        match self {
+            Self::Binarized(lines) => lines.group_size.is_some(),
+            Self::Midi { labelled, .. } => !labelled.groups.is_empty(),
+        }
+    }
+}
+
 impl Classification {
-    /// A `trained` model keeps its own labels.
     pub(super) fn new(
         data: &Path,
         table: Option<&Path>,
@@ -65,96 +145,116 @@ impl Classification {
         let name = if is_multilabel { MULTILABEL } else { SINGLE_LABEL };
         let mut reader = Resolver::new(&settings);
         reader.choice("criterion", name, &[(name, ())])?;
-        let stored = trained.and_then(|file| file.description().dictionaries.get(LABELS));
-        let (source, labels) = if holds_midi(data) {
-            if table.is_none()
-                && trained.is_some()
-                && settings.get::<String>("label_column")?.is_some()
-            {
+        let kind = label_kind(&settings, is_multilabel, trained)?;
+        let (mut source, labels) = LabelledData::read(data, table, kind, trained, &mut reader)?;
+
+        let named = labels.as_ref().map_or(1, count_labels);
+        let count = settings.get("num_classes")?.unwrap_or(named);
+        settings.set("num_classes", count);
+        if let (LabelKind::Numbers, LabelledData::Midi { labelled, .. }) = (kind, &source) {
+            if count != named {
                 return Err(Error::settings(
-                    "the model's labels and splits came from a table",
-                    "name it with --labels",
+                    format!("the model predicts {count} numbers, and the table gives {named}"),
+                    "name a column for each with --label-column, or leave --num-classes out",
                 ));
             }
-            let transpose = reader.size("transpose", 0, 0..=127)? as u32;
-            let labelled = LabelledSongs::read(data, table, is_multilabel, &mut reader)?;
-            let labels = stored.cloned().map_or_else(
-                || label_dictionary(labelled.labels.iter().flatten().map(String::as_str)),
-                Ok,
-            )?;
-            (LabelledData::Midi { labelled, transpose }, labels)
-        } else {
-            check_dictionary(&data.join("input0/dict.txt"))?;
-            let labels = Dictionary::load(&data.join("label/dict.txt"))?;
-            trained.map_or(Ok(()), |file| file.check_dictionary(LABELS, &labels))?;
-            let truncates =
-                reader.choice("shorten_method", "none", &[("none", false), ("truncate", true)])?;
-            (
-                LabelledData::Binarized {
-                    folder: data.to_owned(),
-                    truncates,
-                    skips_faults: reader.value("skip_invalid_lines", false)?,
-                },
-                labels,
-            )
-        };
-
-        let is_real = |id: &u32| !labels.symbol(*id).starts_with("madeupword");
-        let class_count = settings
-            .get("num_classes")?
-            .unwrap_or_else(|| (FIRST_CLASS..labels.size() as u32).take_while(is_real).count());
-        settings.set("num_classes", class_count);
+            if trained.is_none() {
+                settings.set(TargetScale::KEY, serde_json::json!(labelled.target_scales()?));
+            }
+        }
+        let is_probe = trained.is_none() && reader.optional("linear_probe")? == Some(true);
+        if is_probe {
+            settings.set(HeadType::KEY, "mean");
+        }
         let mut layout = Layout::default();
         let model = MusicBert::new(MusicBertConfig::from_settings(&settings)?, &mut layout);
-        let tokens = reader.size(
-            "tokens_per_sample",
-            model.config().max_tokens(),
-            line_length(1)..=1 << 30,
-        )?;
-        let rdrop = RDrop::read(&mut reader, model.config().settings())?;
+        if is_probe {
+            layout.freeze("encoder")?;
+        }
+        let window_size = model.window_size(Some(read_tokens_per_sample(&mut reader, &model)?));
+        if let LabelledData::Midi { labelled, .. } = &mut source {
+            warn_of_sparse_songs(&labelled.songs, window_size);
+            arrange(&mut labelled.songs, &model);
+        }
+
+        let loss = HeadLoss::read(&mut reader, Classes { labels, is_multilabel }, &model)?;
+        let ranking = source.has_groups().then(|| Ranking::read(&mut reader, &loss)).transpose()?;
         let mut settings = reader.finish();
         settings.extend(model.config().settings().clone());
         settings.set("task", name);
-        let classes = Classes { labels: Some(labels), is_multilabel };
-        let window_size = model.window_size(Some(tokens));
-        if let LabelledData::Midi { labelled, .. } = &source {
-            warn_of_sparse_songs(&labelled.songs, window_size);
-        }
         Ok(Self {
             source,
-            classes,
-            class_count,
-            rdrop,
+            loss,
+            ranking,
             model,
             window_size,
             layout,
             settings,
             splits: HashMap::new(),
-            lengths: HashMap::new(),
             seed: 0,
         })
     }
 
-    fn labels(&self) -> &Dictionary {
-        self.classes.labels.as_ref().expect("the task has its labels")
+    /// The classes' names, unless this is a regression.
+    fn class_labels(&self) -> Option<&Dictionary> {
+        self.loss.classes.labels.as_ref().filter(|_| self.loss.scales.is_none())
     }
 
-    fn song_classes(&self, labelled: &LabelledSongs, song: usize) -> Result<Vec<u32>> {
-        let class = |label: &String| {
-            let class = self
-                .labels()
-                .id(label)
-                .checked_sub(FIRST_CLASS)
-                .filter(|&class| (class as usize) < self.class_count);
-            class.ok_or_else(|| {
-                let message = format!(
-                    "{}: its label {label:?} is none of the model's {} classes",
-                    labelled.songs[song].path, self.class_count
-                );
-                Error::input(message, "check the label, or leave out --num-classes")
-            })
+    /// The most tokens that are taken from a binarised line.
+    fn longest_line(&self) -> usize {
+        match &self.source {
+            LabelledData::Binarized(lines) if lines.truncates => {
+                self.model.config().max_tokens() / FIELDS * FIELDS
+            }
+            _ => usize::MAX,
+        }
+    }
+
+    fn load_lines(&self, source: &LabelledLines, plan: &SplitPlan<'_>) -> Result<Examples> {
+        let lines = source.open(plan.name)?;
+        let count = self.loss.count;
+        let targets = match self.class_labels() {
+            Some(labels) => {
+                let is_multilabel = self.loss.classes.is_multilabel;
+                Targets::Classes(source.classes(
+                    plan.name,
+                    &lines,
+                    (labels, count),
+                    is_multilabel,
+                )?)
+            }
+            None => Targets::Numbers(source.numbers(plan.name, &lines, count)?),
         };
-        labelled.labels[song].iter().map(class).collect()
+        let lengths = || (0..lines.count()).map(|line| lines.length(line..line + 1));
+        let cut = lengths().filter(|&length| length > self.longest_line()).count();
+        if cut > 0 {
+            log::warn!(
+                "{cut} lines of {} are cut to {} tokens, and the rest of them is left unread",
+                plan.name,
+                self.longest_line()
+            );
+        }
+        let lengths = lengths().map(|length| length.min(self.longest_line())).collect();
+        let groups = source.groups(plan, &lines)?;
+        Ok(Examples { inputs: Inputs::Lines(lines), targets, groups, lengths })
+    }
+
+    fn load_songs(&self, labelled: &LabelledSongs, plan: &SplitPlan<'_>) -> Result<Examples> {
+        let songs = members(&labelled.splits, plan.name)?;
+        if plan.is_training {
+            self.log_unread(songs.iter().map(|&song| &labelled.songs[song]));
+        }
+        let targets = match self.class_labels() {
+            Some(labels) => Targets::Classes(labelled.classes(&songs, labels, self.loss.count)?),
+            None => {
+                Targets::Numbers(songs.iter().map(|&song| labelled.numbers[song].clone()).collect())
+            }
+        };
+        let length =
+            |&song: &usize| line_length(labelled.songs[song].notes.len().min(self.window_size));
+        let lengths = songs.iter().map(length).collect();
+        let groups = songs.iter().filter_map(|&song| labelled.groups.get(song).copied()).collect();
+        Ok(Examples { inputs: Inputs::Songs(songs), targets, groups, lengths })
     }
 
     fn log_unread<'a>(&self, songs: impl Iterator<Item = &'a Song> + Clone) {
@@ -170,14 +270,27 @@ impl Classification {
         }
     }
 
-    /// The most tokens that are taken from a binarised line.
-    fn longest_line(&self) -> usize {
-        match self.source {
-            LabelledData::Binarized { truncates: true, .. } => {
-                self.model.config().max_tokens() / FIELDS * FIELDS
-            }
-            _ => usize::MAX,
+    /// A group that has no right answer cannot be scored.
+    fn check_answers(&self, examples: &Examples, split: &str) -> Result<()> {
+        let (Some(ranking), Targets::Classes(classes)) = (&self.ranking, &examples.targets) else {
+            return Ok(());
+        };
+        let candidates = examples.groups.iter().zip(classes);
+        let right = candidates.filter(|(_, classes)| classes[0] as usize == ranking.positive);
+        let answered = right.map(|(group, _)| group).collect::<BTreeSet<_>>().len();
+        let all = BTreeSet::from_iter(&examples.groups).len();
+        let label = self.loss.classes.name(ranking.positive);
+        let fault = format!(
+            "{} of the {all} groups in {split} have no candidate labelled {label:?}",
+            all - answered
+        );
+        if answered == 0 {
+            return Err(Error::input(fault, "check --positive-label and the groups"));
         }
+        if answered < all {
+            log::warn!("{fault}, and are left out of MAP and HITS@k");
+        }
+        Ok(())
     }
 
     fn line(&self, job: &Job<'_>, example: u32) -> Vec<u32> {
@@ -186,13 +299,13 @@ impl Classification {
             (Inputs::Lines(lines), _) => {
                 lines.ids(index..index + 1).into_iter().take(self.longest_line()).collect()
             }
-            (Inputs::Songs(songs), &LabelledData::Midi { ref labelled, transpose }) => {
+            (Inputs::Songs(songs), &LabelledData::Midi { ref labelled, moves }) => {
                 let draw = WindowDraw {
                     seed: self.seed,
                     epoch: job.epoch,
                     example,
                     size: self.window_size,
-                    transpose,
+                    moves,
                 };
                 draw.ids(&labelled.songs[songs[index]].notes, 0, 1)
             }
@@ -216,70 +329,18 @@ impl Classification {
                 songs.map(|notes| line_length(notes.len())).sum(),
             ));
         }
-        let lines: Vec<_> = job.examples.iter().map(|&example| self.line(job, example)).collect();
-        let batch = OctupleBatch::new(job.examples, &lines, job.device())?;
-        if let Some((alpha, scale)) = self.rdrop.weights_for(job) {
-            return Ok((self.train_twice(job, &batch, truths, alpha, scale)?, batch.tokens()));
-        }
-        let logits = self.model.classify(job.pass, &batch, |logits| {
-            let scale = job.loss_scale?;
-            let probabilities = logits.iter().flat_map(|logits| self.classes.probabilities(logits));
-            Some(
-                probabilities
-                    .zip(truths.iter().flatten())
-                    .map(|(probability, truth)| scale * (probability - truth))
-                    .collect(),
-            )
+        let lines = job.examples.iter().map(|&example| self.line(job, example)).collect();
+        let batch = self.model.batch(job.examples, lines, job.device())?;
+        let logits = self.loss.run(job, truths, |pass, differentiate| {
+            self.model.classify(pass, &batch, differentiate)
         })?;
         Ok((logits, batch.tokens()))
-    }
-
-    /// R-Drop. The second pass runs between the two halves of the first, whose logits are returned.
-    fn train_twice(
-        &self,
-        job: &Job<'_>,
-        batch: &OctupleBatch,
-        truths: &[Vec<f32>],
-        alpha: f32,
-        scale: f32,
-    ) -> Result<Vec<Vec<f32>>> {
-        let gradient = |own: &[Vec<f32>], other: &[Vec<f32>]| {
-            let lines = own.iter().zip(other).zip(truths);
-            let of_lines = lines.flat_map(|((own, other), truth)| {
-                self.classes.rdrop_gradient(own, other, truth, alpha)
-            });
-            of_lines.map(|slope| scale * slope).collect()
-        };
-        let mut second = Ok(Vec::new());
-        let first = self.model.classify(job.pass, batch, |first| {
-            second =
-                self.model.classify(job.pass.second(), batch, |own| Some(gradient(own, first)));
-            second.as_ref().ok().map(|second| gradient(first, second))
-        });
-        second.and(first)
-    }
-
-    fn predictions(&self, row: &[f32]) -> Vec<Prediction> {
-        let (logits, truth) = row.split_at(self.class_count);
-        let chosen = self.classes.chosen(logits);
-        let scores = self.classes.probabilities(logits);
-        (0..logits.len())
-            .map(|class| Prediction {
-                score: scores[class],
-                chosen: chosen.contains(&class),
-                truth: truth[class] > 0.0,
-            })
-            .collect()
     }
 }
 
 impl Task for Classification {
     fn description(&self) -> Description {
-        let mut description = Description::default();
-        description.family = Some(MusicBertFamily.name().to_owned());
-        description.settings = self.settings.clone();
-        description.dictionaries.insert(LABELS.to_owned(), self.labels().clone());
-        description
+        describe(&self.settings, self.loss.classes.labels.as_ref())
     }
 
     fn layout(&self) -> &Layout {
@@ -288,67 +349,36 @@ impl Task for Classification {
 
     fn load(&mut self, plan: &SplitPlan<'_>) -> Result<Batches> {
         self.seed = plan.seed;
-        let (examples, lengths): (_, Vec<usize>) = match &self.source {
-            LabelledData::Binarized { folder, skips_faults, .. } => {
-                let lines =
-                    OctupleLines::open(&folder.join("input0").join(plan.name), *skips_faults)?;
-                let classes = read_line_classes(
-                    folder,
-                    plan.name,
-                    &lines,
-                    (self.labels(), self.class_count),
-                    self.classes.is_multilabel,
-                )?;
-                let is_cut = |&line: &usize| lines.length(line..line + 1) > self.longest_line();
-                let cut = (0..lines.count()).filter(is_cut).count();
-                if cut > 0 {
-                    log::warn!(
-                        "{cut} lines of {} are cut to {} tokens, and the rest of them is left unread",
-                        plan.name,
-                        self.longest_line()
-                    );
-                }
-                let lengths = (0..lines.count())
-                    .map(|line| lines.length(line..line + 1).min(self.longest_line()))
-                    .collect();
-                (Examples { inputs: Inputs::Lines(lines), classes }, lengths)
-            }
-            LabelledData::Midi { labelled, .. } => {
-                let songs = members(&labelled.splits, plan.name)?;
-                if plan.is_training {
-                    self.log_unread(songs.iter().map(|&song| &labelled.songs[song]));
-                }
-                let classes = songs
-                    .iter()
-                    .map(|&song| self.song_classes(labelled, song))
-                    .collect::<Result<_>>()?;
-                let lengths = songs
-                    .iter()
-                    .map(|&song| {
-                        line_length(labelled.songs[song].notes.len().min(self.window_size))
-                    })
-                    .collect();
-                (Examples { inputs: Inputs::Songs(songs), classes }, lengths)
-            }
+        let examples = match &self.source {
+            LabelledData::Binarized(lines) => self.load_lines(lines, plan)?,
+            LabelledData::Midi { labelled, .. } => self.load_songs(labelled, plan)?,
         };
+        let lengths = &examples.lengths;
         let mut order = scrambled(lengths.len(), plan.seed);
         // The original's multi-label task borrows translation's dataset, and with it its order.
-        if self.classes.is_multilabel && matches!(examples.inputs, Inputs::Lines(_)) {
+        if self.loss.classes.is_multilabel && matches!(examples.inputs, Inputs::Lines(_)) {
             order.sort_unstable();
             shuffle(&mut order, plan.seed);
             order.sort_by_key(|&example| lengths[example as usize]);
         }
-        self.splits.insert(plan.name.to_owned(), examples);
         if plan.is_training {
-            super::midi_corpus::record_training_data(&mut self.settings, &lengths);
+            record_training_data(&mut self.settings, lengths);
+            if let Targets::Classes(classes) = &examples.targets {
+                self.loss
+                    .balance(classes.len(), classes.iter().flatten().map(|&class| class as usize));
+            }
+        } else {
+            self.check_answers(&examples, plan.name)?;
         }
-        let lengths = self.lengths.entry(plan.name.to_owned()).insert_entry(lengths).into_mut();
-        batches(order, |example| lengths[example], self.model.config().max_tokens(), plan)
+        let batches =
+            batches(order, |example| lengths[example], self.model.config().max_tokens(), plan);
+        self.splits.insert(plan.name.to_owned(), examples);
+        batches
     }
 
     fn size(&self, split: &str, example: u32) -> Size {
-        let tokens = self.lengths[split][example as usize];
-        Size { tokens, activations: self.rdrop.passes() * self.model.activations(tokens) }
+        let tokens = self.splits[split].lengths[example as usize];
+        Size { tokens, activations: self.loss.rdrop.passes() * self.model.activations(tokens) }
     }
 
     fn accumulator_size(&self) -> usize {
@@ -359,64 +389,61 @@ impl Task for Classification {
         true
     }
 
-    /// An example's row is its logits, then 1 or 0 for each class.
     fn run(&self, job: &Job<'_>) -> Result<Outcome> {
-        let classes = &self.splits[job.split].classes;
-        let truth = |&example: &u32| {
-            (0..self.class_count as u32)
-                .map(|class| f32::from(classes[example as usize].contains(&class)))
-                .collect()
+        let examples = &self.splits[job.split];
+        let indices = || job.examples.iter().map(|&example| example as usize);
+        let truth = |index: usize| match &examples.targets {
+            Targets::Classes(classes) => {
+                self.loss.truth_of(classes[index].iter().map(|&class| class as usize))
+            }
+            Targets::Numbers(numbers) => numbers[index].clone(),
         };
-        let truths: Vec<Vec<f32>> = job.examples.iter().map(truth).collect();
+        let truths: Vec<_> = indices().map(truth).collect();
         let (logits, tokens) = self.logits(job, &truths)?;
-        let rows = logits
-            .into_iter()
-            .zip(truths)
-            .map(|(logits, truth)| [logits, truth].concat())
-            .collect();
+        let row = |((logits, truth), index)| {
+            Row::join(logits, truth, examples.groups.get(index).copied())
+        };
+        let rows = logits.into_iter().zip(truths).zip(indices()).map(row).collect();
+        // As in fairseq, each of a regression's numbers counts.
+        let each = if self.loss.scales.is_some() { self.loss.count } else { 1 };
         Ok(Outcome {
-            counts: Counts {
-                tokens,
-                sentences: job.examples.len(),
-                sample_size: job.examples.len(),
-            },
+            counts: Counts::new(tokens, job.examples.len(), each * job.examples.len()),
             rows,
         })
     }
 
     fn measure(&self, totals: &Totals, meters: &mut Meters) {
         let mut sum = 0.0;
-        for row in &totals.rows {
-            let (logits, truth) = row.split_at(self.class_count);
-            sum += self.classes.loss(logits, truth) / LN_2;
-            let is_right = self.predictions(row).iter().all(|class| class.chosen == class.truth);
-            meters.add("accuracy", 100.0 * f64::from(is_right), 1.0);
-        }
-        let lines = totals.rows.len();
-        meters.add("loss", sum, lines as f64);
-        meters.add(
-            "nll_loss",
-            sum,
-            if self.classes.is_multilabel { lines * self.class_count } else { totals.counts.tokens }
-                as f64,
-        );
-    }
-
-    fn report(&self, meters: &Meters) -> Vec<(String, f64)> {
-        let mut values =
-            vec![meters.entry("loss", 3), meters.entry("nll_loss", 3), meters.entry("accuracy", 1)];
-        if let Some(rows) = meters.rows() {
-            let scores =
-                ClassScores::of(&rows.iter().map(|row| self.predictions(row)).collect::<Vec<_>>());
-            for (name, scores) in [("roc_auc_score", scores.roc_auc), ("f1_score", scores.f1)] {
-                values.extend(
-                    AVERAGES
-                        .iter()
-                        .zip(scores)
-                        .map(|(average, score)| entry(&format!("{name}_{average}"), score, 4)),
+        for row in totals.rows.iter().map(|row| Row::split(row, self.loss.count)) {
+            sum += self.loss.value(row.logits, row.truth) / LN_2;
+            if self.loss.scales.is_none() {
+                meters.add(
+                    "accuracy",
+                    100.0 * f64::from(is_right(&row.predictions(&self.loss))),
+                    1.0,
                 );
             }
         }
+        meters.add("loss", sum, totals.counts.sample_size as f64);
+        let terms = if self.loss.classes.is_multilabel {
+            totals.rows.len() * self.loss.count
+        } else {
+            totals.counts.tokens
+        };
+        meters.add("nll_loss", sum, terms as f64);
+    }
+
+    fn report(&self, meters: &Meters) -> Vec<(String, f64)> {
+        let mut values = vec![meters.entry("loss", 3), meters.entry("nll_loss", 3)];
+        let is_regression = self.loss.scales.is_some();
+        if !is_regression {
+            values.push(meters.entry("accuracy", 1));
+        }
+        let Some(rows) = meters.rows() else { return values };
+        let rows: Vec<_> = rows.iter().map(|row| Row::split(row, self.loss.count)).collect();
+        let score = if is_regression { regression_scores } else { class_scores };
+        values.extend(score(&rows, &self.loss));
+        values.extend(self.ranking.iter().flat_map(|ranking| ranking.scores(&rows, &self.loss)));
         values
     }
 }

@@ -8,18 +8,18 @@ use std::rc::Rc;
 
 use ferroseq_data::Batches;
 use ferroseq_data::music::{
-    FIELDS, Field, MaskStrategy, Masked, Masking, OctupleLines, Song, Split, VOCABULARY,
-    WindowDraw, check_dictionary, holds_midi, warn_of_sparse_songs, window_count,
+    FIELDS, Field, MASK, MaskStrategy, Masked, Masking, Moves, OctupleLines, Song, Split,
+    VOCABULARY, WindowDraw, check_dictionary, holds_midi, warn_of_sparse_songs, window_count,
 };
 use ferroseq_kernels::LOSS_COLUMNS;
 use ferroseq_model::{
-    Description, Family, Layout, MusicBert, MusicBertConfig, MusicBertFamily, OctupleBatch,
-    Resolver, Settings, Targets,
+    Description, Layout, MusicBert, MusicBertConfig, OctupleBatch, Resolver, Settings, Targets,
 };
 use rayon::prelude::*;
 
 use super::midi_corpus::{
-    batches, into_songs, line_length, members, read_songs, read_split_rule, record_songs, scrambled,
+    arrange, batches, describe, into_songs, line_length, members, read_moves, read_songs,
+    read_split_rule, read_tokens_per_sample, record_songs, scrambled, windows_of,
 };
 use crate::logging::entry;
 use crate::tasks::rdrop::RDrop;
@@ -29,7 +29,7 @@ pub(super) const MASKED_LM: &str = "masked_lm";
 
 enum MusicData {
     Binarized { folder: PathBuf, block_tokens: usize, skips_faults: bool },
-    Midi { songs: Vec<Song>, splits: Vec<Split>, window_size: usize, transpose: u32 },
+    Midi { songs: Vec<Song>, splits: Vec<Split>, window_size: usize, moves: Moves },
 }
 
 enum Examples {
@@ -92,20 +92,18 @@ impl MaskedLm {
         reader.choice("criterion", MASKED_LM, &[(MASKED_LM, ())])?;
         let masking = read_masking(&mut reader)?;
         let rdrop = RDrop::read(&mut reader, model.config().settings())?;
-        let tokens = reader.size(
-            "tokens_per_sample",
-            model.config().max_tokens(),
-            line_length(1)..=1 << 30,
-        )?;
+        let tokens = read_tokens_per_sample(&mut reader, &model)?;
 
         let source = if is_midi {
             let rule = read_split_rule(&mut reader, 1.0)?;
-            let transpose = reader.size("transpose", 0, 0..=127)? as u32;
-            let songs = into_songs(read_songs(data, &mut reader)?);
+            let moves = read_moves(&mut reader)?;
+            let mut songs = into_songs(read_songs(data, &mut reader)?);
             record_songs(&songs, &mut reader);
             let window_size = model.window_size(Some(tokens));
             warn_of_sparse_songs(&songs, window_size);
-            MusicData::Midi { splits: rule.assign(&songs, |_| ()), songs, window_size, transpose }
+            let splits = rule.assign(&songs, |_| ());
+            arrange(&mut songs, &model);
+            MusicData::Midi { splits, songs, window_size, moves }
         } else if model.config().has_field_softmax() {
             return Err(Error::settings(
                 "the model was trained on MIDI files, and cannot predict the <s> and </s> that binarised data asks for",
@@ -149,19 +147,23 @@ impl MaskedLm {
             ),
             (
                 Examples::Windows(windows),
-                &MusicData::Midi { ref songs, window_size: size, transpose, .. },
+                &MusicData::Midi { ref songs, window_size: size, moves, .. },
             ) => {
                 // Validation draws the same in every epoch and every run, so that its losses compare.
-                let [seed, epoch, transpose] =
-                    if is_training { [self.seed, epoch, transpose] } else { [0; 3] };
+                let [seed, epoch] = if is_training { [self.seed, epoch] } else { [0; 2] };
+                let moves = if is_training { moves } else { Moves { transpose: 0, ..moves } };
                 let (song, part) = windows[example as usize];
                 let notes = &songs[song as usize].notes;
-                let line = WindowDraw { seed, epoch, example, size, transpose }.ids(
+                let mut line = WindowDraw { seed, epoch, example, size, moves }.ids(
                     notes,
                     part as usize,
                     window_count(notes.len(), size),
                 );
-                self.masking.within_fields(&line, [seed, epoch, example])
+                // Bars are masked by instrument, so a hidden one must be gone before that.
+                self.model.config().hidden_fields().conceal(&mut line);
+                let mut masked = self.masking.within_fields(&line, [seed, epoch, example]);
+                masked.targets.retain(|&(_, id)| id != MASK);
+                masked
             }
             _ => unreachable!("windows come from MIDI files"),
         }
@@ -174,7 +176,7 @@ impl MaskedLm {
         let mask = |&example: &u32| self.masked(split, example, epoch, is_training);
         let (sources, targets): (Vec<_>, Vec<_>) =
             job.examples.par_iter().map(mask).map(|masked| (masked.source, masked.targets)).unzip();
-        let batch = OctupleBatch::new(job.examples, &sources, device)?;
+        let batch = self.model.batch(job.examples, sources, device)?;
         // The batch's one row counts its targets in each field.
         let mut row = vec![0.0; FIELDS];
         for &(index, _) in targets.iter().flatten() {
@@ -182,11 +184,16 @@ impl MaskedLm {
         }
         let counts = Counts {
             tokens: batch.tokens(),
-            sentences: sources.len(),
+            sentences: job.examples.len(),
             sample_size: targets.iter().map(Vec::len).sum(),
         };
         let targets = Targets::new(&batch, &targets, device)?;
         Ok(MaskedBatch { batch, targets, outcome: Outcome { counts, rows: vec![row] } })
+    }
+
+    fn shown_fields(&self) -> impl Iterator<Item = Field> {
+        let hidden = self.model.config().hidden_fields();
+        Field::ALL.into_iter().filter(move |&field| !hidden.contains(field))
     }
 
     /// Logs the accuracy of the best constant guess at each field, which a model has to beat.
@@ -197,7 +204,7 @@ impl MaskedLm {
                 counts[id as usize] += 1;
             }
         }
-        let shares = Field::ALL.map(|field| {
+        let shares = self.shown_fields().map(|field| {
             let counts = &counts[field.ids().start as usize..field.ids().end as usize];
             let most = counts.iter().max().copied().unwrap_or(0);
             let all = counts.iter().sum::<u32>();
@@ -205,17 +212,14 @@ impl MaskedLm {
         });
         log::info!(
             "always guessing the commonest value would score, on {split}: {}",
-            shares.join(", ")
+            shares.collect::<Vec<_>>().join(", ")
         );
     }
 }
 
 impl Task for MaskedLm {
     fn description(&self) -> Description {
-        let mut description = Description::default();
-        description.family = Some(MusicBertFamily.name().to_owned());
-        description.settings = self.settings.clone();
-        description
+        describe(&self.settings, None)
     }
 
     fn layout(&self) -> &Layout {
@@ -244,12 +248,7 @@ impl Task for MaskedLm {
                 (Examples::Blocks(lines, blocks), lengths)
             }
             MusicData::Midi { ref songs, ref splits, window_size, .. } => {
-                let of_song = |song: usize| {
-                    (0..window_count(songs[song].notes.len(), window_size))
-                        .map(move |part| (song as u32, part as u32))
-                };
-                let windows: Vec<_> =
-                    members(splits, plan.name)?.into_iter().flat_map(of_song).collect();
+                let windows = windows_of(songs, members(splits, plan.name)?, window_size);
                 let lengths = windows
                     .iter()
                     .map(|&(song, _)| {
@@ -330,8 +329,9 @@ impl Task for MaskedLm {
             entry("ppl", meters.mean("loss").exp2(), 2),
             meters.entry("accuracy", 1),
         ];
-        values
-            .extend(Field::ALL.map(|field| meters.entry(&format!("accuracy_{}", field.name()), 1)));
+        values.extend(
+            self.shown_fields().map(|field| meters.entry(&format!("accuracy_{}", field.name()), 1)),
+        );
         values
     }
 }

@@ -3,23 +3,28 @@
 use std::path::Path;
 
 use ferroseq_data::music::{
-    Collection, Duplicates, FIELDS, Reach, Song, Split, SplitBy, SplitRule,
+    Collection, Duplicates, FIELDS, Moves, Reach, Song, Split, SplitBy, SplitRule, window_count,
 };
-use ferroseq_data::{Batches, Overlong, checksum, shuffle};
-use ferroseq_model::{Description, ModelFile, MusicBertConfig, Resolver, Settings};
+use ferroseq_data::{Batches, Dictionary, Overlong, checksum, shuffle};
+use ferroseq_model::{
+    Description, Family, ModelFile, MusicBert, MusicBertConfig, MusicBertFamily, Resolver, Settings,
+};
+use rayon::prelude::*;
 
+use super::classes::LABELS;
 use crate::{Error, ErrorKind, Result, SplitPlan};
 
 /// The setting that says which songs were split.
-const SPLIT_SONGS: &str = "dealt_songs";
+pub(super) const SPLIT_SONGS: &str = "dealt_songs";
 
 /// The settings that decide which songs are trained on.
-const SPLIT_SETTINGS: [&str; 8] = [
+const SPLIT_SETTINGS: [&str; 9] = [
     "held_out",
     "split_seed",
     "split_by",
     "keep_duplicates",
     "label_column",
+    "group_column",
     "fold_column",
     "valid_fold",
     "test_fold",
@@ -33,12 +38,52 @@ pub(super) fn read_split_by(reader: &mut Resolver) -> Result<SplitBy> {
     )
 }
 
-/// Each song is in memory once, at twelve bytes a note. Copies in another key are left out too, or
-/// one might be trained on and the other held out.
-pub(super) fn read_songs(path: &Path, reader: &mut Resolver) -> Result<Collection> {
+/// Copies in another key are left out too, or one might be trained on and the other held out.
+pub(super) fn read_duplicates(reader: &mut Resolver) -> Result<Duplicates> {
     let keeps = reader.optional("keep_duplicates")? == Some(true);
-    let duplicates = if keeps { Duplicates::Keep } else { Duplicates::SameIntervals };
+    Ok(if keeps { Duplicates::Keep } else { Duplicates::SameIntervals })
+}
+
+/// Each song is in memory once, at twelve bytes a note.
+pub(super) fn read_songs(path: &Path, reader: &mut Resolver) -> Result<Collection> {
+    let duplicates = read_duplicates(reader)?;
     Ok(Collection::read_for(&[path.to_owned()], Reach::Whole, duplicates, read_split_by(reader)?)?)
+}
+
+/// Puts the notes in the order in which the model is shown them. Splits are assigned before this.
+pub(super) fn arrange(songs: &mut [Song], model: &MusicBert) {
+    let hidden = model.config().hidden_fields();
+    if !hidden.is_empty() {
+        songs.par_iter_mut().for_each(|song| song.notes = hidden.arrange(&song.notes).notes);
+    }
+}
+
+/// For each training window of an epoch, its song and which of that song's it is.
+pub(super) fn windows_of(songs: &[Song], members: Vec<usize>, size: usize) -> Vec<(u32, u32)> {
+    let of_song = |song: usize| {
+        (0..window_count(songs[song].notes.len(), size)).map(move |part| (song as u32, part as u32))
+    };
+    members.into_iter().flat_map(of_song).collect()
+}
+
+pub(super) fn read_moves(reader: &mut Resolver) -> Result<Moves> {
+    Ok(Moves {
+        transpose: reader.size("transpose", 0, 0..=127)? as u32,
+        keeps_bars: reader.optional("keep_bars")? == Some(true),
+    })
+}
+
+pub(super) fn read_tokens_per_sample(reader: &mut Resolver, model: &MusicBert) -> Result<usize> {
+    reader.size("tokens_per_sample", model.config().max_tokens(), line_length(1)..=1 << 30)
+}
+
+/// What checkpoints say of a MusicBERT with these `settings`, and perhaps with `labels`.
+pub(super) fn describe(settings: &Settings, labels: Option<&Dictionary>) -> Description {
+    let mut description = Description::default();
+    description.family = Some(MusicBertFamily.name().to_owned());
+    description.settings = settings.clone();
+    description.dictionaries.extend(labels.map(|labels| (LABELS.to_owned(), labels.clone())));
+    description
 }
 
 /// Logs the account of a `collection`, and returns its songs.
@@ -55,10 +100,14 @@ pub(super) fn read_split_rule(reader: &mut Resolver, default_percent: f64) -> Re
     Ok(SplitRule { percent, seed: reader.value("split_seed", 1)?, by: read_split_by(reader)? })
 }
 
-/// Notes which songs there are. A file may be renamed or moved; the songs' order and lengths decide.
-pub(super) fn record_songs(songs: &[Song], reader: &mut Resolver) {
+/// Which songs there are. A file may be renamed or moved; the songs' order and lengths decide.
+pub(super) fn describe_songs(songs: &[Song]) -> String {
     let sum = checksum(songs.iter().map(|song| song.notes.len() as u32));
-    reader.record(SPLIT_SONGS, format!("{} songs, checksum {sum:08x}", songs.len()));
+    format!("{} songs, checksum {sum:08x}", songs.len())
+}
+
+pub(super) fn record_songs(songs: &[Song], reader: &mut Resolver) {
+    reader.record(SPLIT_SONGS, describe_songs(songs));
 }
 
 /// The settings by which the songs of `file` were split.
@@ -69,6 +118,14 @@ pub(super) fn split_settings(file: &ModelFile) -> Settings {
         settings.set("split_by", "order");
     }
     settings
+}
+
+/// How the songs of the model in `file` were split, and which were left out as copies.
+pub fn split_of(file: &ModelFile) -> Result<(SplitRule, Duplicates)> {
+    let settings = split_settings(file);
+    // A model of binarised data has no split of songs to keep.
+    let mut reader = Resolver::new(&settings.filtered(|_| settings.contains("held_out")));
+    Ok((read_split_rule(&mut reader, 1.0)?, read_duplicates(&mut reader)?))
 }
 
 /// Whether `file` was trained on the songs of `now`, if both say.

@@ -9,6 +9,7 @@ use super::classes::{MULTILABEL, SINGLE_LABEL};
 use super::classification::Classification;
 use super::masked_lm::{MASKED_LM, MaskedLm};
 use super::midi_corpus::{fit_windows, has_same_songs, split_settings, warn_of_other_songs};
+use super::note_prediction::{NOTE_PREDICTION, NotePrediction};
 use crate::checkpoint::is_last_checkpoint;
 use crate::config::{BatchSize, Tuning, WorkingDefaults};
 use crate::registry::FamilyEntry;
@@ -18,12 +19,14 @@ pub(crate) fn register(registry: &mut Registry) {
     registry.add_family_entry(FamilyEntry {
         name: MusicBertFamily.name().to_owned(),
         suits: holds_midi,
-        task: Box::new(
-            |options| if options.music.labels.is_some() { SINGLE_LABEL } else { MASKED_LM },
-        ),
+        task: Box::new(|options| match (&options.music.note_labels, &options.music.labels) {
+            (Some(_), _) => NOTE_PREDICTION,
+            (None, Some(_)) => SINGLE_LABEL,
+            (None, None) => MASKED_LM,
+        }),
         working_defaults,
     });
-    for name in [MASKED_LM, SINGLE_LABEL, MULTILABEL] {
+    for name in [MASKED_LM, SINGLE_LABEL, MULTILABEL, NOTE_PREDICTION] {
         registry.add_task(
             name,
             Box::new(move |request, _| match request.file {
@@ -34,13 +37,15 @@ pub(crate) fn register(registry: &mut Registry) {
     }
 }
 
-fn working_defaults(data: &Path) -> WorkingDefaults {
+fn working_defaults(data: &Path, settings: &Settings) -> WorkingDefaults {
     // A folder of songs is small beside a corpus that has been binarised.
     let longest_warm_up = if holds_midi(data) { 500 } else { 4000 };
+    // One linear layer takes a far higher rate than an encoder.
+    let is_probe = settings.contains("linear_probe");
     WorkingDefaults {
         batch: BatchSize::Examples(8),
         adam: Tuning {
-            rate: |_| 5e-4,
+            rate: if is_probe { |_| 1e-2 } else { |_| 5e-4 },
             longest_warm_up,
             weight_decay: Some(0.01),
             ..WorkingDefaults::TEXT.adam
@@ -50,7 +55,7 @@ fn working_defaults(data: &Path) -> WorkingDefaults {
             longest_warm_up,
             ..WorkingDefaults::TEXT.muon
         },
-        prefers_muon: true,
+        prefers_muon: !is_probe,
         adam_eps: Some(1e-6),
         is_pretrained: false,
     }
@@ -64,6 +69,11 @@ fn new_task(name: &str, request: TaskRequest<'_>) -> Result<Box<dyn Task>> {
         None => Settings::default(),
     };
     settings.extend(request.settings.clone());
+    if request.options.music.linear_probe && request.start.is_none() {
+        log::warn!(
+            "the probe reads an untrained encoder; name a trained one with --finetune-from-model"
+        );
+    }
     if let Some(limit) = request.training.and_then(|training| training.batching.max_tokens)
         && request.options.music.tokens_per_sample.is_none()
         && holds_midi(request.data)
@@ -156,6 +166,13 @@ fn task_of_file(
 
 fn build(name: &str, request: TaskRequest<'_>, settings: Settings) -> Result<Box<dyn Task>> {
     let labels = request.options.music.labels.as_deref();
+    let hides = settings.get::<String>("hide_fields")?.is_some_and(|names| names != "none");
+    if hides && name != NOTE_PREDICTION && !holds_midi(request.data) {
+        return Err(Error::settings(
+            "the model has hidden fields, and the order of binarised notes would give them away",
+            "name the MIDI files instead, or add --hide-fields none",
+        ));
+    }
     Ok(match name {
         MASKED_LM => Box::new(MaskedLm::new(request.data, settings, request.file.is_some())?),
         SINGLE_LABEL | MULTILABEL => Box::new(Classification::new(
@@ -165,10 +182,11 @@ fn build(name: &str, request: TaskRequest<'_>, settings: Settings) -> Result<Box
             name == MULTILABEL,
             request.file,
         )?),
+        NOTE_PREDICTION => Box::new(NotePrediction::new(request, settings)?),
         _ => {
             return Err(Error::settings(
                 format!("a MusicBERT cannot be validated with --task {name}"),
-                format!("choose {MASKED_LM}, {SINGLE_LABEL} or {MULTILABEL}"),
+                format!("choose {MASKED_LM}, {SINGLE_LABEL}, {MULTILABEL} or {NOTE_PREDICTION}"),
             ));
         }
     })

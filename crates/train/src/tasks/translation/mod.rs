@@ -24,7 +24,7 @@ pub(crate) fn register(registry: &mut Registry) {
         task: Box::new(|options| {
             if options.languages.many.lang_pairs.is_some() { MULTILINGUAL_TASK } else { task::NAME }
         }),
-        working_defaults: |_| WorkingDefaults { prefers_muon: true, ..WorkingDefaults::TEXT },
+        working_defaults: |_, _| WorkingDefaults { prefers_muon: true, ..WorkingDefaults::TEXT },
         ..FamilyEntry::new(TransformerFamily.name(), task::NAME)
     });
     registry.add_task(task::NAME, Box::new(|request, _| request.translation(Vec::new())));

@@ -1,8 +1,6 @@
 //! An export's `config.json` and `generation_config.json`.
 
-use std::path::Path;
-
-use ferroseq_data::{AtomicFile, BOS, EOS, PAD, Sides};
+use ferroseq_data::{BOS, EOS, PAD, Sides};
 use serde_json::{Value, json};
 
 use super::class::Class;
@@ -13,10 +11,6 @@ use crate::layers::ActivationFn;
 use crate::{
     DICTIONARY_ROLES, Description, Export, ExportType, Result, Settings, Tagging, TransformerConfig,
 };
-
-pub(super) fn json_file(path: &Path, value: &impl serde::Serialize) -> Result<AtomicFile> {
-    Ok(AtomicFile::with_contents(path, format!("{:#}\n", json!(value)).as_bytes())?)
-}
 
 pub(super) fn languages(description: &Description) -> Sides<&str> {
     description

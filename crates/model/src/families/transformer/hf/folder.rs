@@ -3,12 +3,12 @@
 use ferroseq_data::AtomicFile;
 
 use super::class::Class;
-use super::configuration::{self, json_file};
 use super::order::Order;
-use super::{tokenizer, weights};
+use super::{configuration, tokenizer, weights};
+use crate::families::transformers_folder::{WEIGHTS, json_file};
 use crate::formats::transformers::{CONFIG, GENERATION_CONFIG};
-use crate::formats::{LazyTensors, TABLES, native};
-use crate::{Description, Error, Export, ModelFile, Result, TransformerConfig};
+use crate::formats::{LazyTensors, TABLES};
+use crate::{Error, Export, Result, TransformerConfig};
 
 /// Writes the model whose state dictionary is `tensors`, all files or none.
 pub(in crate::families::transformer) fn write(
@@ -30,33 +30,12 @@ pub(in crate::families::transformer) fn write(
             "use --format safetensors or --format fairseq",
         ));
     }
-    let weights_path = folder.join("model.safetensors");
-    let is_an_export = |file: ModelFile| file.description().transformers_class().is_some();
-    if weights_path.exists() && !ModelFile::open(&weights_path).is_ok_and(is_an_export) {
-        return Err(Error::settings(
-            format!(
-                "its export would replace {}, which is another kind of file",
-                weights_path.display()
-            ),
-            "choose another folder for --out",
-        ));
-    }
-    if !weights_path.exists() && folder.join(CONFIG).exists() {
-        return Err(Error::settings(
-            format!(
-                "its export would replace the config.json of another model in {}",
-                folder.display()
-            ),
-            "choose another folder for --out",
-        ));
-    }
-    let mut marker = Description::default();
-    marker.settings.set(Description::TRANSFORMERS_CLASS, class.name());
     let mut tensors = tensors;
     order.apply(&mut tensors);
     let tensors = weights::convert(class, config, order.sizes, tensors);
+    let is_replaced = folder.join(WEIGHTS).exists();
     let mut files = vec![
-        native::write(&weights_path, &marker, None, &tensors, export.number_type)?,
+        export.transformers_weights(&class.name(), &tensors)?,
         json_file(&folder.join(CONFIG), &configuration::model(class, export, config, &order))?,
         json_file(
             &folder.join(GENERATION_CONFIG),
@@ -67,7 +46,7 @@ pub(in crate::families::transformer) fn write(
         Some(own) => tokenizer::write_pretrained(folder, description, own)?,
         None => tokenizer::write(folder, description, config.max_lengths.source)?,
     });
-    if weights_path.exists() {
+    if is_replaced {
         tokenizer::remove_earlier(folder);
     }
     log::info!("Transformers loads it as {}", class.name());

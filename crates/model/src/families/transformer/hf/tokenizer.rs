@@ -8,7 +8,8 @@ use ferroseq_data::{
 };
 use serde_json::{Map, Value, json};
 
-use super::configuration::{json_file, languages};
+use super::configuration::languages;
+use crate::families::transformers_folder::json_file;
 use crate::formats::transformers::USUAL_TARGET;
 use crate::{DICTIONARY_ROLES, Description, Result, Tagging};
 
