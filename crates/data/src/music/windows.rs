@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Song;
-use super::octuple::{CLOSING, DRUMS, Field, Note, OPENING};
+use super::octuple::{CLOSING, DRUMS, Field, Note, OPENING, bar_length};
 use crate::random::Draws;
 
 /// The most notes in a line.
@@ -69,10 +69,35 @@ pub struct Moves {
     pub transpose: u32,
     /// Whether its bars are numbered as in [`window_ids`], and not from any at which they fit.
     pub keeps_bars: bool,
+    /// Whether its notes come later by a part of a bar.
+    pub shifts_bar_lines: bool,
+}
+
+/// The same notes, later by less than their shortest bar.
+fn shifted(notes: &[Note], draws: &mut Draws) -> Vec<Note> {
+    let bars = || notes.chunk_by(|a, b| bar(a) == bar(b));
+    let length = |notes: &[Note]| bar_length(notes[0].get(Field::Signature)) as u32;
+    let shift = draws.below(bars().map(length).min().unwrap_or(1) as usize) as u32;
+    let mut moved: Vec<Note> = Vec::with_capacity(notes.len());
+    for notes in bars() {
+        let length = length(notes);
+        for note in notes {
+            let mut values = note.values();
+            let position = note.get(Field::Position) + shift;
+            // If positions are hidden, the notes of a bar are not in their order, and no bar may go back.
+            let earliest = moved.last().map_or(0, bar);
+            values[Field::Bar as usize] = earliest.max(bar(note) + u32::from(position >= length));
+            values[Field::Position as usize] = position % length;
+            moved.push(Note::new(values).expect("no bar is longer than the field of positions"));
+        }
+    }
+    moved
 }
 
 /// The line for a window that is moved at random.
 pub(super) fn moved_window_ids(notes: &[Note], moves: Moves, draws: &mut Draws) -> Vec<u32> {
+    let later = moves.shifts_bar_lines.then(|| shifted(notes, draws));
+    let notes = later.as_deref().unwrap_or(notes);
     let fitting = within_reach(notes);
     let room = if fitting.len() < notes.len() {
         1
@@ -208,10 +233,32 @@ mod tests {
     }
 
     #[test]
+    fn shifted_notes_keep_their_distances_across_a_change_of_metre() {
+        // A bar of 4/4, which has 64 positions, and two of 2/4.
+        let places = [[0, 0, 9], [0, 40, 9], [0, 63, 9], [1, 0, 7], [1, 31, 7], [2, 5, 7]];
+        let notes = places.map(|[bar, position, metre]| {
+            Note::new([bar, position, 0, 60, 1, 1, metre, 35]).unwrap()
+        });
+        let time = |note: &Note| [0, 64, 96, 128][bar(note) as usize] + note.get(Field::Position);
+        let mut shifts = std::collections::BTreeSet::new();
+        for seed in 0..300 {
+            let later = shifted(&notes, &mut Draws::new(seed));
+            let shift = time(&later[0]);
+            assert!(later.iter().map(time).eq(notes.iter().map(|note| time(note) + shift)));
+            shifts.insert(shift);
+        }
+        assert!(shifts.into_iter().eq(0..32));
+    }
+
+    #[test]
     fn drawn_windows_are_well_formed_and_new_in_each_epoch() {
         let notes = song(300, |index| index * 2);
         let line = |epoch, size| {
-            let moves = Moves { transpose: 6, keeps_bars: epoch % 2 == 0 };
+            let moves = Moves {
+                transpose: 6,
+                keeps_bars: epoch % 2 == 0,
+                shifts_bar_lines: epoch % 3 == 0,
+            };
             WindowDraw { seed: 1, epoch, example: 0, size, moves }.ids(&notes, 1, 3)
         };
         assert!((0..200).all(|epoch| super::super::lines::fault(&line(epoch, 1 + epoch as usize)).is_none()));

@@ -34,6 +34,9 @@ pub struct MusicOptions {
     /// MIDI files: a training window keeps its bars' numbers, so that the model knows where in the song it is
     #[arg(long)]
     pub keep_bars: bool,
+    /// MIDI files: move each training window later by a random part of a bar, for songs that are not aligned to their bars
+    #[arg(long)]
+    pub shift_bar_lines: bool,
     /// MIDI files: the percentage of songs in valid, and again in test [default: 1, or 10 with labels]
     #[arg(long, value_name = "PERCENT")]
     pub held_out: Option<f64>,

@@ -151,7 +151,11 @@ impl MaskedLm {
             ) => {
                 // Validation draws the same in every epoch and every run, so that its losses compare.
                 let [seed, epoch] = if is_training { [self.seed, epoch] } else { [0; 2] };
-                let moves = if is_training { moves } else { Moves { transpose: 0, ..moves } };
+                let moves = if is_training {
+                    moves
+                } else {
+                    Moves { keeps_bars: moves.keeps_bars, ..Moves::default() }
+                };
                 let (song, part) = windows[example as usize];
                 let notes = &songs[song as usize].notes;
                 let mut line = WindowDraw { seed, epoch, example, size, moves }.ids(

@@ -70,6 +70,7 @@ pub(super) fn read_moves(reader: &mut Resolver) -> Result<Moves> {
     Ok(Moves {
         transpose: reader.size("transpose", 0, 0..=127)? as u32,
         keeps_bars: reader.optional("keep_bars")? == Some(true),
+        shifts_bar_lines: reader.optional("shift_bar_lines")? == Some(true),
     })
 }
 
