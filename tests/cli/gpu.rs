@@ -1,9 +1,12 @@
 //! The GPU beside the CPU and beside fairseq.
 
+use crate::duets::note_task;
+use crate::midi::with_songs;
 use crate::musicbert::{TINY_BERT, with_binarized_songs};
 use crate::parity::{Case, assert_same_output, case};
 use crate::ranks::{assert_same_numbers, last};
-use crate::support::{Run, Sandbox, TINY, assert_close};
+use crate::song_targets::numbers;
+use crate::support::{LAST, Run, Sandbox, TINY, assert_close};
 
 pub(crate) fn on_gpu(sandbox: &Sandbox, line: &str) -> Run {
     let run = Run::of(&mut sandbox.command(line.split_whitespace()), "").succeeded();
@@ -153,4 +156,43 @@ fn musicbert_follows_the_cpu_in_pretraining_and_fine_tuning() {
     for data in ["bin", "songs", "songs --task sentence_prediction --pooler-dropout 0.1"] {
         assert_follows_the_cpu(&sandbox, &format!("{data} {TINY_BERT} --batch-size 2"));
     }
+}
+
+#[test]
+#[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
+fn labels_on_notes_numbers_and_probes_follow_the_cpu() {
+    let sandbox = with_songs().with_duets();
+    sandbox.write("numbers.csv", numbers());
+    for task in [
+        format!("{} --pooler-dropout 0.1", note_task()),
+        format!("songs {TINY_BERT} --labels numbers.csv --label-column year --regression-target"),
+        format!("songs {TINY_BERT} --task sentence_prediction --linear-probe"),
+    ] {
+        assert_follows_the_cpu(&sandbox, &format!("{task} --batch-size 2"));
+    }
+}
+
+#[test]
+#[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
+fn notes_get_the_cpus_labels_vectors_and_takes() {
+    let sandbox = Sandbox::empty().with_duets();
+    sandbox.run(&format!("train {} --max-update 30 --no-epoch-checkpoints", note_task()));
+    let labels = |run: Run| -> Vec<String> {
+        run.stdout.lines().map(|line| line.rsplit_once('\t').unwrap().0.to_owned()).collect()
+    };
+    let classify = format!("classify --path {LAST} duets/1.mid");
+    for precision in ["", "--fp16"] {
+        let found = on_gpu(&sandbox, &format!("{classify} {precision}"));
+        assert_eq!(labels(found), labels(sandbox.run(&classify)));
+    }
+    let embed = format!("embed --path {LAST} duets/1.mid --layer 0 --pool bar --out");
+    sandbox.run(&format!("{embed} cpu.safetensors"));
+    on_gpu(&sandbox, &format!("{embed} gpu.safetensors"));
+    let [cpu, gpu] = ["cpu.safetensors", "gpu.safetensors"].map(|name| sandbox.tensors(name));
+    assert_close(&gpu["bars.0"], &cpu["bars.0"], 1e-4, "bars");
+
+    let fill = format!("fill --path {LAST} duets/1.mid --bars 2 --track TUNE --seed 3 --out");
+    sandbox.run(&format!("{fill} cpu.mid"));
+    on_gpu(&sandbox, &format!("{fill} gpu.mid"));
+    assert!(sandbox.read("gpu.mid") == sandbox.read("cpu.mid"));
 }

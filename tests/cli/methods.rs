@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::duets::note_task;
 use crate::midi::with_songs;
 use crate::musicbert::TINY_BERT;
 use crate::support::{LAST, Run, Sandbox, TINY, assert_close};
@@ -11,6 +12,7 @@ type Tensors = BTreeMap<String, Vec<f32>>;
 const ALL: &str = "--optimizer muon --weight-decay 0.1 --use-ema --ema-decay 0.5 --rdrop-alpha 2 \
     --lr 0.003 --lr-scheduler wsd --warmup-updates 2 --total-num-update 14 --log-interval 1";
 const SAMPLED: &str = "--bpe-dropout 0.3 --sampled-softmax 20 --max-tokens 2000";
+const MOVED: &str = "--tokens-per-sample 160 --transpose 2 --shift-bar-lines --structured-init";
 
 /// Adds the fixtures' text in subwords, as the data `sub`.
 fn split_into_subwords(sandbox: &Sandbox, kind: &str) {
@@ -21,13 +23,14 @@ fn split_into_subwords(sandbox: &Sandbox, kind: &str) {
 }
 
 /// A task of each kind, with all that it can take.
-fn tasks() -> (Sandbox, [String; 3]) {
-    let sandbox = with_songs();
+fn tasks() -> (Sandbox, [String; 4]) {
+    let sandbox = with_songs().with_duets();
     split_into_subwords(&sandbox, "--bpe subword_nmt");
     let tasks = [
         format!("sub {TINY} {ALL} {SAMPLED}"),
         format!("songs {TINY_BERT} {ALL} --batch-size 2"),
         format!("songs {TINY_BERT} {ALL} --task sentence_prediction --batch-size 2"),
+        format!("{} {ALL} {MOVED} --class-weights balanced --batch-size 2", note_task()),
     ];
     (sandbox, tasks)
 }

@@ -189,7 +189,7 @@ fn false_turns_off_what_the_architecture_turns_on() {
 
 #[test]
 fn every_recipe_trains_and_says_its_tokens_and_its_score() {
-    let sandbox = with_songs();
+    let sandbox = with_songs().with_duets();
     let recipes: Vec<_> =
         std::fs::read_dir(std::path::absolute("configs").unwrap()).unwrap().flatten().collect();
     assert!(recipes.len() >= 9);
@@ -202,6 +202,7 @@ fn every_recipe_trains_and_says_its_tokens_and_its_score() {
         sandbox.write(&name, text);
         let data = match &name {
             name if name.starts_with("musicbert") => "songs",
+            name if name.starts_with("pop909") => "duets",
             name if name.contains("multilingual") => "many --decoder-layers 1",
             _ => "joined --decoder-layers 1",
         };

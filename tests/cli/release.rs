@@ -23,6 +23,9 @@ const STABLE_MESSAGES: [&str; 4] = ["settings: ", "warning: ", "resuming from ",
 /// Parts of the warnings that a recorded command may have gained.
 const LATER_WARNINGS: [&str; 2] = ["translations were cut off", "tokens are <unk>"];
 
+/// A part of the keys that a recorded log record may have gained.
+const LATER_KEY: &str = "_baseline_";
+
 /// What a release did for one command.
 #[derive(Default)]
 struct Recording<'a> {
@@ -112,7 +115,9 @@ fn assert_same_stdout(run: &Run, recording: &Recording) {
     let name = recording.command.split(' ').nth(1).unwrap();
     for (line, &recorded) in run.stdout.lines().zip(&recording.stdout) {
         if ["train", "hydra-train", "validate"].contains(&name) {
-            assert_same_record(line, recorded);
+            let is_old = |field: &&str| recorded.contains(LATER_KEY) || !field.contains(LATER_KEY);
+            let fields: Vec<_> = line.split(", ").filter(is_old).collect();
+            assert_same_record(&fields.join(", "), recorded);
         } else if recorded.starts_with("W-") {
             // The rest of the line is the time that the sentence took.
             assert_eq!(line.split('\t').next(), recorded.split('\t').next());

@@ -1,8 +1,8 @@
 //! MusicBERT beside autograd, with octuples that a random `<pad>` has turned into padding.
 
 use candle_core::{DType, Device, Tensor};
-use ferroseq_data::PAD;
 use ferroseq_data::music::{Field, MASK};
+use ferroseq_data::{BOS, EOS, PAD};
 use ferroseq_kernels::DropoutSeed;
 use ferroseq_model::{
     Compute, Layout, MusicBert, MusicBertConfig, OctupleBatch, Parameters, Pass, Purpose, Result,
@@ -23,8 +23,8 @@ fn true_id(index: usize) -> u32 {
 }
 
 impl Plain {
-    /// Each token's state, after the upsampling.
-    fn upsampled(&self, line: &[u32]) -> candle_core::Result<Tensor> {
+    /// Each octuple's state, after the last layer.
+    fn octuple_states(&self, line: &[u32]) -> candle_core::Result<Tensor> {
         let name = |part: &str| format!("{ENCODER}.{part}");
         let rows = |table: &str, ids: Vec<u32>| {
             self.weight(&[&name(table)]).index_select(&Tensor::new(ids, &Device::Cpu)?, 0)
@@ -40,13 +40,14 @@ impl Plain {
             .linear(&name("downsampling.0"), &tokens.reshape((line.len() / 8, ()))?)?
             + rows("embed_positions.weight", positions)?)?;
         let input = self.norm(&name("emb_layer_norm"), &sum)?.broadcast_mul(&is_shown)?;
-        let states = self.stack(ENCODER, "encoder", input, None, Some(&is_shown.t()?))?;
-        self.linear(&name("upsampling.0"), &states)?.reshape((line.len(), ()))
+        self.stack(ENCODER, "encoder", input, None, Some(&is_shown.t()?))
     }
 
     /// The masked tokens' loss, plus a loss on the classification head's logits.
     fn musicbert_loss(&self, line: &[u32], targets: &[(u32, u32)]) -> candle_core::Result<Tensor> {
-        let tokens = self.upsampled(line)?;
+        let tokens = self
+            .linear(&format!("{ENCODER}.upsampling.0"), &self.octuple_states(line)?)?
+            .reshape((line.len(), ()))?;
         let hidden = self.norm(
             "encoder.lm_head.layer_norm",
             &self.linear("encoder.lm_head.dense", &tokens)?.gelu_erf()?,
@@ -75,6 +76,19 @@ impl Plain {
     }
 }
 
+fn enlarged_parameters(layout: Layout, compute: &Compute) -> Result<Parameters> {
+    let parameters = Parameters::new(layout, compute, Purpose::Training)?;
+    parameters.initialize(5)?;
+    // At their starting size, the weights would leave attention with almost no gradient.
+    for (name, weight) in parameters.named_parts(parameters.weights())? {
+        if weight.rank() == 2 && name.starts_with("encoder") {
+            weight.slice_set(&(&weight * 8.0)?, 0, 0)?;
+        }
+    }
+    parameters.refresh_half_weights()?;
+    Ok(parameters)
+}
+
 fn assert_matches_autograd(compute: &Compute, tolerance: f32) -> Result<()> {
     let lines = [19, 1, 6].map(|octuples| {
         let shown = |index| {
@@ -99,16 +113,7 @@ fn assert_matches_autograd(compute: &Compute, tolerance: f32) -> Result<()> {
         settings.set("field_softmax", field_softmax);
         let mut layout = Layout::default();
         let model = MusicBert::new(MusicBertConfig::from_settings(&settings)?, &mut layout);
-        let parameters = Parameters::new(layout, compute, Purpose::Training)?;
-        parameters.initialize(5)?;
-        // At their starting size, the weights would leave attention with almost no gradient.
-        for (name, weight) in parameters.named_parts(parameters.weights())? {
-            if weight.rank() == 2 && name.starts_with("encoder") {
-                weight.slice_set(&(&weight * 8.0)?, 0, 0)?;
-            }
-        }
-        parameters.refresh_half_weights()?;
-
+        let parameters = enlarged_parameters(layout, compute)?;
         let pass = Pass::training(&parameters, DropoutSeed { seed: 1, update: 2 });
         let batch = OctupleBatch::new(&[4, 5, 6], &lines, &compute.device)?;
         let asked = Targets::new(&batch, &targets, &compute.device)?.unwrap();
@@ -143,16 +148,62 @@ fn assert_matches_autograd(compute: &Compute, tolerance: f32) -> Result<()> {
     Ok(())
 }
 
+/// A head on each note, and one on their mean. Neither reads a line's opening or closing octuple.
+fn assert_linear_heads_match_autograd(compute: &Compute, tolerance: f32) -> Result<()> {
+    let lines = [19, 1, 6]
+        .map(|notes| [vec![BOS; 8], (0..8 * notes).map(true_id).collect(), vec![EOS; 8]].concat());
+    // Each row of logits gets a gradient of its own.
+    let slopes = |first: usize, rows: usize| -> Vec<f32> {
+        (first..first + rows).flat_map(|row| LOGIT_GRADIENT.map(|x| x + (row % 4) as f32)).collect()
+    };
+    let unused = ["encoder.lm_head", "encoder.sentence_encoder.upsampling"];
+    for head in ["notes", "mean"] {
+        let mut settings = Settings::from_python(SHAPE).unwrap();
+        settings.set("classification_head_type", head);
+        let mut layout = Layout::default();
+        let model = MusicBert::new(MusicBertConfig::from_settings(&settings)?, &mut layout);
+        unused.into_iter().try_for_each(|module| layout.freeze(module))?;
+        let parameters = enlarged_parameters(layout, compute)?;
+        let pass = Pass::training(&parameters, DropoutSeed { seed: 1, update: 2 });
+        let batch = OctupleBatch::new(&[4, 5, 6], &lines, &compute.device)?;
+        let differentiate = |logits: &[Vec<f32>]| Some(slopes(0, logits.len()));
+        let logits = match head {
+            "notes" => model.classify_notes(pass, &batch, differentiate)?,
+            _ => model.classify(pass, &batch, differentiate)?,
+        };
+        let terms = logits.iter().flatten().zip(slopes(0, logits.len()));
+        let loss = terms.map(|(logit, slope)| logit * slope).sum();
+
+        let mut plain = plain_twin(&parameters, model.config().settings())?;
+        plain.weights.retain(|name, _| !unused.iter().any(|module| name.starts_with(module)));
+        let mut first = 0;
+        let of_line = |line: &Vec<u32>| {
+            let notes = plain.octuple_states(line)?.narrow(0, 1, line.len() / 8 - 2)?;
+            let states = if head == "mean" { notes.mean_keepdim(0)? } else { notes };
+            let logits = plain.linear("classification_heads.h.out_proj", &states)?;
+            let rows = logits.dim(0)?;
+            let slopes = Tensor::from_vec(slopes(first, rows), (rows, 3), &Device::Cpu)?;
+            first += rows;
+            (logits * slopes)?.sum_all()
+        };
+        let losses = lines.iter().map(of_line).collect::<candle_core::Result<_>>()?;
+        assert_same_gradients(&parameters, loss, &plain, losses, tolerance)?;
+    }
+    Ok(())
+}
+
 #[test]
 fn every_gradient_matches_autograd_on_the_cpu() -> Result<()> {
-    assert_matches_autograd(&Compute::CPU, 2e-5)
+    assert_matches_autograd(&Compute::CPU, 2e-5)?;
+    assert_linear_heads_match_autograd(&Compute::CPU, 2e-5)
 }
 
 #[test]
 #[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
 fn every_gradient_matches_autograd_on_the_gpu() -> Result<()> {
     crate::GPU_TOLERANCES.into_iter().try_for_each(|(dtype, tolerance)| {
-        assert_matches_autograd(&crate::on_gpu(dtype), tolerance)
+        assert_matches_autograd(&crate::on_gpu(dtype), tolerance)?;
+        assert_linear_heads_match_autograd(&crate::on_gpu(dtype), tolerance)
     })
 }
 

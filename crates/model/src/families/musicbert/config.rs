@@ -54,7 +54,11 @@ pub(super) fn read_hidden_fields(reader: &mut Resolver) -> Result<HiddenFields> 
     let Some(names) = reader.optional::<String>("hide_fields")? else {
         return Ok(HiddenFields::default());
     };
-    HiddenFields::parse(&names).map_err(|cause| Resolver::invalid("hide_fields", &names, &cause))
+    let hidden = HiddenFields::parse(&names)
+        .map_err(|cause| Resolver::invalid("hide_fields", &names, &cause))?;
+    // In one spelling, so that another is no change to a run that is resumed.
+    reader.record("hide_fields", hidden.to_string());
+    Ok(hidden)
 }
 
 /// What a classification head labels, and from what.
