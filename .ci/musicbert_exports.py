@@ -130,7 +130,7 @@ def heads_of_songs_give_what_classify_gives() -> None:
     }
     for name, flags in tasks.items():
         places = f"--labels songs.csv --save-dir {name}"
-        ferroseq(f"train {songs()} {TINY} {flags} {places} --max-update 8 --lr 0.01")
+        ferroseq(f"train {songs()} {TINY} {flags} {places} --structured-init --max-update 8")
         checkpoint = f"{name}/checkpoint_last.safetensors"
         ferroseq(f"export {checkpoint} --format hf --out {name}/hf")
         model = load("ForSequenceClassification", f"{name}/hf")
@@ -161,22 +161,25 @@ def the_manuals_example_labels_notes_as_classify_does() -> None:
     names: dict[str, Any] = {}
     exec(example, names)
     arrays, labels = names["arrays"], names["model"].config.id2label
-    owned = arrays["owned"].bool()
-    places = zip(*(arrays[key][owned].tolist() for key in ["track", "onset", "pitch"]), strict=True)
-    theirs = sorted(zip(places, names["logits"][owned].softmax(-1).tolist(), strict=True))
+    # `classify` gives notes that look alike their mean, so only the others are compared.
+    octuples = arrays["input_ids"].unflatten(1, (-1, 8))
+    twins = [(octuples == octuples.roll(step, 1)).all(2) for step in [-1, 1]]
+    is_compared = arrays["owned"].bool() & ~twins[0] & ~twins[1]
+    columns = [arrays[key][is_compared].tolist() for key in ["song", "track", "onset", "pitch"]]
 
-    files = " ".join(names["files"].values())
-    notes = map(json.loads, ferroseq(f"classify --path {checkpoint} {files} --json").splitlines())
-    ours = sorted(
-        (
-            (note["track"], note["onset"], note["pitch"]),
-            [note["probabilities"][label] for label in labels.values()],
-        )
-        for note in notes
-    )
-    assert [place for place, _ in theirs] == [place for place, _ in ours] and len(ours) > 1000
-    found, wanted = (torch.tensor([values for _, values in side]) for side in [theirs, ours])
-    assert_close(found, wanted, "notes' probabilities")
+    files = names["files"]
+    output = ferroseq(f"classify --path {checkpoint} {' '.join(files.values())} --json")
+    answers: dict[tuple[Any, ...], list[list[float]]] = {}
+    for note in map(json.loads, output.splitlines()):
+        place = tuple(note[key] for key in ["file", "track", "onset", "pitch"])
+        values = [note["probabilities"][label] for label in labels.values()]
+        answers.setdefault(place, []).append(values)
+    assert sum(map(len, answers.values())) == arrays["owned"].sum() and len(columns[0]) > 1000
+    found = names["logits"][is_compared].softmax(-1)
+    ours = [answers[(files[f"file.{song}"], *place)] for song, *place in zip(*columns, strict=True)]
+    is_single = torch.tensor([len(values) == 1 for values in ours])
+    wanted = torch.tensor([values[0] for values in ours])
+    assert_close(found[is_single], wanted[is_single], "notes' probabilities")
 
 
 def a_model_is_trained_there_and_comes_back() -> None:
@@ -201,6 +204,19 @@ def a_model_is_trained_there_and_comes_back() -> None:
     assert right > 0.9 * len(rows), (right, len(rows))
 
 
+def the_pt_has_the_originals_weights_and_only_args() -> None:
+    ferroseq(f"export {original()} --format fairseq --out again.pt")
+    state = torch.load("again.pt", weights_only=False)
+    # The original's fairseq builds its own `cfg` from `args`, and fails on a plain one.
+    assert "cfg" not in state and (state["args"].arch, state["args"].task) == (
+        "musicbert_tiny",
+        "masked_lm",
+    )
+    wanted = torch.load(REFERENCE / "tiny.pt", weights_only=False)["model"]
+    assert state["model"].keys() == wanted.keys()
+    assert all(torch.equal(state["model"][name], wanted[name]) for name in wanted)
+
+
 if __name__ == "__main__":
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -212,4 +228,5 @@ if __name__ == "__main__":
         heads_of_songs_give_what_classify_gives,
         the_manuals_example_labels_notes_as_classify_does,
         a_model_is_trained_there_and_comes_back,
+        the_pt_has_the_originals_weights_and_only_args,
     )

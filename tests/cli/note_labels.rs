@@ -74,6 +74,8 @@ fn each_source_gives_its_labels_and_hides_its_own_field() {
         assert_eq!(sandbox.settings(LAST)["hide_fields"], hidden, "{source}");
     }
     let line = format!("train duets {TINY_BERT} --max-update 1 --no-save");
+    sandbox.refuse(&format!("{line} --note-labels program"), &["label", "another --save-dir"]);
+    let line = format!("{line} --save-dir new");
     let shown = sandbox.run(&format!("{line} --note-labels velocity --hide-fields tempo"));
     assert!(shown.stderr.contains("shown the velocity, which gives each label away"));
     sandbox.refuse(&format!("{line} --task note_prediction"), &["--note-labels", "--labels"]);
@@ -140,7 +142,7 @@ fn fine_tuning_keeps_hiding_what_pre_training_hid_and_warns_of_songs_that_it_saw
         sandbox.settings("tuned/checkpoint_last.safetensors")["hide_fields"],
         "instrument,velocity"
     );
-    let other = sandbox.run(&format!("{line} --split-seed 5 --no-save"));
+    let other = sandbox.run(&format!("{line} --split-seed 5 --save-dir other"));
     assert!(other.stderr.contains("of the songs that are held out here"), "{}", other.stderr);
 }
 

@@ -112,7 +112,7 @@ fn the_originals_layout_has_groups_of_lines_and_numbers() {
 #[test]
 fn a_linear_probe_learns_and_leaves_the_encoder_as_it_was() {
     let sandbox = with_songs().with_duets();
-    sandbox.run(&format!("train songs {TINY_BERT} --structured-init --max-update 2"));
+    sandbox.run(&format!("train songs {TINY_BERT} --max-update 300 --no-epoch-checkpoints"));
     let encoder = |sandbox: &Sandbox, file: &str| {
         let mut tensors = sandbox.tensors(file);
         tensors.retain(|name, _| name.starts_with("encoder."));

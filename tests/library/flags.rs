@@ -50,6 +50,27 @@ fn flags_of_one_name_are_one_flag() {
 }
 
 #[test]
+fn a_flag_that_an_extension_had_first_stays_its_own() {
+    #[derive(clap::Args, Serialize, Deserialize)]
+    struct Older {
+        #[arg(long, value_delimiter = ',')]
+        class_weights: Vec<f32>,
+        #[arg(long, default_value_t = 1)]
+        group_size: u8,
+    }
+    let registry = registry().optimizer("other", |flags: Older| {
+        let values = format!("{:?} {}", flags.class_weights, flags.group_size);
+        Err(ferroseq::train::Error::settings(values, ""))
+    });
+    let run = with_flags("--optimizer other --class-weights 1,2.5 --group-size 3", &registry);
+    assert_fails(
+        run.spec.train(&registry, &mut Vec::new()),
+        ErrorKind::BadSettings,
+        "[1.0, 2.5] 3",
+    );
+}
+
+#[test]
 fn a_flag_that_would_hide_one_of_the_loops_is_refused() {
     #[derive(clap::Args, Serialize, Deserialize)]
     struct Clashing {

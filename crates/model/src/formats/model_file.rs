@@ -173,12 +173,17 @@ impl ModelFile {
     }
 
     fn other_dictionary(&self, role: &str, difference: &str) -> Error {
+        let help = if role == "label" {
+            "give it the labels that it was trained on, or for a new run choose another --save-dir"
+        } else {
+            "check the languages' direction, or run `preprocess` with --vocab-from and the model, or with its dictionaries as --srcdict and --tgtdict"
+        };
         Error::input(
             format!(
                 "the data's {role} dictionary is not that of {}: {difference}",
                 self.path.display()
             ),
-            "check the languages' direction, or run `preprocess` with --vocab-from and the model, or with its dictionaries as --srcdict and --tgtdict",
+            help,
         )
     }
 

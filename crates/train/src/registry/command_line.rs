@@ -15,7 +15,7 @@ use super::added_flags::{AddedFlags, Kind};
 use crate::{AdamOptions, Error, Result, TaskOptions};
 
 /// Built-in flags that an extension for the first release was free to have as its own.
-const LATER_FLAGS: [&str; 11] = [
+const LATER_FLAGS: &[&str] = &[
     "unfreeze",
     "muon_momentum",
     "muon_ns_steps",
@@ -27,7 +27,24 @@ const LATER_FLAGS: [&str; 11] = [
     "ema_start_update",
     "ema_update_freq",
     "ema_seed_model",
+    "class_weights",
+    "group_column",
+    "group_size",
+    "hide_fields",
+    "hits_at",
+    "keep_bars",
+    "linear_probe",
+    "note_labels",
+    "positive_label",
+    "rename_labels",
+    "shift_bar_lines",
+    "structured_init",
 ];
+
+/// The built-in flags that were `given`, without those that are an extension's own among the `added`.
+pub(super) fn without_taken(given: &Settings, added: &Settings) -> Settings {
+    given.filtered(|key| !(LATER_FLAGS.contains(&key) && added.contains(key)))
+}
 
 impl AddedFlags {
     fn belongs_to(&self, command: &Command) -> bool {

@@ -6,6 +6,7 @@ use ferroseq_data::Sides;
 use ferroseq_model::{Description, Family, ModelFile, Settings, TransformerFamily};
 
 use super::added_flags::Kind;
+use super::command_line::without_taken;
 use super::entries::{Resolved, find};
 use super::{Recorded, Registry, TaskRequest};
 use crate::checkpoint::{Start, names_a_model};
@@ -71,6 +72,7 @@ impl Registry {
     ) -> Result<Box<dyn Task>> {
         let mut settings = self.expand_architecture(architecture)?;
         settings.extend(Settings::given(options));
+        let settings = without_taken(&settings, added);
         let mut given = settings.clone();
         given.extend(added.clone());
         let family = match settings.get::<String>("arch")? {

@@ -47,7 +47,7 @@ pub(super) fn write(export: &Export<'_>) -> Result<()> {
         return export.write_tensors(&tensors);
     }
     let arguments = fairseq_arguments(settings, &config);
-    Ok(torch::write(export.path, &arguments, export.layout, &tensors, export.number_type)?
+    Ok(torch::write(export.path, &arguments, true, export.layout, &tensors, export.number_type)?
         .commit()?)
 }
 

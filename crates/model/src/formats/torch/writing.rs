@@ -80,9 +80,13 @@ pub(in crate::formats) fn is_ours(bytes: &[u8]) -> bool {
 }
 
 /// Writes a checkpoint of a fairseq run with these `arguments`. Returns the file, for the caller to commit.
+///
+/// fairseq of any age reads `args`, and some tools look only in `cfg`. The fairseq that MusicBERT uses fails
+/// on a `cfg` that is a plain dictionary, so a file for it goes without.
 pub(crate) fn write(
     path: &Path,
     arguments: &Settings,
+    has_cfg: bool,
     layout: &Layout,
     tensors: &LazyTensors<'_>,
     number_type: ExportType,
@@ -103,16 +107,11 @@ pub(crate) fn write(
         ExportType::Bf16 => "BFloat16Storage",
     };
 
-    // fairseq of any age reads `args`; some tools look only in `cfg`.
     let mut pickle = Pickle(PICKLE_START.to_vec());
-    pickle
-        .text("args")
-        .namespace(arguments)
-        .text("cfg")
-        .code(b"}")
-        .text("model")
-        .namespace(arguments)
-        .code(b"s");
+    pickle.text("args").namespace(arguments);
+    if has_cfg {
+        pickle.text("cfg").code(b"}").text("model").namespace(arguments).code(b"s");
+    }
     pickle.text("optimizer_history").value(&json!([{
         "criterion_name": "",
         "optimizer_name": "FairseqAdam",
