@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::duets::{BEAT, BEATS, SONGS, bass_keys, note_task, tune_keys};
+use crate::duets::{BEAT, BEATS, SONGS, bass_keys, file_of, note_task, track, tune_keys};
 use crate::midi::with_songs;
 use crate::musicbert::TINY_BERT;
 use crate::song_targets::numbers;
@@ -72,6 +72,9 @@ fn a_layers_vectors_are_those_of_a_model_that_ends_there() {
         [0, 1, 2].map(|layer| vectors(&format!("--path {LAST} --layer {layer}")));
     assert!(second == vectors(&format!("--path {LAST}")) && before != first && first != second);
 
+    sandbox.write("modeling_musicbert.py", "my own work");
+    sandbox.refuse(&format!("export {LAST} --format hf --out ."), &["modeling_musicbert.py"]);
+
     // A folder for Transformers is easy to cut down to its first layer.
     sandbox.run(&format!("export {LAST} --format hf --out short"));
     let config = sandbox
@@ -118,6 +121,8 @@ fn takes_are_drawn_from_a_seed_and_one_track_can_change_alone() {
             .collect()
     };
     assert!(filled("--seed 5 --track 2") == filled("--seed 5 --track bass"));
+    sandbox.write("named.mid", file_of(&[track("32", [0, 32, 50], &bass_keys(3), BEAT)]));
+    sandbox.run(&format!("fill --path {LAST} named.mid --bars 1 --track 32 --out other.mid"));
     assert_eq!(notes_of("new.mid", "40"), notes_of("duets/3.mid", "40"));
     assert_ne!(notes_of("new.mid", "32"), notes_of("duets/3.mid", "32"));
     sandbox.refuse(&format!("{fill} --out new.mid --track drums"), &["1 TUNE, 2 BASS"]);

@@ -36,11 +36,11 @@ fn track_names_are_learnt_and_scored_beside_the_majority() {
     let (sandbox, run) = trained();
     let keys = [
         "accuracy",
-        "baseline_accuracy",
+        "accuracy_baseline",
         "f1_TUNE",
         "f1_BASS",
         "f1_score_macro",
-        "baseline_f1_score_macro",
+        "f1_score_macro_baseline",
     ];
     let scores = keys.map(|key| last_value(&run, &format!("valid_{key}")));
     assert_eq!(scores, [100.0, 66.67, 1.0, 1.0, 1.0, 0.4]);
@@ -87,6 +87,9 @@ fn each_source_gives_its_labels_and_hides_its_own_field() {
         &format!("{line} --note-labels track --rename-labels 1=2"),
         &["two or more labels"],
     );
+    sandbox.write("duets/odd.mid", file_of(&[track("", [9, 0, 9], &[1, 2, 3], BEAT)]));
+    let drums = sandbox.run(&format!("{line} --note-labels program")).stderr;
+    assert!(drums.contains("hiding the instrument does not hide them"), "{drums}");
     sandbox.write("duets/odd.mid", file_of(&[track("Bass", [0, 0, 9], &[1, 2, 3], BEAT)]));
     sandbox.refuse(
         &format!("{line} --note-labels track-name"),
@@ -144,6 +147,8 @@ fn fine_tuning_keeps_hiding_what_pre_training_hid_and_warns_of_songs_that_it_saw
     );
     let other = sandbox.run(&format!("{line} --split-seed 5 --save-dir other"));
     assert!(other.stderr.contains("of the songs that are held out here"), "{}", other.stderr);
+    let fewer = sandbox.run(&format!("{line} --hide-fields tempo --save-dir fewer")).stderr;
+    assert!(fewer.contains("is now shown the instrument and velocity"), "{fewer}");
 }
 
 #[test]
@@ -205,12 +210,30 @@ fn bad_rows_are_named_before_the_first_update() {
         sandbox.write("notes.csv", format!("{table}{last_row}\n"));
         sandbox.refuse(&line, &["notes.csv, line 722", cause]);
     }
+    // One file is two beats late, and some of its rows meet other notes.
+    let late = |song, beat, key, name: &str| row(song, beat + 2 * u32::from(song == 0), key, name);
+    sandbox.write("notes.csv", note_table("file,onset,pitch,label", late));
+    let warnings = sandbox.run(&format!("{line} --transpose 1")).stderr;
+    for part in ["36 of the 720 rows", "36 of the 720 notes have no label", "not their labels"] {
+        assert!(warnings.contains(part), "{part}: {warnings}");
+    }
     // Beats that are taken for ticks would fit only each song's first notes.
     let in_beats = |song, beat, key, name: &str| format!("{song}.mid,{beat},{key},{name}");
     sandbox.write("notes.csv", note_table("file,onset,pitch,label", in_beats));
     sandbox.refuse(&line, &["match no note", "onset_beats"]);
     sandbox.write("notes.csv", table.replacen("pitch", "key", 1));
     sandbox.refuse(&line, &["notes.csv", "\"pitch\""]);
+}
+
+#[test]
+fn labels_that_look_like_formulas_come_back_from_a_table() {
+    let sandbox = duets();
+    sandbox.run(&format!("train {} --max-update 60 --rename-labels TUNE=+,BASS=-", note_task()));
+    let table = sandbox.run(&format!("classify --path {LAST} duets")).stdout;
+    assert!(table.contains("\t'+\t") && table.contains("\t'-\t"));
+    sandbox.write("own.tsv", table);
+    let line = format!("validate duets --path {LAST} --labels own.tsv --log-format json");
+    assert_eq!(sandbox.run(&line).series("valid_accuracy"), [100.0]);
 }
 
 #[test]

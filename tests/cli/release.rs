@@ -24,7 +24,7 @@ const STABLE_MESSAGES: [&str; 4] = ["settings: ", "warning: ", "resuming from ",
 const LATER_WARNINGS: [&str; 2] = ["translations were cut off", "tokens are <unk>"];
 
 /// A part of the keys that a recorded log record may have gained.
-const LATER_KEY: &str = "_baseline_";
+const LATER_KEY: &str = "_baseline";
 
 /// What a release did for one command.
 #[derive(Default)]

@@ -31,7 +31,7 @@ fn a_regression_is_scored_in_its_own_units_beside_the_mean() {
     );
     let run = sandbox.run(&format!("{line} --label-column beats,year --max-update 150"));
     let baselines =
-        ["baseline_mse_beats", "baseline_mae_beats", "baseline_mse_year", "baseline_mae_year"];
+        ["mse_beats_baseline", "mae_beats_baseline", "mse_year_baseline", "mae_year_baseline"];
     assert_eq!(last_values(&run, baselines), [0.25, 0.5, 2500.0, 50.0]);
     let [mse, r2, pearson] = last_values(&run, ["mse_year", "r2_year", "pearson_year"]);
     assert!(r2 > 0.95 && pearson > 0.97, "{r2} {pearson}");
@@ -42,6 +42,14 @@ fn a_regression_is_scored_in_its_own_units_beside_the_mean() {
     let years: Vec<_> =
         answers.records().iter().map(|song| song["values"]["year"].as_f64().unwrap()).collect();
     assert_close(&years, &[1850.0, 1950.0], 15.0, "years");
+
+    sandbox.refuse(
+        &format!("validate songs --path {LAST} --labels numbers.csv --label-column year,beats"),
+        &["year is the model's target number 2"],
+    );
+    let arrays = format!("midi encode songs --arrays-for {LAST} --out arrays");
+    sandbox.refuse(&arrays, &["cannot be told without its labels"]);
+    assert!(sandbox.run(&format!("{arrays} --held-out 0")).stdout.contains("(24 train"));
 
     let line = format!("{line} --max-update 1 --save-dir other --label-column year");
     sandbox.write("numbers.csv", numbers().replace("5.mid,0,4,1950", "5.mid,0,4,late"));
@@ -68,14 +76,20 @@ fn candidates_are_ranked_within_their_groups_beside_a_random_order() {
     let run = sandbox.run(&format!("{line} 60"));
     assert_eq!(last_values(&run, ["map", "hits@1", "hits@2"]), [1.0; 3]);
     assert_eq!(
-        last_values(&run, ["baseline_map", "baseline_hits@1", "baseline_hits@2"]),
+        last_values(&run, ["map_baseline", "hits@1_baseline", "hits@2_baseline"]),
         [0.6111, 0.3333, 0.6667]
     );
-    assert_eq!(last_values(&run, ["baseline_accuracy"]), [66.7]);
+    assert_eq!(last_values(&run, ["accuracy_baseline"]), [66.7]);
 
     sandbox.write("pairs.csv", candidates(7));
     sandbox.refuse(&format!("{line} 1"), &["--positive-label", "none of the labels: 0, 7"]);
     assert!(sandbox.run(&format!("{line} 1 --positive-label 7")).logs("valid_map"));
+
+    for number in (13..24).step_by(2) {
+        sandbox.write(&format!("songs/march/{number}.mid"), sandbox.read("songs/march/23.mid"));
+    }
+    let warnings = sandbox.run(&format!("{line} 1 --positive-label 7")).stderr;
+    assert!(warnings.contains("the same notes as one that is trained on"), "{warnings}");
 }
 
 #[test]
@@ -103,7 +117,7 @@ fn the_originals_layout_has_groups_of_lines_and_numbers() {
     for split in ["train", "valid"] {
         sandbox.write(&format!("nsp/label/{split}.label"), "1\n-1.0\n".repeat(8));
     }
-    let [mse, baseline] = last_values(&sandbox.run(&line), ["mse", "baseline_mse"]);
+    let [mse, baseline] = last_values(&sandbox.run(&line), ["mse", "mse_baseline"]);
     assert!(mse < 0.1 && baseline == 1.0, "{mse} {baseline}");
     sandbox.write("nsp/label/valid.label", "1\nnan\n".repeat(8));
     sandbox.refuse(&line, &["valid.label, line 2", "nan"]);
@@ -123,7 +137,7 @@ fn a_linear_probe_learns_and_leaves_the_encoder_as_it_was() {
         let run = sandbox.run(&format!(
             "train {task} --linear-probe --finetune-from-model {LAST} --save-dir {index} --max-update 200 --lr 0.03 --no-epoch-checkpoints"
         ));
-        let [accuracy, baseline] = last_values(&run, ["accuracy", "baseline_accuracy"]);
+        let [accuracy, baseline] = last_values(&run, ["accuracy", "accuracy_baseline"]);
         assert!(accuracy > baseline + 15.0, "{task}: {accuracy} beside {baseline}");
         let probe = format!("{index}/checkpoint_last.safetensors");
         assert!(encoder(&sandbox, &probe) == encoder(&sandbox, LAST));

@@ -73,8 +73,12 @@ impl Sandbox {
     fn copy_folder(&self, folder: &Path, name: &str) {
         fs::create_dir(self.path(name)).unwrap();
         for file in fs::read_dir(folder).unwrap().flatten() {
-            fs::write(self.path(name).join(file.file_name()), fs::read(file.path()).unwrap())
-                .unwrap();
+            let name = format!("{name}/{}", file.file_name().display());
+            if file.path().is_dir() {
+                self.copy_folder(&file.path(), &name);
+            } else {
+                fs::write(self.path(&name), fs::read(file.path()).unwrap()).unwrap();
+            }
         }
     }
 

@@ -5,11 +5,11 @@ use std::iter::repeat;
 use std::path::{Path, PathBuf};
 
 use ferroseq_data::music::{
-    Collection, Cover, Duplicates, FIELDS, HiddenFields, Origin, Song, Split, SplitRule, cover,
-    cover_closely, window_ids,
+    Collection, Cover, Duplicates, FIELDS, HiddenFields, Origin, Song, Split, SplitBy, SplitRule,
+    cover, cover_closely, window_ids,
 };
 use ferroseq_data::{AtomicFile, PAD};
-use ferroseq_model::{HeadType, Layout, ModelFile, MusicBert, Result, VectorFile, Writes};
+use ferroseq_model::{Error, HeadType, Layout, ModelFile, MusicBert, Result, VectorFile, Writes};
 
 /// In an array that has an entry for each octuple, this stands for one that is no note.
 const NO_NOTE: i64 = -1;
@@ -42,6 +42,23 @@ impl Window<'_> {
     fn of_origins(&self, value: fn(Origin) -> i64) -> Row {
         self.of_notes(NO_NOTE, |note| value(self.song.origins.notes[note]))
     }
+}
+
+/// Fails if the songs of the model in `file` were split by a table or within each label. The `rule`
+/// alone would then hold out songs that it was trained on.
+pub(super) fn refuse_split_by_labels(file: &ModelFile, rule: SplitRule) -> Result<()> {
+    let description = file.description();
+    let by_table = ["valid_fold", "test_fold", "group_column"];
+    let labels_songs = description.task().is_some_and(|task| task.starts_with("sentence_"));
+    if by_table.iter().any(|key| description.settings.contains(key))
+        || labels_songs && rule.by == SplitBy::Order
+    {
+        return Err(Error::settings(
+            format!("the splits of {} cannot be told without its labels", file.path().display()),
+            "add --held-out 0 for one file of all songs, and choose among them by their paths",
+        ));
+    }
+    Ok(())
 }
 
 /// Writes `midi_{train,valid,test}.safetensors` into `folder`, all or none, with the windows that `embed`

@@ -72,11 +72,12 @@ fn temperature(text: &str) -> std::result::Result<f32, &'static str> {
 
 /// Which notes are in the track that is `wanted`, by its number or else by its name.
 fn notes_of_track(origins: &Origins, wanted: &str, input: &Path) -> Result<Vec<bool>> {
-    let is_wanted = |track: u16| match wanted.parse::<u16>() {
-        Ok(number) => track == number,
-        Err(_) => origins.track_names[usize::from(track)].to_lowercase() == wanted.to_lowercase(),
-    };
     let mut tracks: Vec<_> = origins.notes.iter().map(|note| note.track).collect();
+    let number = wanted.parse().ok().filter(|number| tracks.contains(number));
+    let is_wanted = |track: u16| match number {
+        Some(number) => track == number,
+        None => origins.track_names[usize::from(track)].to_lowercase() == wanted.to_lowercase(),
+    };
     let is_in_track: Vec<_> = tracks.iter().map(|&track| is_wanted(track)).collect();
     if is_in_track.contains(&true) {
         return Ok(is_in_track);

@@ -9,7 +9,7 @@ use ferroseq_data::music::{
 use ferroseq_model::{ModelFile, Result, Writes};
 use ferroseq_train::split_of;
 
-use super::arrays::write_arrays;
+use super::arrays::{refuse_split_by_labels, write_arrays};
 use crate::Output;
 
 /// Turning MIDI files into octuples, and back.
@@ -85,6 +85,9 @@ impl Midi {
                 let summary = if let Some(path) = arrays_for {
                     let file = ModelFile::open(&path)?;
                     let (own_rule, own_duplicates) = split_of(&file)?;
+                    if held_out.is_none() {
+                        refuse_split_by_labels(&file, own_rule)?;
+                    }
                     let duplicates =
                         if keep_duplicates { Duplicates::Keep } else { own_duplicates };
                     write_arrays(&inputs, &out, &file, rule(own_rule), duplicates)?

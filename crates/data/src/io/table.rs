@@ -13,6 +13,8 @@ use crate::{InputError, Result};
 /// A longer cell with delimiters in it is taken for rows behind an unclosed quote.
 const MOST_LINES_IN_A_CELL: usize = 2;
 
+const FORMULA_SIGNS: [char; 4] = ['=', '+', '-', '@'];
+
 /// `text` as a cell of a TSV file. It stays on its line, no reader takes its quotes for the table's, and no
 /// spreadsheet takes it for a formula.
 pub fn table_cell(text: &str) -> Cow<'_, str> {
@@ -27,13 +29,18 @@ pub fn table_cell(text: &str) -> Cow<'_, str> {
         };
         cell = text.chars().map(escaped).collect();
     }
-    if text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err() {
+    if text.trim_start().starts_with(FORMULA_SIGNS) && text.parse::<f64>().is_err() {
         cell = format!("'{cell}").into();
     }
     if cell.contains('"') {
         cell = format!("\"{}\"", cell.replace('"', "\"\"")).into();
     }
     cell
+}
+
+/// A cell without the `'` that [`table_cell`] puts before what looks like a formula.
+pub(crate) fn without_guard(cell: &str) -> &str {
+    cell.strip_prefix('\'').filter(|text| text.starts_with(FORMULA_SIGNS)).unwrap_or(cell)
 }
 
 #[derive(Debug)]

@@ -42,6 +42,13 @@ fn are_major_and_minor(a: &str, b: &str) -> bool {
     is_chord(a) && is_chord(b) && a.contains('M') != b.contains('M')
 }
 
+/// The same for Roman numerals, as `III` and `iii` are.
+fn are_major_and_minor_degrees(a: &str, b: &str) -> bool {
+    let letters = |label: &str| label.replace(|character: char| !character.is_alphabetic(), "");
+    let is_degree = |label: &str| letters(label).chars().all(|letter| "IVivbo".contains(letter));
+    is_degree(a) && is_degree(b) && letters(a) != letters(b)
+}
+
 impl LabelSet {
     /// The number of the label called `name`, which stands at `place`. This is not yet a use of it.
     pub(super) fn number(&mut self, name: &str, place: impl FnOnce() -> String) -> usize {
@@ -87,6 +94,7 @@ impl LabelSet {
             }
             if let Some(other) = spellings.insert(plain(&label.name), label)
                 && !are_major_and_minor(&other.name, &label.name)
+                && !are_major_and_minor_degrees(&other.name, &label.name)
             {
                 return Err(InputError::new(
                     format!(
@@ -132,6 +140,7 @@ fn two_spellings_of_a_label_are_refused() {
         set.dictionary("songs", "").is_ok()
     };
     assert!([["jig", "reel"], ["CM7", "Cm7"], ["EbM7", "Ebm7"]].into_iter().all(accepted));
+    assert!(accepted(["III", "iii"]) && accepted(["bVII7", "bvii7"]) && !accepted(["III", "III."]));
     let refused =
         [["jig", "Jig"], ["jig", "jig."], ["é", "e\u{301}"], ["CMaj", "Cmaj"], ["<s>", "a"]];
     assert!(!refused.into_iter().any(accepted));

@@ -9,7 +9,7 @@ use super::file_table::{Header, normalized, read_text, tails};
 use super::note_labels::{Labelling, NoteLabel};
 use super::origins::Origins;
 use super::song::Song;
-use crate::io::table::Row;
+use crate::io::table::{Row, without_guard};
 use crate::{InputError, Result};
 
 const EXAMPLE: &str = "file,onset,pitch,label";
@@ -29,8 +29,8 @@ const ONSET_COLUMNS: [(&str, Unit); 9] = [
     ("onset_ticks", Unit::Ticks),
     ("onset_tick", Unit::Ticks),
     ("onset_beats", Unit::Beats),
-    ("onset_beat", Unit::Beats),
     ("onset_quarter", Unit::Beats),
+    ("onset_beat", Unit::Beats),
     ("onset_seconds", Unit::Seconds),
     ("onset_second", Unit::Seconds),
     ("onset_sec", Unit::Seconds),
@@ -127,7 +127,7 @@ impl NoteTable {
                 Unit::Beats | Unit::Seconds => header.number(&row, onset_column)?,
             };
             let track = track_column.map(|column| whole(&row, column, u16::MAX.into()));
-            let label = header.cell(&row, label_column)?;
+            let label = without_guard(header.cell(&row, label_column)?);
             let note = NoteRow {
                 line: row.line,
                 onset,
@@ -141,7 +141,7 @@ impl NoteTable {
         })?;
         let mut rows: HashMap<String, Vec<NoteRow>> = HashMap::default();
         for (name, more) in by_spelling {
-            rows.entry(normalized(&name)).or_default().extend(more);
+            rows.entry(normalized(without_guard(&name))).or_default().extend(more);
         }
         Ok(Self { header, unit, label_column, rows })
     }
@@ -204,7 +204,6 @@ impl NoteTable {
                 "name each file by its path within the folder or archive",
             ));
         }
-        // The few that do match have then done so by chance.
         if 2 * off_the_notes > of_songs {
             return Err(InputError::new(account, UNITS_HELP));
         }
@@ -243,6 +242,15 @@ impl NoteTable {
                     format!("{name} has no pitch {} at {}{track}", row.pitch, row.onset)
                 }),
             }
+        }
+        // If most of a file's rows are off, as by an upbeat, the others have met notes by chance.
+        if 2 * matches.values().map(Vec::len).sum::<usize>() < rows.len() {
+            for row in matches.values().flatten() {
+                unmatched.add(row.line, || {
+                    format!("most rows of {name} match no note, so none is used")
+                });
+            }
+            return Ok(labels);
         }
         for (first, mut rows) in matches {
             rows.sort_by_key(|row| row.line);

@@ -120,7 +120,9 @@ impl Note {
         }
     }
 
-    pub(super) fn is_drum(self) -> bool {
+    /// Whether it is played on the drum channel.
+    #[doc(hidden)]
+    pub fn is_drum(self) -> bool {
         self.get(Field::Instrument) == DRUMS
     }
 }

@@ -1,9 +1,10 @@
 //! Any number of songs, one at a time.
 
-use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
+
+use tempfile::SpooledTempFile;
 
 use super::account::read_files;
 use super::origins::traced_notes_of;
@@ -11,6 +12,9 @@ use super::quantize::unusable;
 use super::song::Song;
 use super::splits::SplitBy;
 use crate::{InputError, Result};
+
+/// So few files need no temporary folder.
+const BYTES_IN_MEMORY: usize = 4 << 20;
 
 /// A song that is still to be read.
 #[derive(Debug)]
@@ -31,7 +35,7 @@ pub struct ListedSong {
 #[derive(Debug)]
 pub struct SongStream {
     listed: Vec<ListedSong>,
-    spool: File,
+    spool: SpooledTempFile,
 }
 
 fn spool_failure(cause: &io::Error) -> InputError {
@@ -41,7 +45,7 @@ fn spool_failure(cause: &io::Error) -> InputError {
 impl SongStream {
     /// Goes through MIDI files, folders and archives, and logs what cannot be used.
     pub fn open(inputs: &[PathBuf]) -> Result<Self> {
-        let spool = Mutex::new(tempfile::tempfile().map_err(|cause| spool_failure(&cause))?);
+        let spool = Mutex::new(SpooledTempFile::new(BYTES_IN_MEMORY));
         let keep = |bytes: &[u8]| {
             let mut spool = spool.lock().unwrap_or_else(PoisonError::into_inner);
             let start = spool.stream_position()?;

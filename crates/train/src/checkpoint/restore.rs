@@ -302,7 +302,7 @@ fn settings_in_full(description: &Description) -> Result<Settings> {
         "store_ema": false, "use_ema": false, "rdrop_alpha": 0.0, "sampled_softmax": 0,
         "bpe_dropout": 0.0, "unigram_alpha": false, "upsample_primary": 1, "unfreeze": [],
         "hide_fields": "none", "class_weights": "", "linear_probe": false, "regression_target": false,
-        "keep_bars": false, "shift_bar_lines": false,
+        "keep_bars": false, "shift_bar_lines": false, "rename_labels": "", "group_column": "",
     }));
     settings.extend(description.settings.clone());
     settings.set("freeze", description.frozen()?);

@@ -92,14 +92,26 @@ pub(super) fn read_pairs<'a>(
     help: &str,
 ) -> Result<Vec<(&'a str, &'a str)>> {
     let mut pairs: Vec<(&str, &str)> = Vec::new();
-    for pair in text.split(',') {
-        match pair.rsplit_once('=').map(|(name, value)| (name.trim(), value.trim())) {
-            Some((name, _)) if pairs.iter().any(|pair| pair.0 == name) => {
-                return Err(Resolver::invalid(key, text, &format!("it names {name:?} twice")));
-            }
-            Some(pair) => pairs.push(pair),
-            None => return Err(Resolver::invalid(key, text, help)),
+    let mut rest = text;
+    loop {
+        // A name may have commas, so a pair ends at the first one after its sign.
+        let sign = rest.find('=').ok_or_else(|| Resolver::invalid(key, text, help))?;
+        let end = rest[sign..].find(',').map_or(rest.len(), |comma| sign + comma);
+        let (name, value) = rest[..end].rsplit_once('=').expect("it has a sign");
+        let name = name.trim();
+        if pairs.iter().any(|pair| pair.0 == name) {
+            return Err(Resolver::invalid(key, text, &format!("it names {name:?} twice")));
         }
+        pairs.push((name, value.trim()));
+        let Some(next) = rest.get(end + 1..) else { break };
+        rest = next;
     }
     Ok(pairs)
+}
+
+#[test]
+fn a_pairs_name_may_have_commas_or_be_empty() {
+    let pairs = read_pairs("flag", "Violin I, II=strings, =rest,a=b=", "").unwrap();
+    assert_eq!(pairs, [("Violin I, II", "strings"), ("", "rest"), ("a=b", "")]);
+    assert!(["a", "a=1,b", "a=1,a=2"].iter().all(|text| read_pairs("flag", text, "").is_err()));
 }

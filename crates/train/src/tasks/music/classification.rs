@@ -119,7 +119,7 @@ impl LabelledData {
         let moves = read_moves(reader)?;
         let labelled = Box::new(LabelledSongs::read(data, table, kind, reader)?);
         let labels = match stored.and_then(|stored| stored.dictionaries.get(LABELS)) {
-            _ if kind == LabelKind::Numbers => labelled.target_dictionary()?,
+            stored if kind == LabelKind::Numbers => labelled.target_dictionary(stored)?,
             Some(labels) => labels.clone(),
             None => labelled.label_dictionary()?,
         };

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use ferroseq_data::Dictionary;
 use ferroseq_data::music::{
-    Collection, HiddenFields, NoteLabel, NoteLabelSource, NoteLabeller, NoteProperty, Origins,
-    Song, Split,
+    Collection, Field, HiddenFields, NoteLabel, NoteLabelSource, NoteLabeller, NoteProperty,
+    Origins, Song, Split,
 };
 use ferroseq_model::{ModelFile, Resolver};
 
@@ -80,6 +80,13 @@ impl LabelledNotes {
 
     /// Puts the notes, with their classes, in the order in which the model is shown them.
     pub(super) fn arrange(&mut self, hidden: HiddenFields) {
+        let notes = self.songs.iter().flat_map(|song| &song.notes);
+        let mut labelled = notes.zip(self.classes.iter().flatten()).filter(|pair| pair.1.is_some());
+        if hidden.contains(Field::Instrument) && labelled.any(|(note, _)| note.is_drum()) {
+            log::warn!(
+                "drums have pitches of their own, so hiding the instrument does not hide them"
+            );
+        }
         for (song, classes) in self.songs.iter_mut().zip(&mut self.classes) {
             let arranged = hidden.arrange(&song.notes);
             *classes = arranged.indices.iter().map(|&index| classes[index]).collect();

@@ -10,6 +10,7 @@ use ferroseq_data::music::{
 };
 use ferroseq_model::{Resolver, TargetScale};
 
+use super::classes::FIRST_CLASS;
 use super::midi_corpus::{into_songs, read_songs, read_split_by, read_split_rule, record_songs};
 use crate::{Error, Result};
 
@@ -69,6 +70,7 @@ impl LabelledSongs {
             labelled.splits = labelled.assign_splits(read_split_rule(reader, 10.0)?);
         }
         labelled.check_groups()?;
+        labelled.warn_of_shared_candidates();
         Ok(labelled)
     }
 
@@ -114,6 +116,27 @@ impl LabelledSongs {
         ))
     }
 
+    /// Copies of a song follow their groups, and so may be parted.
+    fn warn_of_shared_candidates(&self) {
+        if self.groups.is_empty() {
+            return;
+        }
+        let songs = |is_trained: bool| {
+            let all = self.songs.iter().zip(&self.splits);
+            all.filter(move |&(_, &split)| (split == Split::Train) == is_trained)
+                .map(|(song, _)| song)
+        };
+        let trained: BTreeSet<_> = songs(true).map(|song| &song.notes).collect();
+        let mut shared = songs(false).filter(|song| trained.contains(&song.notes));
+        if let Some(song) = shared.next() {
+            log::warn!(
+                "{} and {} more held-out candidates have the same notes as one that is trained on",
+                song.path,
+                shared.count()
+            );
+        }
+    }
+
     /// The labels of these `songs`, and for each song their numbers among those.
     fn label_set(&self, songs: impl Iterator<Item = usize>) -> (LabelSet, Vec<Vec<usize>>) {
         let mut set = LabelSet::default();
@@ -148,8 +171,15 @@ impl LabelledSongs {
             .collect())
     }
 
-    /// The names of a regression's targets.
-    pub(super) fn target_dictionary(&self) -> Result<Dictionary> {
+    /// The names of a regression's targets. Those that a trained model has `stored` must keep their places.
+    pub(super) fn target_dictionary(&self, stored: Option<&Dictionary>) -> Result<Dictionary> {
+        for (id, name) in (FIRST_CLASS..).zip(&self.target_names) {
+            let own = stored.map(|stored| stored.id(name)).filter(|&own| own >= FIRST_CLASS);
+            if let Some(own) = own.filter(|&own| own != id) {
+                let help = format!("{name} is the model's target number {}", own - FIRST_CLASS + 1);
+                return Err(Resolver::invalid("label_column", self.target_names.join(","), &help));
+            }
+        }
         let text: String = self.target_names.iter().map(|name| format!("{name} 1\n")).collect();
         Ok(Dictionary::parse(&text, "--label-column")?)
     }

@@ -95,6 +95,11 @@ impl NotePrediction {
             hide_source(&mut settings, property, is_given)?;
         }
         let moves = read_moves(&mut reader)?;
+        if property.is_none() && moves.transpose > 0 && request.file.is_none() {
+            log::warn!(
+                "--transpose moves notes and not their labels; leave it out for chords or keys"
+            );
+        }
         let stored = request.file.and_then(|file| file.description().dictionaries.get(LABELS));
         let table = options.labels.as_deref();
         let mut data = LabelledNotes::read(request.data, property, table, stored, &mut reader)?;
@@ -276,9 +281,9 @@ impl Task for NotePrediction {
         let mut values = vec![meters.entry("loss", 3), meters.entry("accuracy", 2)];
         if let Some(confusion) = self.confusion(meters) {
             let majority = confusion.of_majority();
-            values.push(entry("baseline_accuracy", majority.accuracy(), 2));
+            values.push(entry("accuracy_baseline", majority.accuracy(), 2));
             values.push(entry("f1_score_macro", confusion.macro_f1(), 4));
-            values.push(entry("baseline_f1_score_macro", majority.macro_f1(), 4));
+            values.push(entry("f1_score_macro_baseline", majority.macro_f1(), 4));
             let of_class =
                 |class| entry(&self.loss.classes.key("f1", class), confusion.f1(class), 4);
             values.extend((0..self.loss.count).map(of_class));

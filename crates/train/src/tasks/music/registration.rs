@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ferroseq_data::music::holds_midi;
+use ferroseq_data::music::{Field, HiddenFields, holds_midi};
 use ferroseq_model::{Family, ModelFile, MusicBert, MusicBertFamily, Settings};
 
 use super::classes::{MULTILABEL, SINGLE_LABEL};
@@ -68,6 +68,7 @@ fn new_task(name: &str, request: TaskRequest<'_>) -> Result<Box<dyn Task>> {
         Some(file) => MusicBert::inherited_settings(file, architecture.as_deref())?,
         None => Settings::default(),
     };
+    warn_of_shown_fields(&settings, request.settings)?;
     settings.extend(request.settings.clone());
     if request.options.music.linear_probe && request.start.is_none() {
         log::warn!(
@@ -121,6 +122,24 @@ fn new_task(name: &str, request: TaskRequest<'_>) -> Result<Box<dyn Task>> {
     };
     warn_of_other_songs(file, &task.description())?;
     Ok(task)
+}
+
+/// The `given` hidden fields take the place of the `inherited` ones, which is easily taken for adding to them.
+fn warn_of_shown_fields(inherited: &Settings, given: &Settings) -> Result<()> {
+    let hidden = |settings: &Settings| -> Result<_> {
+        let names = settings.get::<String>("hide_fields")?;
+        Ok(names.and_then(|names| HiddenFields::parse(&names).ok()))
+    };
+    let (Some(before), Some(now)) = (hidden(inherited)?, hidden(given)?) else { return Ok(()) };
+    let shown: Vec<_> =
+        before.iter().filter(|&field| !now.contains(field)).map(Field::name).collect();
+    if !shown.is_empty() {
+        log::warn!(
+            "the model is now shown the {}, which it was trained without; --hide-fields lists all that is hidden",
+            shown.join(" and ")
+        );
+    }
+    Ok(())
 }
 
 /// A loop over folds that has one save folder would validate each fold on songs that were trained on.

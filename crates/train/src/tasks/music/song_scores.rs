@@ -48,12 +48,13 @@ pub(super) fn class_scores(rows: &[Row<'_>], loss: &HeadLoss) -> Vec<(String, f6
     let mut examples: Vec<_> = rows.iter().map(|row| row.predictions(loss)).collect();
     let scores = ClassScores::of(&examples);
     let mut values = Vec::new();
-    let mut add = |name: &str, scores: [f64; 4]| {
-        let named = AVERAGES.iter().zip(scores);
-        values.extend(named.map(|(average, score)| entry(&format!("{name}_{average}"), score, 4)));
+    let mut add = |name: &str, ending: &str, scores: [f64; 4]| {
+        for (average, score) in AVERAGES.iter().zip(scores) {
+            values.push(entry(&format!("{name}_{average}{ending}"), score, 4));
+        }
     };
-    add("roc_auc_score", scores.roc_auc);
-    add("f1_score", scores.f1);
+    add("roc_auc_score", "", scores.roc_auc);
+    add("f1_score", "", scores.f1);
 
     // The commonest label or, where an example has several, the commonest set of them.
     let mut counts: BTreeMap<Vec<bool>, usize> = BTreeMap::new();
@@ -64,8 +65,8 @@ pub(super) fn class_scores(rows: &[Row<'_>], loss: &HeadLoss) -> Vec<(String, f6
     for example in &mut examples {
         example.iter_mut().zip(&commonest).for_each(|(class, &chosen)| class.chosen = chosen);
     }
-    add("baseline_f1_score", ClassScores::of(&examples).f1);
-    values.push(entry("baseline_accuracy", 100.0 * count as f64 / examples.len() as f64, 1));
+    add("f1_score", "_baseline", ClassScores::of(&examples).f1);
+    values.push(entry("accuracy_baseline", 100.0 * count as f64 / examples.len() as f64, 1));
     values
 }
 
@@ -81,9 +82,9 @@ pub(super) fn regression_scores(rows: &[Row<'_>], loss: &HeadLoss) -> Vec<(Strin
         };
         values.extend([
             (key("mse"), scores.mse),
-            (key("baseline_mse"), scores.baseline_mse),
+            (key("mse") + "_baseline", scores.baseline_mse),
             (key("mae"), scores.mae),
-            (key("baseline_mae"), scores.baseline_mae),
+            (key("mae") + "_baseline", scores.baseline_mae),
             entry(&key("r2"), scores.r2, 4),
             entry(&key("pearson"), scores.pearson, 4),
         ]);
@@ -126,10 +127,10 @@ impl Ranking {
         let groups: Vec<_> = groups.into_values().collect();
         let scores = RankingScores::of(&groups, &self.cuts);
         let chance = RankingScores::by_chance(&groups, &self.cuts);
-        let mut values = vec![entry("map", scores.map, 4), entry("baseline_map", chance.map, 4)];
+        let mut values = vec![entry("map", scores.map, 4), entry("map_baseline", chance.map, 4)];
         for (index, cut) in self.cuts.iter().enumerate() {
             values.push(entry(&format!("hits@{cut}"), scores.hits[index], 4));
-            values.push(entry(&format!("baseline_hits@{cut}"), chance.hits[index], 4));
+            values.push(entry(&format!("hits@{cut}_baseline"), chance.hits[index], 4));
         }
         values
     }
