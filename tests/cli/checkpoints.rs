@@ -1,6 +1,6 @@
 //! Saving, keeping and resuming. An epoch of the fixtures is 9 updates here.
 
-use crate::support::{Run, Sandbox, TINY};
+use crate::support::{Run, Sandbox, TINY, assert_close, fixtures};
 
 fn train(sandbox: &Sandbox, flags: &str) -> Run {
     sandbox.run(&format!("train joined {TINY} {flags}"))
@@ -246,6 +246,23 @@ fn version_2_with_adapters_and_a_tokenizer_of_transformers_still_opens() {
         "--lora-rank 1 --lora-targets q_proj --max-update 6 --log-interval 1 --log-format json";
     let resumed = sandbox.run(&format!("train data-bin --restore-file {model} {flags}"));
     assert_eq!(resumed.series("num_updates"), [6.0]);
+}
+
+#[test]
+fn version_2_with_heads_for_notes_and_numbers_still_opens() {
+    let sandbox = Sandbox::new();
+    let song = std::fs::read(fixtures().join("release-0.1/files/songs/waltz/0.mid")).unwrap();
+    sandbox.write("song.mid", song);
+    let answers = |model: &str, kind: &str, name: &str| -> Vec<f64> {
+        let run = sandbox.run(&format!("classify --path format/{model} song.mid --json"));
+        run.records().iter().map(|answer| answer[kind][name].as_f64().unwrap()).collect()
+    };
+    // What the program that wrote them printed.
+    let notes = answers("v2-notes.safetensors", "probabilities", "right");
+    assert_close(&notes[..3], &[0.0272, 0.9911, 0.9915], 1e-4, "notes");
+    for model in ["v2-probe.safetensors", "v2-probe-hf"] {
+        assert_close(&answers(model, "values", "year"), &[1905.2384], 1e-3, model);
+    }
 }
 
 #[test]
