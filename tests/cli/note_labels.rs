@@ -160,7 +160,7 @@ fn a_table_in_ticks_beats_or_seconds_gives_the_labels_of_the_tracks() {
         note_table("file,onset,pitch,label", |song, beat, key, name| {
             format!("{song}.mid,{},{key},{name}", beat * BEAT)
         }),
-        note_table("Label\tOnset_Beats\tPitch\tTrack\tFile", |song, beat, key, name| {
+        note_table("Label\tOnset Beats\tPitch\tTrack\tFile", |song, beat, key, name| {
             format!("{name}\t{beat}.01\t{key}\t{}\tduets/{song}.mid", 1 + u8::from(name == "BASS"))
         }),
         note_table("\u{FEFF}file;onset_seconds;pitch;label\r", |song, beat, key, name| {

@@ -9,6 +9,7 @@ mod file_table;
 mod hidden;
 mod keyboard;
 mod label_set;
+mod labelling;
 mod labels;
 mod lines;
 mod masking;
@@ -45,10 +46,11 @@ pub use {
     encode::encode_by,
     hidden::{Arranged, HiddenFields},
     label_set::LabelSet,
+    labelling::NoteLabel,
     labels::LabelTable,
     lines::OctupleLines,
     midi_edit::EditableSong,
-    note_labels::{NoteLabel, NoteLabelSource, NoteLabeller, NoteLabels, NoteProperty},
+    note_labels::{NoteLabelSource, NoteLabeller, NoteLabels, NoteProperty},
     note_text::read_token_lines,
     octuple::check_dictionary,
     origins::{Origin, Origins},

@@ -1,21 +1,15 @@
 //! A label for each note of some songs.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::collection::Collection;
 use super::label_set::LabelSet;
+use super::labelling::{Labelling, NoteLabel};
 use super::note_table::NoteTable;
 use super::octuple::{Field, Note};
 use super::origins::{Origin, Origins};
 use super::song::Song;
-use crate::{Dictionary, InputError, Result};
-
-/// The most classes of notes. A confusion matrix has the square of this.
-const MAX_CLASSES: usize = 1024;
-
-/// A label's number or, once there is a dictionary, its class.
-pub type NoteLabel = Option<u16>;
+use crate::{Dictionary, Result};
 
 /// What of a note in its MIDI file is its label.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -63,48 +57,16 @@ pub enum NoteLabelSource<'a> {
     Table(&'a Path, Option<&'a str>),
 }
 
-/// Numbers the labels as they are found, under their new names.
-#[derive(Debug)]
-pub(super) struct Labelling {
-    set: LabelSet,
-    /// By the old name, the new one and whether that was ever needed. An empty one is no label.
-    renames: BTreeMap<String, (String, bool)>,
-}
-
-impl Labelling {
-    pub(super) fn number(&mut self, name: &str, place: impl Fn() -> String) -> Result<NoteLabel> {
-        let name = match self.renames.get_mut(name) {
-            Some((new, was_needed)) => {
-                *was_needed = true;
-                new
-            }
-            None => name,
-        };
-        if name.is_empty() {
-            return Ok(None);
-        }
-        let number = self.set.number(name, &place);
-        if self.set.count() > MAX_CLASSES {
-            return Err(InputError::new(
-                format!("{name:?} is one label more than the limit of {MAX_CLASSES}"),
-                "check that these are classes; --rename-labels merges some",
-            )
-            .within(place()));
-        }
-        Ok(Some(number as u16))
-    }
-
-    pub(super) fn name(&self, label: NoteLabel) -> &str {
-        label.map_or("", |number| self.set.name(number.into()))
-    }
-
-    fn label_song(&mut self, song: &Song, property: NoteProperty) -> Result<Vec<NoteLabel>> {
-        let label = |(&note, &origin): (&Note, &Origin)| {
-            let place = || format!("{}, track {}", song.path, origin.track);
-            self.number(&property.of(note, origin, &song.origins), place)
-        };
-        song.notes.iter().zip(&song.origins.notes).map(label).collect()
-    }
+fn label_song(
+    song: &Song,
+    property: NoteProperty,
+    labelling: &mut Labelling,
+) -> Result<Vec<NoteLabel>> {
+    let label = |(&note, &origin): (&Note, &Origin)| {
+        let place = || format!("{}, track {}", song.path, origin.track);
+        labelling.number(&property.of(note, origin, &song.origins), place)
+    };
+    song.notes.iter().zip(&song.origins.notes).map(label).collect()
 }
 
 /// Reads the labels of notes. A table is checked before any song is read.
@@ -130,8 +92,7 @@ pub struct NoteLabels {
 impl NoteLabeller {
     /// `renames` are pairs of an old and a new name.
     pub fn new(source: NoteLabelSource<'_>, renames: Vec<(String, String)>) -> Result<Self> {
-        let renames = renames.into_iter().map(|(old, new)| (old, (new, false))).collect();
-        let mut labelling = Labelling { set: LabelSet::default(), renames };
+        let mut labelling = Labelling::new(renames);
         let source = match source {
             NoteLabelSource::Property(property) => Opened::Property(property),
             NoteLabelSource::Table(path, column) => {
@@ -162,14 +123,11 @@ impl NoteLabeller {
         let of_songs = match &source {
             Opened::Table(table) => table.label(songs, &labelling)?,
             Opened::Property(property) => {
-                let of_song = |song| labelling.label_song(song, *property);
+                let of_song = |song| label_song(song, *property, &mut labelling);
                 songs.iter().map(of_song).collect::<Result<_>>()?
             }
         };
-        for (old, _) in labelling.renames.iter().filter(|(_, (_, was_needed))| !was_needed) {
-            log::warn!("--rename-labels names {old:?}, and no note has that label");
-        }
-        let mut set = labelling.set;
+        let mut set = labelling.finish();
         for &number in of_songs.iter().flatten().flatten() {
             set.count_use(number.into());
         }

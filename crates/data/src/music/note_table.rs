@@ -6,7 +6,7 @@ use std::path::Path;
 use foldhash::HashMap;
 
 use super::file_table::{Header, normalized, read_text, tails};
-use super::note_labels::{Labelling, NoteLabel};
+use super::labelling::{Labelling, NoteLabel};
 use super::origins::Origins;
 use super::song::Song;
 use crate::io::table::{Row, without_guard};
@@ -101,7 +101,10 @@ impl NoteTable {
         };
         let (onset_column, unit) = ONSET_COLUMNS
             .iter()
-            .find_map(|&(name, unit)| Some((header.find_column(name)?, unit)))
+            .find_map(|&(name, unit)| {
+                let spaced = || header.find_column(&name.replace('_', " "));
+                Some((header.find_column(name).or_else(spaced)?, unit))
+            })
             .ok_or_else(|| lacks("onset"))?;
         let pitch_column = header.find_column("pitch").ok_or_else(|| lacks("pitch"))?;
         let track_column = header.find_column("track");
@@ -233,23 +236,24 @@ impl NoteTable {
         let keys = Keys::new(&song.origins, rows[0].track.is_some());
         // By the first of the keys that they match.
         let mut matches: BTreeMap<usize, Vec<&NoteRow>> = BTreeMap::new();
+        let mut misses = Vec::new();
         for row in rows {
             match keys.find(row, self.unit) {
                 Some(first) => matches.entry(first).or_default().push(row),
-                None => unmatched.add(row.line, || {
-                    let track =
-                        row.track.map_or(String::new(), |track| format!(" in track {track}"));
-                    format!("{name} has no pitch {} at {}{track}", row.pitch, row.onset)
-                }),
+                None => misses.push(row),
             }
         }
         // If most of a file's rows are off, as by an upbeat, the others have met notes by chance.
-        if 2 * matches.values().map(Vec::len).sum::<usize>() < rows.len() {
-            for row in matches.values().flatten() {
-                unmatched.add(row.line, || {
-                    format!("most rows of {name} match no note, so none is used")
-                });
-            }
+        let is_off = 2 * misses.len() > rows.len();
+        for row in &misses {
+            unmatched.add(row.line, || {
+                let track = row.track.map_or(String::new(), |track| format!(" in track {track}"));
+                let more = if is_off { "; most of its rows miss, so none is used" } else { "" };
+                format!("{name} has no pitch {} at {}{track}{more}", row.pitch, row.onset)
+            });
+        }
+        if is_off {
+            unmatched.count += rows.len() - misses.len();
             return Ok(labels);
         }
         for (first, mut rows) in matches {

@@ -71,7 +71,7 @@ impl MusicBert {
             _ => Some(Init::Normal(DEVIATION)),
         });
         if config.has_structured_init {
-            add_structure(layout, config.architecture.shape);
+            add_structure(layout, ENCODER, config.architecture.shape);
         }
         let classification_head = ClassificationHead::new(layout, &config);
         Self {

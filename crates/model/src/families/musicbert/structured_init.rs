@@ -9,7 +9,6 @@ use std::ops::Range;
 
 use ferroseq_data::music::{FIELDS, Field, duration_of};
 
-use super::model::ENCODER;
 use crate::Layout;
 use crate::layers::{FIRST_POSITION, StackShape};
 use crate::weights::Normals;
@@ -113,12 +112,12 @@ fn add_focus(
     }
 }
 
-/// Adds this structure to the usual starting values of the encoder in `layout`.
-pub(super) fn add_structure(layout: &mut Layout, shape: StackShape) {
+/// Adds this structure to the usual starting values of the `encoder` in `layout`.
+pub(super) fn add_structure(layout: &mut Layout, encoder: &str, shape: StackShape) {
     let width = shape.width;
     let periods = POSITION_PERIODS.len().min(width / shape.heads / 2).min(width / 4);
     let dimensions = width - 2 * periods..width;
-    let name = |module: &str| format!("{ENCODER}.{module}.weight");
+    let name = |module: &str| format!("{encoder}.{module}.weight");
     layout.adjust_init(&name("embed_tokens"), move |table, normals| {
         add_field_waves(table, width, normals)
     });
