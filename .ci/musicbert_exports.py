@@ -25,7 +25,7 @@ TINY = (
 )
 
 
-def load(purpose: str, folder: str, **settings: Any) -> Any:
+def load(purpose: str, folder: str, **settings: object) -> transformers.PreTrainedModel:
     """Fails if a weight is missing, unless `settings` ask for a new head."""
     model, report = getattr(transformers, f"AutoModel{purpose}").from_pretrained(
         folder, trust_remote_code=True, output_loading_info=True, **settings

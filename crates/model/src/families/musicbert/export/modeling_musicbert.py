@@ -4,8 +4,6 @@ A note is an octuple of eight ids, so `input_ids` are `[batch, 8n]` and states `
 An octuple that starts with `<pad>` is padding. The weights have the original's names.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -28,7 +26,7 @@ IGNORED = -100
 class MusicBertConfig(PretrainedConfig):  # type: ignore[misc]
     model_type = "musicbert"
 
-    def __init__(self, **values: Any) -> None:
+    def __init__(self, **values: object) -> None:
         self.vocab_size: int = MASK + 1
         self.hidden_size: int = 512
         self.intermediate_size: int = 2048
