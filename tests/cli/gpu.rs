@@ -177,22 +177,28 @@ fn labels_on_notes_numbers_and_probes_follow_the_cpu() {
 fn notes_get_the_cpus_labels_vectors_and_takes() {
     let sandbox = Sandbox::empty().with_duets();
     sandbox.run(&format!("train {} --max-update 30 --no-epoch-checkpoints", note_task()));
+    // These commands do not say where they run; the rounding of f16 below shows it.
+    let by_default = |line: &str| Run::of(&mut sandbox.command(line.split(' ')), "").succeeded();
     let labels = |run: Run| -> Vec<String> {
         run.stdout.lines().map(|line| line.rsplit_once('\t').unwrap().0.to_owned()).collect()
     };
     let classify = format!("classify --path {LAST} duets/1.mid");
-    for precision in ["", "--fp16"] {
-        let found = on_gpu(&sandbox, &format!("{classify} {precision}"));
+    for precision in ["", " --fp16"] {
+        let found = by_default(&format!("{classify}{precision}"));
         assert_eq!(labels(found), labels(sandbox.run(&classify)));
     }
     let embed = format!("embed --path {LAST} duets/1.mid --layer 0 --pool bar --out");
     sandbox.run(&format!("{embed} cpu.safetensors"));
-    on_gpu(&sandbox, &format!("{embed} gpu.safetensors"));
+    by_default(&format!("{embed} gpu.safetensors"));
     let [cpu, gpu] = ["cpu.safetensors", "gpu.safetensors"].map(|name| sandbox.tensors(name));
     assert_close(&gpu["bars.0"], &cpu["bars.0"], 1e-4, "bars");
+    by_default(&format!("{embed} half.safetensors --fp16"));
+    let half = sandbox.tensors("half.safetensors");
+    assert_close(&half["bars.0"], &cpu["bars.0"], 0.02, "bars in f16");
+    assert!(half != gpu);
 
     let fill = format!("fill --path {LAST} duets/1.mid --bars 2 --track TUNE --seed 3 --out");
     sandbox.run(&format!("{fill} cpu.mid"));
-    on_gpu(&sandbox, &format!("{fill} gpu.mid"));
+    by_default(&format!("{fill} gpu.mid"));
     assert!(sandbox.read("gpu.mid") == sandbox.read("cpu.mid"));
 }
