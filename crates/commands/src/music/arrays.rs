@@ -86,8 +86,7 @@ pub(super) fn write_arrays(
     let splits = rule.assign(&songs, |_| ());
     for song in &mut songs {
         let arranged = hidden.arrange(&song.notes);
-        song.origins.notes =
-            arranged.indices.iter().map(|&note| song.origins.notes[note]).collect();
+        song.origins.notes = arranged.reorder(&song.origins.notes);
         song.notes = arranged.notes;
     }
 

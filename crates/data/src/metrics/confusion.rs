@@ -1,7 +1,5 @@
 //! A confusion matrix, and the scores that follow from it.
 
-use std::fmt::Write;
-
 use crate::table_cell;
 
 /// A larger matrix is printed as its commonest mistakes.
@@ -93,11 +91,10 @@ impl std::fmt::Display for Confusion {
             write!(formatter, "  {:>1$}", names[class], width(class))?;
         }
         for (name, row) in names.iter().zip(&self.counts) {
-            let mut line = format!("\n  {name:first$}");
+            write!(formatter, "\n  {name:first$}")?;
             for (class, count) in row.iter().enumerate() {
-                write!(line, "  {count:>0$}", width(class))?;
+                write!(formatter, "  {count:>0$}", width(class))?;
             }
-            formatter.write_str(&line)?;
         }
         Ok(())
     }

@@ -87,6 +87,11 @@ impl std::fmt::Display for HiddenFields {
 }
 
 impl Arranged {
+    /// Puts `values`, one for each note of the song, into the order of these notes.
+    pub fn reorder<T: Copy>(&self, values: &[T]) -> Vec<T> {
+        self.indices.iter().map(|&index| values[index]).collect()
+    }
+
     /// Brings `values`, one for each of these notes, back into the song's order.
     pub fn restore<T>(&self, values: impl IntoIterator<Item = T>) -> Vec<T> {
         let mut indexed: Vec<_> = self.indices.iter().zip(values).collect();

@@ -6,7 +6,6 @@ use ferroseq_data::AtomicFile;
 use serde_json::json;
 
 use super::Export;
-use crate::formats::transformers::CONFIG;
 use crate::formats::{LazyTensors, native};
 use crate::{Description, Error, ModelFile, Result};
 
@@ -17,11 +16,13 @@ pub(super) fn json_file(path: &Path, value: &impl serde::Serialize) -> Result<At
 }
 
 impl Export<'_> {
-    /// The folder's file of weights, for the caller to commit. It replaces only an earlier export.
+    /// The folder's file of weights, for the caller to commit. It and the `others` beside it replace
+    /// only an earlier export.
     pub(super) fn transformers_weights(
         &self,
         class: &str,
         tensors: &LazyTensors<'_>,
+        others: &[&str],
     ) -> Result<AtomicFile> {
         let path = self.path.join(WEIGHTS);
         let refuse = |what: String| {
@@ -32,8 +33,10 @@ impl Export<'_> {
         if path.exists() && !ModelFile::open(&path).is_ok_and(is_an_export) {
             return refuse(format!("{}, which is another kind of file", path.display()));
         }
-        if !path.exists() && self.path.join(CONFIG).exists() {
-            return refuse(format!("the config.json of another model in {}", self.path.display()));
+        if !path.exists()
+            && let Some(name) = others.iter().find(|name| self.path.join(name).exists())
+        {
+            return refuse(format!("the {name} of another model in {}", self.path.display()));
         }
         let mut marker = Description::default();
         marker.settings.set(Description::TRANSFORMERS_CLASS, class);

@@ -89,7 +89,7 @@ impl LabelledNotes {
         }
         for (song, classes) in self.songs.iter_mut().zip(&mut self.classes) {
             let arranged = hidden.arrange(&song.notes);
-            *classes = arranged.indices.iter().map(|&index| classes[index]).collect();
+            *classes = arranged.reorder(classes);
             song.notes = arranged.notes;
         }
     }

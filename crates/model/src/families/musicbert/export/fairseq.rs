@@ -8,9 +8,6 @@ use crate::formats::{HEADS, LazyTensor, LazyTensors, torch};
 use crate::layers::ActivationFn;
 use crate::{Error, Export, Result, Settings};
 
-/// The original's tasks that have a head.
-const SONG_TASKS: [&str; 2] = ["sentence_prediction", "sentence_prediction_multilabel"];
-
 pub(in crate::families::musicbert) fn write_pt(export: &Export<'_>) -> Result<()> {
     let mut settings = portable_settings(export);
     let config = MusicBertConfig::from_settings(&settings)?;
@@ -22,11 +19,11 @@ pub(in crate::families::musicbert) fn write_pt(export: &Export<'_>) -> Result<()
         ));
     }
     let mut tensors = export.state_dictionary()?;
-    let mut task = export.description.task().filter(|task| SONG_TASKS.contains(task));
-    match &config.head {
+    let task = match &config.head {
         Some(head) if head.head_type == HeadType::FirstToken => {
             fold_scales(head, &mut tensors);
-            task = task.or(Some(SONG_TASKS[0]));
+            let multilabel = |task: &&str| *task == "sentence_prediction_multilabel";
+            export.description.task().filter(multilabel).unwrap_or("sentence_prediction")
         }
         Some(_) => {
             log::warn!(
@@ -36,10 +33,10 @@ pub(in crate::families::musicbert) fn write_pt(export: &Export<'_>) -> Result<()
             let of_head =
                 ["num_classes", "classification_head_name", HeadType::KEY, "regression_target"];
             settings = settings.filtered(|key| !of_head.contains(&key));
-            task = None;
+            "masked_lm"
         }
-        None => task = None,
-    }
+        None => "masked_lm",
+    };
     let hidden = config.hidden_fields();
     if !hidden.is_empty() {
         log::warn!(
@@ -52,7 +49,6 @@ pub(in crate::families::musicbert) fn write_pt(export: &Export<'_>) -> Result<()
         );
     }
 
-    let task = task.unwrap_or("masked_lm");
     let mut arguments = Settings::of(&json!({
         "data": ".",
         "seed": 1,

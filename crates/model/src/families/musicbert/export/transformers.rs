@@ -6,11 +6,11 @@ use serde_json::{Map, Value, json};
 
 use super::super::config::{HeadConfig, HeadType, MusicBertConfig};
 use super::portable_settings;
-use crate::families::transformers_folder::{WEIGHTS, json_file};
+use crate::families::transformers_folder::json_file;
 use crate::formats::HEADS;
 use crate::formats::transformers::{CONFIG, MUSICBERT, MUSICBERT_KEYS, OWN_SETTINGS};
 use crate::layers::{ActivationFn, FIRST_POSITION};
-use crate::{Error, Export, Result};
+use crate::{Export, Result};
 
 const MODULE: &str = "modeling_musicbert";
 const CODE: &str = include_str!("modeling_musicbert.py");
@@ -31,19 +31,13 @@ pub(in crate::families::musicbert) fn write_folder(export: &Export<'_>) -> Resul
             HeadType::FirstToken | HeadType::Mean => "ForSequenceClassification",
         };
     }
-    let code = export.path.join(format!("{MODULE}.py"));
-    if code.exists() && !export.path.join(WEIGHTS).exists() {
-        return Err(Error::settings(
-            format!("the export would replace {}", code.display()),
-            "choose another folder for --out",
-        ));
-    }
+    let code = format!("{MODULE}.py");
     let class = format!("MusicBert{purpose}");
-    let weights = export.transformers_weights(&class, &tensors);
+    let weights = export.transformers_weights(&class, &tensors, &[CONFIG, &code]);
     let files = vec![
         weights.map_err(|error| error.within(export.file.path().display()))?,
         json_file(&export.path.join(CONFIG), &configuration(export, &config, &class))?,
-        AtomicFile::with_contents(&code, CODE.as_bytes())?,
+        AtomicFile::with_contents(&export.path.join(code), CODE.as_bytes())?,
     ];
     log::info!(
         "Transformers loads it as AutoModel or AutoModel{purpose}, with trust_remote_code=True"

@@ -35,7 +35,7 @@ pub(in crate::families::transformer) fn write(
     let tensors = weights::convert(class, config, order.sizes, tensors);
     let is_replaced = folder.join(WEIGHTS).exists();
     let mut files = vec![
-        export.transformers_weights(&class.name(), &tensors)?,
+        export.transformers_weights(&class.name(), &tensors, &[CONFIG])?,
         json_file(&folder.join(CONFIG), &configuration::model(class, export, config, &order))?,
         json_file(
             &folder.join(GENERATION_CONFIG),
