@@ -149,7 +149,7 @@ pub(crate) fn parse(mut words: Vec<OsString>, registry: &Registry) -> Result<Com
 fn no_two_flags_clash() {
     definition(&Registry::default()).unwrap().debug_assert();
     for command in definition(&Registry::default()).unwrap().get_subcommands() {
-        let mut names: Vec<_> = command.get_arguments().flat_map(prefixes::spellings).collect();
+        let mut names: Vec<_> = command.get_arguments().flat_map(flags::spellings).collect();
         names.sort_unstable();
         assert_eq!(
             names.windows(2).find(|pair| pair[0] == pair[1]),

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+use ferroseq_commands::{is_shown, prefix_of};
 use ferroseq_data::InputError;
 use ferroseq_model::{Error, Result};
 use indicatif::ProgressBar;
@@ -16,15 +17,8 @@ static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
 /// `--log-file`, which gets a copy of the records and the messages.
 static COPY: OnceLock<File> = OnceLock::new();
 
-pub(crate) fn copy_to(path: &Path) -> Result<()> {
-    path.parent().map(ferroseq_data::create_folder).transpose()?;
-    let file = File::options()
-        .append(true)
-        .create(true)
-        .open(path)
-        .map_err(|cause| InputError::io("write", path, &cause))?;
+pub(crate) fn copy_to(file: File) {
     COPY.get_or_init(|| file);
-    Ok(())
 }
 
 pub(crate) fn copy(line: &str) {
@@ -71,7 +65,7 @@ pub(crate) fn report(error: &Error) {
 
 static IS_FOLLOWER: AtomicBool = AtomicBool::new(false);
 
-/// For a rank that would only repeat rank 0. It still says what goes wrong before they meet.
+/// For a rank that would only repeat rank 0.
 pub(crate) fn follow_quietly() {
     IS_FOLLOWER.store(true, Ordering::Relaxed);
 }
@@ -80,22 +74,12 @@ struct Messages;
 
 impl log::Log for Messages {
     fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
-        if IS_FOLLOWER.load(Ordering::Relaxed) {
-            return metadata.level() == log::Level::Error
-                || metadata.target().ends_with("::rendezvous");
-        }
-        // An extension's crate may have any name.
-        metadata.level() <= log::Level::Warn || metadata.target().starts_with("ferroseq")
+        is_shown(metadata, IS_FOLLOWER.load(Ordering::Relaxed))
     }
 
     fn log(&self, record: &log::Record<'_>) {
         if self.enabled(record.metadata()) {
-            let prefix = match record.level() {
-                log::Level::Error => "error: ",
-                log::Level::Warn => "warning: ",
-                _ => "",
-            };
-            say(format_args!("{prefix}{}", record.args()));
+            say(format_args!("{}{}", prefix_of(record.level()), record.args()));
         }
     }
 

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ferroseq_train::flags::flags_of;
+use ferroseq_train::flags::{flags_of, spellings};
 
 use crate::arguments::definition;
-use crate::prefixes::spellings;
 
 const COMMANDS: [&str; 7] =
     ["preprocess", "train", "validate", "generate", "interactive", "score", "average"];

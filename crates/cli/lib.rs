@@ -49,32 +49,15 @@ pub fn main(registry: train::Registry) -> ExitCode {
     }
 }
 
-/// fairseq's users limit threads with `OMP_NUM_THREADS`, so that works too. But torchrun sets it to 1
-/// unasked when it starts several ranks, and those share the machine's cores instead, with at
-/// least two threads each.
-fn threads_asked_for() -> Option<usize> {
-    let number = |name: &str| std::env::var(name).ok()?.parse::<usize>().ok();
-    let is_torchrun = std::env::var_os("TORCHELASTIC_RUN_ID").is_some();
-    number("RAYON_NUM_THREADS").or(match (number("OMP_NUM_THREADS"), number("LOCAL_WORLD_SIZE")) {
-        (Some(1), Some(ranks @ 2..)) if is_torchrun => {
-            let cores = std::thread::available_parallelism().map_or(1, usize::from);
-            Some((cores / ranks).max(2))
-        }
-        (asked, _) => asked,
-    })
-}
-
 /// The main thread joins the pool, so that a kernel starts without waking anyone.
 fn start_threads() -> model::Result<()> {
-    let asked = threads_asked_for();
+    let asked = commands::threads_asked_for();
     let pool = rayon::ThreadPoolBuilder::new().num_threads(asked.unwrap_or(0)).use_current_thread();
     match pool.build_global() {
         // An error without a cause says that the program has made a pool of its own.
-        Err(error) if std::error::Error::source(&error).is_some() => Err(model::Error::new(
-            model::ErrorKind::OutOfMemory,
-            format!("cannot start the threads, for lack of memory or of processes: {error}"),
-            "raise `ulimit -v` or `ulimit -u`, or ask for fewer with OMP_NUM_THREADS",
-        )),
+        Err(error) if std::error::Error::source(&error).is_some() => {
+            Err(commands::cannot_start_threads(&error))
+        }
         _ => Ok(()),
     }
 }

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use clap::{Arg, Command};
+use ferroseq_train::flags::spellings;
 
 const FLAGS_BY_AGE: &str = include_str!("flags_by_age.txt");
 
@@ -12,10 +13,6 @@ fn groups(path: &str) -> Vec<Vec<&'static str>> {
         .filter(|(command, _)| *command == path)
         .map(|(_, names)| names.split_whitespace().collect())
         .collect()
-}
-
-pub(crate) fn spellings(flag: &Arg) -> impl Iterator<Item = &str> {
-    flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default())
 }
 
 fn named<'a>(command: &'a Command, name: &str) -> Option<&'a Arg> {

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use ferroseq_model::{Result, Writes};
+use ferroseq_model::Result;
 use ferroseq_train::{LogFormat, LogOptions, Observer, Progress, Record, Stage};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -22,15 +22,10 @@ impl Log {
         options: &LogOptions,
         inputs: impl IntoIterator<Item = &'a std::path::Path>,
     ) -> Result<Self> {
-        if let Some(path) = &options.log_file {
-            Writes::Log.check(path, inputs)?;
-            copy_to(path)?;
+        if let Some(file) = options.open_file(inputs)? {
+            copy_to(file);
         }
-        let has_bar = io::stderr().is_terminal() && !options.no_progress_bar;
-        let format = match options.log_format.unwrap_or(LogFormat::Tqdm) {
-            LogFormat::Tqdm if !has_bar => LogFormat::Simple,
-            format => format,
-        };
+        let format = options.format(io::stderr().is_terminal());
         Ok(Self { format, is_read: true, was_terminal: io::stdout().is_terminal() })
     }
 }

@@ -5,10 +5,13 @@
 //! Nothing here prints. Messages go to the `log` crate, and results to an [`Output`].
 
 mod limits;
+mod loaded;
+mod messages;
 mod models;
 mod music;
 mod output;
 mod text;
+mod threads;
 mod translation;
 
 pub use limits::PositionLimits;
@@ -19,7 +22,12 @@ pub use translation::{DecodingOptions, Generate};
 // For ferroseq's other crates. These may change in any release.
 #[doc(hidden)]
 pub use {
-    music::{Classify, Embed, Fill, Midi},
-    text::{Preprocess, Score, Tokenizer},
-    translation::{Interactive, Translate},
+    loaded::{Load, LoadedModel, LoadedTranslation, ScorePairs, TranslateLines, Weights},
+    messages::{is_shown, prefix_of},
+    music::{
+        Classify, ClassifyMusic, Embed, Fill, FillMusic, LoadedMusic, Midi, Pooling, save_notes,
+    },
+    text::{Preprocess, Score, Scores, Tokenizer},
+    threads::{cannot_start_threads, threads_asked_for},
+    translation::{Direction, Interactive, Translate},
 };

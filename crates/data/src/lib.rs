@@ -8,6 +8,7 @@
 //! # Ok::<(), ferroseq_data::InputError>(())
 //! ```
 
+mod caller;
 mod corpus;
 mod error;
 mod io;
@@ -33,6 +34,7 @@ pub use text::{
 // For ferroseq's other crates.
 #[doc(hidden)]
 pub use {
+    caller::{Caller, advance_progress, check_cancelled, set_caller, start_progress},
     corpus::{
         CandidateSampler, Candidates, KeptText, LengthLimits, Mixture, Tags, Vocabulary,
         VocabularyEdits, describe_folder, preprocess_for, without_padding,
@@ -48,6 +50,6 @@ pub use {
     text::{
         NormalForms, PretrainedTokenizer, SentenceSplitter, SubwordSampler, SubwordSampling,
         TOKENIZER_FILES, TokenizerClass, append_sentence, language_pairs, read_json,
-        split_typed_tag, unknown_language,
+        split_typed_tag, unknown_language, without_line_ends,
     },
 };

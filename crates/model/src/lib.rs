@@ -57,8 +57,8 @@ pub use {
         Writes, output_path, resolve_checkpoint,
     },
     translation::{
-        Glossary, Input, LongLines, PlainTextOptions, Shard, Shortfalls, TranslateOptions,
-        Translation,
+        Glossary, Input, LongLines, PlainTextOptions, Shard, SharedModels, Shortfalls,
+        TranslateOptions, Translation,
     },
     weights::Budget,
 };

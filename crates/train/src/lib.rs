@@ -56,7 +56,10 @@ pub use trainer::RunSummary;
 // For ferroseq's other crates. These may change in any release.
 #[doc(hidden)]
 pub use {
-    config::flags, distributed::Placement, registry::StoredTask, steps::validate_with_seed,
+    config::{Host, flags},
+    distributed::Placement,
+    registry::{StoredTask, usage_error},
+    steps::validate_with_seed,
     tasks::music::split_of,
 };
 

@@ -6,7 +6,7 @@ use crate::checkpoint::Start;
 use crate::config::{Choices, WorkingDefaults, keep_course};
 use crate::trainer::Run;
 use crate::{
-    EmaOptions, Error, ErrorKind, Observer, Registry, Result, RunSpec, RunSummary, Task,
+    EmaOptions, Error, ErrorKind, Host, Observer, Registry, Result, RunSpec, RunSummary, Task,
     TrainOptions,
 };
 
@@ -18,6 +18,27 @@ impl RunSpec {
     /// With several ranks and no launcher, it starts this program again, with the same arguments, for
     /// each of the others. A rank that is stuck when another has failed ends its process.
     pub fn train(&self, registry: &Registry, observer: &mut dyn Observer) -> Result<RunSummary> {
+        let summary =
+            self.train_as_given(registry, observer).map_err(|error| self.recipe.locate(error))?;
+        match summary.interruption {
+            Some(reason) => Err(Error::new(
+                ErrorKind::Interrupted,
+                format!("stopped after {} updates: {reason}", summary.updates),
+                "the same run resumes from its last checkpoint",
+            )),
+            None => Ok(summary),
+        }
+    }
+
+    /// The same within a `host`. An interruption is not an error here.
+    #[doc(hidden)]
+    pub fn train_in(
+        mut self,
+        host: Host,
+        registry: &Registry,
+        observer: &mut dyn Observer,
+    ) -> Result<RunSummary> {
+        self.training.distributed.host = Some(host);
         self.train_as_given(registry, observer).map_err(|error| self.recipe.locate(error))
     }
 
@@ -89,15 +110,7 @@ impl RunSpec {
             added_flags,
             observer,
         };
-        let summary = run.train()?;
-        match summary.interruption {
-            Some(reason) => Err(Error::new(
-                ErrorKind::Interrupted,
-                format!("stopped after {} updates: {reason}", summary.updates),
-                "the same run resumes from its last checkpoint",
-            )),
-            None => Ok(summary),
-        }
+        run.train()
     }
 }
 

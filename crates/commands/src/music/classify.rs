@@ -10,12 +10,28 @@ use ferroseq_model::{Error, HeadType, MusicBertInference, Result, Writes};
 use ferroseq_train::Classes;
 use serde_json::{Value, json};
 
-use super::inputs::MusicInputs;
+use super::inputs::{LoadedMusic, MusicInputs, MusicModel};
 use crate::Output;
 
 /// Labelling music with a fine-tuned model.
 #[derive(Debug, clap::Args)]
 pub struct Classify {
+    #[command(flatten)]
+    job: ClassifyMusic,
+    #[command(flatten)]
+    model: MusicModel,
+}
+
+impl Classify {
+    /// Carries the command out.
+    pub fn run(self, output: Output<'_>) -> Result<()> {
+        self.job.run(&self.model.load()?, output)
+    }
+}
+
+/// Labelling music.
+#[derive(Debug, clap::Args)]
+pub struct ClassifyMusic {
     /// Print a JSON object with every class's probability, instead of tab-separated values
     #[arg(long)]
     json: bool,
@@ -29,17 +45,17 @@ pub struct Classify {
     music: MusicInputs,
 }
 
-impl Classify {
-    /// Carries the command out.
-    pub fn run(self, output: Output<'_>) -> Result<()> {
-        let (model, file) = self.music.load(&self.out, Writes::Midi)?;
+impl ClassifyMusic {
+    /// Carries the command out with a model that is loaded.
+    pub fn run(&self, loaded: &LoadedMusic, output: Output<'_>) -> Result<()> {
+        self.music.guard(&self.out, Writes::Midi, loaded)?;
+        let LoadedMusic { model, file } = loaded;
         let labels = self.label_dict.as_deref().map(Dictionary::load).transpose()?;
         let labeller =
-            Labeller { model, classes: Classes::of_file(&file, labels)?, is_json: self.json };
+            Labeller { model, classes: Classes::of_file(file, labels)?, is_json: self.json };
         if let Some(out) = &self.out {
             return labeller.write_parts(self.music.one_file("--out takes the notes of")?, out);
         }
-        let model = &labeller.model;
         for (index, line) in self.music.lines(model)? {
             output(&labeller.describe("line", json!(index), &model.classify_line(&line)?))?;
         }
@@ -63,13 +79,13 @@ impl Classify {
     }
 }
 
-struct Labeller {
-    model: MusicBertInference,
+struct Labeller<'a> {
+    model: &'a MusicBertInference,
     classes: Classes,
     is_json: bool,
 }
 
-impl Labeller {
+impl Labeller<'_> {
     fn by_name(&self, values: &[f32]) -> BTreeMap<String, f32> {
         values.iter().enumerate().map(|(class, &value)| (self.classes.name(class), value)).collect()
     }

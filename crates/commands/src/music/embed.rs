@@ -6,11 +6,11 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use candle_core::Tensor;
-use ferroseq_data::music::{FIELDS, Field, ListedSong, Song, SongStream};
+use ferroseq_data::music::{FIELDS, Field, ListedSong, Note, Song, SongStream};
 use ferroseq_data::{AtomicFile, table_cell};
 use ferroseq_model::{Error, MusicBertInference, Resolver, Result, VectorFile, Writes};
 
-use super::inputs::MusicInputs;
+use super::inputs::{LoadedMusic, MusicInputs, MusicModel};
 
 /// What a row of vectors stands for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -42,19 +42,29 @@ impl Pool {
         }
     }
 
-    /// Writes that tensor, from the `vectors` of the notes. Returns the song's lines of the table.
-    fn write(
-        self,
-        index: usize,
-        song: &Song,
-        vectors: &Tensor,
-        out: &mut VectorFile,
-    ) -> Result<String> {
+    /// That tensor, or the song's mean, from the `vectors` of its `notes`.
+    fn apply(self, notes: &[Note], vectors: &Tensor) -> Result<Tensor> {
+        match self {
+            Self::Note => Ok(vectors.clone()),
+            Self::Bar => {
+                let mut means = Vec::new();
+                let mut first = 0;
+                for bar in Note::bars(notes) {
+                    means.push(vectors.narrow(0, first, bar.len())?.mean(0)?);
+                    first += bar.len();
+                }
+                Ok(Tensor::stack(&means, 0)?)
+            }
+            Self::Song => Ok(vectors.mean(0)?),
+        }
+    }
+
+    /// The lines of the table for song `index`.
+    fn describe(self, index: usize, song: &Song) -> String {
         let file = table_cell(&song.path);
         let mut lines = String::new();
         match self {
             Self::Note => {
-                out.write(vectors)?;
                 for (row, (note, &origin)) in song.notes.iter().zip(&song.origins.notes).enumerate()
                 {
                     let _ = writeln!(
@@ -72,7 +82,6 @@ impl Pool {
                 let mut first = 0;
                 for (row, notes) in song.bars().enumerate() {
                     let count = notes.len();
-                    out.write(&vectors.narrow(0, first, count)?.mean(0)?)?;
                     let onsets = song.origins.notes[first..][..count].iter().map(|note| note.onset);
                     let onset = onsets.min().unwrap_or(0);
                     let bar = notes[0].get(Field::Bar);
@@ -82,25 +91,57 @@ impl Pool {
             }
             Self::Song => lines = format!("song.{index}\t{file}\t{}\n", song.notes.len()),
         }
-        Ok(lines)
+        lines
+    }
+}
+
+/// Which vectors are taken.
+#[derive(Debug, clap::Args)]
+pub struct Pooling {
+    /// Take the vectors after this layer, from 1; 0 is before the first [default: the last]
+    #[arg(long, value_name = "N")]
+    layer: Option<usize>,
+    /// With MIDI files: what a row stands for
+    #[arg(long, value_name = "UNIT", default_value = "note")]
+    pool: Pool,
+}
+
+impl Pooling {
+    fn layer_of(&self, model: &MusicBertInference) -> Result<usize> {
+        let layers = model.model().config().layers();
+        match self.layer.unwrap_or(layers) {
+            layer if layer > layers => {
+                Err(Resolver::invalid("layer", layer, &format!("the model has {layers}")))
+            }
+            layer => Ok(layer),
+        }
+    }
+
+    /// What `embed` writes for a song, which has some `notes`.
+    pub fn embed(&self, loaded: &LoadedMusic, notes: &[Note]) -> Result<Tensor> {
+        let vectors = loaded.model.embed_song_at(self.layer_of(&loaded.model)?, notes)?;
+        self.pool.apply(notes, &vectors)
     }
 }
 
 /// Writing a vector for each note or bar, and for each song.
 #[derive(Debug, clap::Args)]
+#[command(mut_args = refuse_pooled_tokens)]
 pub struct Embed {
     /// The safetensors file to write: notes.i for line or song i, and song.i, the mean of a song's notes.
     /// For MIDI files, NAME.rows.tsv beside it says what each row is
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// Take the vectors after this layer, from 1; 0 is before the first [default: the last]
-    #[arg(long, value_name = "N")]
-    layer: Option<usize>,
-    /// With MIDI files: what a row stands for
-    #[arg(long, value_name = "UNIT", default_value = "note", conflicts_with = "tokens")]
-    pool: Pool,
+    #[command(flatten)]
+    pooling: Pooling,
     #[command(flatten)]
     music: MusicInputs,
+    #[command(flatten)]
+    model: MusicModel,
+}
+
+fn refuse_pooled_tokens(flag: clap::Arg) -> clap::Arg {
+    if flag.get_id() == "pool" { flag.conflicts_with("tokens") } else { flag }
 }
 
 /// Fails if there is a file at `path` that `embed` did not write, or to which columns have been added.
@@ -121,16 +162,14 @@ fn check_table(path: &Path) -> Result<()> {
 impl Embed {
     /// Carries the command out.
     pub fn run(self) -> Result<()> {
-        let (model, _) = self.music.load([&self.out], Writes::Vectors)?;
-        let layers = model.model().config().layers();
-        let layer = self.layer.unwrap_or(layers);
-        if layer > layers {
-            return Err(Resolver::invalid("layer", layer, &format!("the model has {layers}")));
-        }
+        let loaded = self.model.load()?;
+        self.music.guard([&self.out], Writes::Vectors, &loaded)?;
+        let model = &loaded.model;
+        let layer = self.pooling.layer_of(model)?;
         if self.music.tokens.is_some() {
-            self.embed_lines(&model, layer)
+            self.embed_lines(model, layer)
         } else {
-            self.embed_songs(&model, layer)
+            self.embed_songs(model, layer)
         }
     }
 
@@ -154,22 +193,24 @@ impl Embed {
         check_table(&table_path)?;
         let mut stream = SongStream::open(&self.music.inputs)?;
         let width = model.width();
+        let pool = self.pooling.pool;
         let mut shapes = Vec::new();
         let mut paths = BTreeMap::new();
         for (index, song) in stream.listed().iter().enumerate() {
-            shapes.extend(
-                self.pool.tensor(index, song).map(|(name, rows)| (name, vec![rows, width])),
-            );
+            shapes.extend(pool.tensor(index, song).map(|(name, rows)| (name, vec![rows, width])));
             shapes.push((format!("song.{index}"), vec![width]));
             paths.insert(format!("file.{index}"), song.path.clone());
         }
         let mut file = VectorFile::create(&self.out, &shapes, &paths)?;
-        let mut table = AtomicFile::with_contents(&table_path, self.pool.header().as_bytes())?;
+        let mut table = AtomicFile::with_contents(&table_path, pool.header().as_bytes())?;
         for (index, song) in stream.songs().enumerate() {
             let song = song?;
             let vectors = model.embed_song_at(layer, &song.notes)?;
-            table.write(self.pool.write(index, &song, &vectors, &mut file)?.as_bytes())?;
-            file.write(&vectors.mean(0)?)?;
+            if pool != Pool::Song {
+                file.write(&pool.apply(&song.notes, &vectors)?)?;
+            }
+            file.write(&Pool::Song.apply(&song.notes, &vectors)?)?;
+            table.write(pool.describe(index, &song).as_bytes())?;
         }
         AtomicFile::commit_all(vec![file.finish(), table])?;
         log::info!(

@@ -8,14 +8,30 @@ use ferroseq_data::{AtomicFile, table_cell};
 use ferroseq_model::{Error, Infill, MusicBertInference, Result, Writes};
 use serde_json::json;
 
-use super::inputs::MusicInputs;
+use super::inputs::{LoadedMusic, MusicInputs, MusicModel};
 use crate::Output;
 
 /// Predicting masked tokens, or infilling bars of a MIDI file.
 #[derive(Debug, clap::Args)]
 pub struct Fill {
-    /// With --tokens: print a JSON object for each mask, instead of tab-separated values
-    #[arg(long, conflicts_with = "inputs")]
+    #[command(flatten)]
+    job: FillMusic,
+    #[command(flatten)]
+    model: MusicModel,
+}
+
+impl Fill {
+    /// Carries the command out.
+    pub fn run(self, output: Output<'_>) -> Result<()> {
+        self.job.run(&self.model.load()?, output)
+    }
+}
+
+/// Predicting masked tokens, or infilling bars.
+#[derive(Debug, clap::Args)]
+pub struct FillMusic {
+    /// Print a JSON object for each mask, instead of tab-separated values, or for each file that is written
+    #[arg(long)]
     json: bool,
     /// With a MIDI file: the bars to rewrite, from 0, as in 4-7,12
     #[arg(long, value_name = "BARS", value_delimiter = ',', value_parser = bar_range)]
@@ -93,9 +109,9 @@ fn notes_of_track(origins: &Origins, wanted: &str, input: &Path) -> Result<Vec<b
     ))
 }
 
-impl Fill {
-    /// Carries the command out.
-    pub fn run(self, output: Output<'_>) -> Result<()> {
+impl FillMusic {
+    /// Carries the command out with a model that is loaded.
+    pub fn run(&self, loaded: &LoadedMusic, output: Output<'_>) -> Result<()> {
         let outputs = self.outputs();
         if outputs.len() > 1 && self.temperature == Some(0.0) {
             return Err(Error::settings(
@@ -103,12 +119,12 @@ impl Fill {
                 "leave one of them out",
             ));
         }
-        let (model, _) = self.music.load(&outputs, Writes::Midi)?;
+        self.music.guard(&outputs, Writes::Midi, loaded)?;
         if outputs.is_empty() {
-            return self.fill_masks(&model, output);
+            return self.fill_masks(&loaded.model, output);
         }
         let input = self.music.one_file("`fill` rewrites")?;
-        self.infill(&model, input, &outputs)
+        self.infill(&loaded.model, input, &outputs, output)
     }
 
     /// A file for each take.
@@ -182,7 +198,13 @@ impl Fill {
         ))
     }
 
-    fn infill(&self, model: &MusicBertInference, input: &Path, outputs: &[PathBuf]) -> Result<()> {
+    fn infill(
+        &self,
+        model: &MusicBertInference,
+        input: &Path,
+        outputs: &[PathBuf],
+        output: Output<'_>,
+    ) -> Result<()> {
         let original = EditableSong::read(input)?;
         let notes = original.notes();
         let mut infill = Infill::new(self.bars.clone(), self.fields.clone());
@@ -201,6 +223,13 @@ impl Fill {
                 "wrote {}: of the {chosen} notes in those bars, {changed} have changed",
                 out.display()
             );
+            if self.json {
+                let file = out.to_string_lossy();
+                output(&format!(
+                    "{}\n",
+                    json!({"file": file, "notes": chosen, "changed": changed})
+                ))?;
+            }
         }
         Ok(())
     }

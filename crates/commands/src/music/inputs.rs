@@ -4,10 +4,38 @@ use std::path::{Path, PathBuf};
 
 use ferroseq_data::music::read_token_lines;
 use ferroseq_model::{
-    ComputeOptions, Error, ModelFile, ModelOptions, MusicBertInference, Result, Writes,
+    Compute, ComputeOptions, Error, ModelFile, ModelOptions, MusicBertInference, Result, Writes,
 };
 
-/// The flags that all three commands have.
+/// The flags that name the model and its device.
+#[derive(Debug, clap::Args)]
+pub(super) struct MusicModel {
+    #[command(flatten)]
+    model: ModelOptions,
+    #[command(flatten)]
+    compute: ComputeOptions,
+}
+
+impl MusicModel {
+    pub(super) fn load(&self) -> Result<LoadedMusic> {
+        let compute = self.compute.open()?;
+        LoadedMusic::load(self.model.open_one()?, &compute)
+    }
+}
+
+/// A MusicBERT, and the file that it came from.
+pub struct LoadedMusic {
+    pub(super) model: MusicBertInference,
+    pub(super) file: ModelFile,
+}
+
+impl LoadedMusic {
+    pub(crate) fn load(file: ModelFile, compute: &Compute) -> Result<Self> {
+        Ok(Self { model: MusicBertInference::load(&file, compute)?, file })
+    }
+}
+
+/// The flags that name the music.
 #[derive(Debug, clap::Args)]
 pub(super) struct MusicInputs {
     /// MIDI files, folders and archives
@@ -16,10 +44,6 @@ pub(super) struct MusicInputs {
     /// Lines of tokens instead, used as they are
     #[arg(long, value_name = "FILE")]
     pub(super) tokens: Option<PathBuf>,
-    #[command(flatten)]
-    model: ModelOptions,
-    #[command(flatten)]
-    compute: ComputeOptions,
 }
 
 impl MusicInputs {
@@ -39,18 +63,16 @@ impl MusicInputs {
         }
     }
 
-    /// Loads the model, having made sure that none of the `outputs` is an input, or of another `kind`.
-    pub(super) fn load<'a>(
+    /// Fails if one of the `outputs` is an input, the model, or a file of another `kind`.
+    pub(super) fn guard<'a>(
         &self,
         outputs: impl IntoIterator<Item = &'a PathBuf>,
         kind: Writes,
-    ) -> Result<(MusicBertInference, ModelFile)> {
-        let compute = self.compute.open()?;
-        let file = self.model.open_one()?;
-        for output in outputs {
+        music: &LoadedMusic,
+    ) -> Result<()> {
+        outputs.into_iter().try_for_each(|output| {
             let inputs = self.inputs.iter().chain(&self.tokens).map(PathBuf::as_path);
-            kind.check(output, inputs.chain([file.path()]))?;
-        }
-        Ok((MusicBertInference::load(&file, &compute)?, file))
+            kind.check(output, inputs.chain([music.file.path()]))
+        })
     }
 }

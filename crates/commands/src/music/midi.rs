@@ -1,10 +1,10 @@
 //! `midi tokens`, `midi encode` and `midi decode`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ferroseq_data::AtomicFile;
 use ferroseq_data::music::{
-    Duplicates, Reach, SplitBy, SplitRule, encode_by, read_notes, read_song, to_midi,
+    Duplicates, Note, Reach, SplitBy, SplitRule, encode_by, read_notes, read_song, to_midi,
 };
 use ferroseq_model::{ModelFile, Result, Writes};
 use ferroseq_train::split_of;
@@ -99,10 +99,13 @@ impl Midi {
                 };
                 output(&(summary + "\n"))
             }
-            Self::Decode { file, out } => {
-                Writes::Midi.check(&out, [&*file])?;
-                Ok(AtomicFile::save(&out, &to_midi(&read_notes(&file)?))?)
-            }
+            Self::Decode { file, out } => save_notes(&read_notes(&file)?, &out, Some(&file)),
         }
     }
+}
+
+/// Writes `notes` as a MIDI file, which may not be their `source`.
+pub fn save_notes(notes: &[Note], out: &Path, source: Option<&Path>) -> Result<()> {
+    Writes::Midi.check(out, source)?;
+    Ok(AtomicFile::save(out, &to_midi(notes))?)
 }

@@ -7,7 +7,8 @@ mod fill;
 mod inputs;
 mod midi;
 
-pub use classify::Classify;
-pub use embed::Embed;
-pub use fill::Fill;
-pub use midi::Midi;
+pub use classify::{Classify, ClassifyMusic};
+pub use embed::{Embed, Pooling};
+pub use fill::{Fill, FillMusic};
+pub use inputs::LoadedMusic;
+pub use midi::{Midi, save_notes};

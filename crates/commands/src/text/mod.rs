@@ -5,5 +5,5 @@ mod score;
 mod tokenizer;
 
 pub use preprocess::Preprocess;
-pub use score::Score;
+pub use score::{Score, Scores};
 pub use tokenizer::Tokenizer;

@@ -20,6 +20,11 @@ pub struct Preprocess {
 }
 
 impl Preprocess {
+    /// The folder that it writes.
+    pub fn destination(&self) -> &Path {
+        self.options.destination()
+    }
+
     /// Carries the command out.
     pub fn run(&self) -> Result<()> {
         let Some(path) = &self.vocab_from else { return Ok(preprocess(&self.options)?) };

@@ -8,6 +8,7 @@ use ferroseq_data::{
 };
 use ferroseq_model::{Error, Result};
 use rayon::prelude::*;
+use serde_json::{Value, json};
 
 use crate::Output;
 
@@ -52,6 +53,26 @@ pub struct Score {
     seed: u32,
 }
 
+/// What `score` finds.
+#[derive(Debug, Default)]
+pub struct Scores {
+    /// As it is printed.
+    pub report: String,
+    /// Its figures, by name.
+    pub figures: Vec<(String, Value)>,
+}
+
+impl Scores {
+    fn add(&mut self, name: &str, figure: impl Into<Value>, report: &str) {
+        self.figures.push((name.to_owned(), figure.into()));
+        self.report += report;
+        self.report += "\n";
+    }
+}
+
+/// Gives the lines that a flag's path stands for.
+type Read<'a> = &'a dyn Fn(&Path) -> Result<Vec<String>>;
+
 /// The references of each of the first `count` lines of the `files`.
 fn references_by_line(
     files: &[Vec<String>],
@@ -61,14 +82,19 @@ fn references_by_line(
 }
 
 impl Score {
-    fn read(&self, path: &Path) -> Result<Vec<String>> {
+    fn read(&self, read: Read<'_>, path: &Path) -> Result<Vec<String>> {
         let case = |line: String| if self.ignore_case { line.to_lowercase() } else { line };
-        Lines::open(path)?.map(|line| Ok(case(line?))).collect()
+        Ok(read(path)?.into_iter().map(case).collect())
     }
 
     /// The translations in `system`, less any blank lines beyond the references in these `files`.
-    fn read_system(&self, system: &Path, files: &[Vec<String>]) -> Result<Vec<String>> {
-        let mut hypotheses = self.read(system)?;
+    fn read_system(
+        &self,
+        read: Read<'_>,
+        system: &Path,
+        files: &[Vec<String>],
+    ) -> Result<Vec<String>> {
+        let mut hypotheses = self.read(read, system)?;
         for (references, path) in files.iter().zip(&self.reference) {
             hypotheses.truncate(Self::common_lines(system, &hypotheses, references, path)?);
         }
@@ -105,18 +131,28 @@ impl Score {
 
     /// Carries the command out.
     pub fn run(self, output: Output<'_>) -> Result<()> {
+        output(&self.measure(&|_| None)?.report)
+    }
+
+    /// The scores. The lines of a path are those that `in_memory` has for it, or else the file's.
+    pub fn measure(&self, in_memory: &dyn Fn(&Path) -> Option<Vec<String>>) -> Result<Scores> {
+        let read: Read<'_> = &|path| match in_memory(path) {
+            Some(lines) => Ok(lines),
+            None => Ok(Lines::open(path)?.collect::<ferroseq_data::Result<_>>()?),
+        };
         let files =
-            self.reference.iter().map(|path| self.read(path)).collect::<Result<Vec<_>>>()?;
-        let hypotheses = self.read_system(&self.sys, &files)?;
+            self.reference.iter().map(|path| self.read(read, path)).collect::<Result<Vec<_>>>()?;
+        let hypotheses = self.read_system(read, &self.sys, &files)?;
         if !self.paired_bs.is_empty() {
-            return self.compare(hypotheses, &files, output);
+            return self.compare(read, hypotheses, &files);
         }
         let pairs = references_by_line(&files, hypotheses.len()).zip(&hypotheses);
         let references = files.iter().flatten().map(String::as_str);
         if !self.sacrebleu && !self.chrf {
             warn_of_unsplit_script(references, BleuTokens::None, "--sacrebleu --tokenize");
-            return self.write_fairseqs(pairs, output);
+            return Ok(self.fairseqs(pairs));
         }
+        let mut scores = Scores::default();
         if self.sacrebleu {
             let tokens = self.tokenize.unwrap_or(BleuTokens::Mteval);
             warn_of_unsplit_script(references, tokens, "--tokenize");
@@ -124,7 +160,7 @@ impl Score {
             for (references, hypothesis) in pairs.clone() {
                 bleu.add_with_references(&references, hypothesis);
             }
-            output(&(bleu.report(self.ignore_case) + "\n"))?;
+            scores.add("bleu", bleu.score(), &bleu.report(self.ignore_case));
         }
         if self.chrf {
             for order in self.chrf_orders() {
@@ -132,22 +168,23 @@ impl Score {
                 for (references, hypothesis) in pairs.clone() {
                     chrf.add_with_references(&references, hypothesis);
                 }
-                output(&(chrf.report(self.ignore_case) + "\n"))?;
+                let name = format!("chrf{}", "+".repeat(order));
+                scores.add(&name, chrf.score(), &chrf.report(self.ignore_case));
             }
         }
-        Ok(())
+        Ok(scores)
     }
 
-    /// Writes a table with a row for each system and metric.
+    /// A table with a row for each system and metric.
     fn compare(
         &self,
+        read: Read<'_>,
         baseline: Vec<String>,
         files: &[Vec<String>],
-        output: Output<'_>,
-    ) -> Result<()> {
+    ) -> Result<Scores> {
         let mut systems = vec![baseline];
         for path in &self.paired_bs {
-            systems.push(self.read_system(path, files)?);
+            systems.push(self.read_system(read, path, files)?);
         }
         // They differ at most in blank lines at their ends.
         let count = systems.iter().map(Vec::len).min().unwrap_or(0);
@@ -166,6 +203,7 @@ impl Score {
             metrics.extend(self.chrf_orders().into_iter().map(Metric::Chrf));
         }
         let mut table = "system\tmetric\tscore\tmean\tci95\tp\n".to_owned();
+        let mut rows = Vec::new();
         for metric in metrics {
             let count = |system: &Vec<String>| {
                 references
@@ -183,6 +221,10 @@ impl Score {
             );
             for (path, result) in [&self.sys].into_iter().chain(&self.paired_bs).zip(results) {
                 let Resampled { score, mean, half_width, p_value } = result;
+                rows.push(json!({
+                    "system": path.to_string_lossy(), "metric": metric.name(),
+                    "score": score, "mean": mean, "ci95": half_width, "p": p_value,
+                }));
                 let p_value =
                     p_value.map_or("baseline".to_owned(), |p_value| format!("{p_value:.4}"));
                 let system = table_cell(&path.to_string_lossy()).into_owned();
@@ -192,7 +234,7 @@ impl Score {
                 );
             }
         }
-        output(&table)
+        Ok(Scores { report: table, figures: vec![("paired_bs".to_owned(), rows.into())] })
     }
 
     /// The orders of word n-grams that chrF is printed with.
@@ -200,20 +242,25 @@ impl Score {
         self.chrf_word_order.map_or(vec![0, 2], |order| vec![order.into()])
     }
 
-    fn write_fairseqs<'a>(
-        &self,
-        pairs: impl Iterator<Item = (Vec<&'a str>, &'a String)>,
-        output: Output<'_>,
-    ) -> Result<()> {
-        let mut corpus = Bleu::default();
-        for (index, (references, hypothesis)) in pairs.enumerate() {
-            corpus.add_with_references(&references, hypothesis);
-            if self.sentence_bleu {
+    fn fairseqs<'a>(&self, pairs: impl Iterator<Item = (Vec<&'a str>, &'a String)>) -> Scores {
+        let order = usize::from(self.order);
+        let mut scores = Scores::default();
+        if self.sentence_bleu {
+            let mut figures = Vec::new();
+            for (index, (references, hypothesis)) in pairs.enumerate() {
                 let mut sentence = Bleu::smoothed();
                 sentence.add_with_references(&references, hypothesis);
-                output(&format!("{index} {}\n", sentence.report(self.order.into())))?;
+                figures.push(sentence.score(order));
+                scores.report += &format!("{index} {}\n", sentence.report(order));
             }
+            scores.figures.push(("sentence_bleu".to_owned(), figures.into()));
+        } else {
+            let mut corpus = Bleu::default();
+            for (references, hypothesis) in pairs {
+                corpus.add_with_references(&references, hypothesis);
+            }
+            scores.add("bleu", corpus.score(order), &corpus.report(order));
         }
-        if self.sentence_bleu { Ok(()) } else { output(&(corpus.report(self.order.into()) + "\n")) }
+        scores
     }
 }

@@ -3,11 +3,15 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use ferroseq_data::{AtomicFile, Lines, SubwordKind, SubwordLearningOptions, TokenizerOptions};
+use ferroseq_data::{
+    AtomicFile, Lines, SubwordKind, SubwordLearningOptions, TokenizerOptions, check_cancelled,
+};
 use ferroseq_model::{Error, Result, Writes};
 use rayon::prelude::*;
 
 use crate::Output;
+
+type Convert = fn(&ferroseq_data::Tokenizer, &str) -> String;
 
 /// Learning a subword model, or splitting and joining text.
 #[derive(Debug, clap::Subcommand)]
@@ -67,6 +71,15 @@ impl Tokenizer {
             Self::Decode(filter) => filter.run(ferroseq_data::Tokenizer::decode, output),
         }
     }
+
+    /// The same for `lines` in place of standard input. Training takes none and gives none.
+    pub fn run_on(self, lines: &[String]) -> Result<Vec<String>> {
+        match self {
+            Self::Train(command) => command.run().map(|()| Vec::new()),
+            Self::Encode(filter) => filter.apply(ferroseq_data::Tokenizer::encode, lines),
+            Self::Decode(filter) => filter.apply(ferroseq_data::Tokenizer::decode, lines),
+        }
+    }
 }
 
 impl Train {
@@ -87,18 +100,18 @@ impl Train {
 }
 
 impl Filter {
-    fn run(
-        self,
-        convert: fn(&ferroseq_data::Tokenizer, &str) -> String,
-        output: Output<'_>,
-    ) -> Result<()> {
+    fn tokenizer(&self) -> Result<ferroseq_data::Tokenizer> {
         let stored = self.from.as_deref().map(ferroseq_data::Tokenizer::load).transpose()?;
-        let Some(tokenizer) = stored.or(self.tokenizers.build(&self.source_lang)?) else {
-            return Err(Error::settings(
+        stored.or(self.tokenizers.build(&self.source_lang)?).ok_or_else(|| {
+            Error::settings(
                 "no tokenizer is named",
                 "add --tokenizer, --sentencepiece-model, --bpe-codes or --from",
-            ));
-        };
+            )
+        })
+    }
+
+    fn run(&self, convert: Convert, output: Output<'_>) -> Result<()> {
+        let tokenizer = self.tokenizer()?;
         let size = if std::io::stdin().is_terminal() { 1 } else { 10_000 };
         let mut lines = Lines::open(Path::new("-"))?;
         while let Some(buffer) = lines.next_few(size)? {
@@ -107,5 +120,11 @@ impl Filter {
             )?;
         }
         Ok(())
+    }
+
+    fn apply(&self, convert: Convert, lines: &[String]) -> Result<Vec<String>> {
+        let tokenizer = self.tokenizer()?;
+        let converted = |line: &String| check_cancelled().map(|()| convert(&tokenizer, line));
+        Ok(lines.par_iter().map(converted).collect::<ferroseq_data::Result<_>>()?)
     }
 }

@@ -8,4 +8,5 @@ mod translate;
 pub use decoding::DecodingOptions;
 pub use generate::Generate;
 pub use interactive::Interactive;
-pub use translate::Translate;
+pub use translate::{Direction, Translate};
+pub(crate) use translate::{LineOptions, note_missing_tokenizer};

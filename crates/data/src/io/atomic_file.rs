@@ -4,14 +4,18 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use crate::{InputError, Result, create_folder, map_file};
+use crate::{InputError, Result, check_cancelled, create_folder, map_file};
 
 const PARTIAL_MARK: &str = ".partial-";
 
 /// The folders that this process has cleared of abandoned files.
 static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+/// The files that this process has begun. Two of its threads may be writing the same name.
+static BEGUN: AtomicU64 = AtomicU64::new(0);
 
 /// A file that is written beside its name and takes that name only when [committed](Self::commit).
 #[derive(Debug)]
@@ -39,8 +43,10 @@ impl AtomicFile {
         if SWEPT.lock().unwrap_or_else(PoisonError::into_inner).insert(folder.to_owned()) {
             Self::remove_abandoned(folder);
         }
+        let number = BEGUN.fetch_add(1, Ordering::Relaxed);
+        let process = std::process::id();
         let partial =
-            path.with_file_name(format!(".{}{PARTIAL_MARK}{}", name.display(), std::process::id()));
+            path.with_file_name(format!(".{}.{number}{PARTIAL_MARK}{process}", name.display()));
         let file =
             create_locked(&partial).map_err(|cause| InputError::io("write", path, &cause))?;
         Ok(Self { path: path.to_owned(), partial, writer: BufWriter::with_capacity(1 << 16, file) })
@@ -119,6 +125,7 @@ impl AtomicFile {
 
     /// Commits files that belong together. None takes its name until all are on the disk.
     pub fn commit_all(mut files: Vec<Self>) -> Result<()> {
+        check_cancelled()?;
         for file in &mut files {
             let synced = file.writer.flush().and_then(|()| file.writer.get_ref().sync_all());
             synced.map_err(|cause| file.failure(&cause))?;
@@ -171,6 +178,18 @@ mod tests {
         AtomicFile::remove_abandoned(folder.path());
         live.commit().unwrap();
         assert_eq!(fs::read(folder.path().join("file")).unwrap(), b"whole");
+    }
+
+    #[test]
+    fn two_writers_of_one_name_do_not_mix() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        let first = AtomicFile::with_contents(&path, &[1; 1 << 17]).unwrap();
+        let second = AtomicFile::with_contents(&path, b"second").unwrap();
+        first.commit().unwrap();
+        assert_eq!(fs::read(&path).unwrap(), [1; 1 << 17]);
+        second.commit().unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"second");
     }
 
     #[test]

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use memmap2::Mmap;
 
 use super::files::open_and_map;
+use crate::caller::caller_id;
 use crate::{InputError, Result};
 
 /// A write sets a file's time before its bytes, and the next write may not move that time.
@@ -20,6 +21,8 @@ static WATCHED: Mutex<Vec<Weak<WatchedMap>>> = Mutex::new(Vec::new());
 
 /// A mapped file that [`check_mapped_files`] looks after for as long as it is in use.
 pub(crate) struct WatchedMap {
+    /// Another caller's work does not depend on it.
+    caller: usize,
     path: PathBuf,
     file: File,
     bytes: Mmap,
@@ -38,6 +41,7 @@ impl WatchedMap {
         let (file, bytes) = open_and_map(path)?;
         let modified = file.metadata().and_then(|metadata| metadata.modified()).ok();
         let map = Arc::new(Self {
+            caller: caller_id(),
             path: path.to_owned(),
             file,
             checksum: (bytes.len() <= LARGEST_SUMMED).then(|| crc32fast::hash(&bytes)),
@@ -81,7 +85,8 @@ impl AsRef<[u8]> for WatchedMap {
 /// Fails if a dataset that is open no longer has the bytes that it was opened with.
 pub fn check_mapped_files() -> Result<()> {
     let watched = WATCHED.lock().unwrap_or_else(PoisonError::into_inner);
-    match watched.iter().filter_map(Weak::upgrade).find(|map| !map.is_unchanged()) {
+    let mut own = watched.iter().filter_map(Weak::upgrade).filter(|map| map.caller == caller_id());
+    match own.find(|map| !map.is_unchanged()) {
         Some(map) => Err(InputError::new(
             format!("{} was rewritten while it was being read", map.path.display()),
             "let the program that writes it finish, and run the command again",

@@ -14,6 +14,10 @@ pub struct Bleu {
     reference_length: u64,
 }
 
+fn share(part: u64, whole: u64) -> f64 {
+    if whole > 0 { part as f64 / whole as f64 } else { 0.0 }
+}
+
 impl Bleu {
     /// Counts for a single sentence, in which every order above the first starts from one match.
     pub fn smoothed() -> Self {
@@ -40,19 +44,31 @@ impl Bleu {
         }
     }
 
+    fn precisions(&self, order: usize) -> Vec<f64> {
+        (0..order.clamp(1, MAX_ORDER)).map(|n| share(self.matches[n], self.totals[n])).collect()
+    }
+
+    fn brevity(&self) -> f64 {
+        (1.0 - share(self.reference_length, self.hypothesis_length)).exp().min(1.0)
+    }
+
+    /// The score, from 0 to 100, for n-grams up to `order`, which is brought within 1 to 4.
+    #[doc(hidden)]
+    pub fn score(&self, order: usize) -> f64 {
+        let precisions = self.precisions(order);
+        let logarithms = precisions.iter().map(|precision| precision.ln());
+        self.brevity() * (logarithms.sum::<f64>() / precisions.len() as f64).exp() * 100.0
+    }
+
     /// fairseq's line for n-grams up to `order`, which is brought within 1 to 4.
     pub fn report(&self, order: usize) -> String {
-        let order = order.clamp(1, MAX_ORDER);
-        let share =
-            |part: u64, whole: u64| if whole > 0 { part as f64 / whole as f64 } else { 0.0 };
-        let precisions: Vec<f64> =
-            (0..order).map(|n| share(self.matches[n], self.totals[n])).collect();
-        let brevity = (1.0 - share(self.reference_length, self.hypothesis_length)).exp().min(1.0);
-        let mean = (precisions.iter().map(|p| p.ln()).sum::<f64>() / order as f64).exp();
+        let precisions = self.precisions(order);
+        let order = precisions.len();
+        let brevity = self.brevity();
         let percents: Vec<_> = precisions.iter().map(|p| format!("{:.1}", p * 100.0)).collect();
         format!(
             "BLEU{order} = {:.2}, {} (BP={brevity:.3}, ratio={:.3}, syslen={}, reflen={})",
-            brevity * mean * 100.0,
+            self.score(order),
             percents.join("/"),
             share(self.hypothesis_length, self.reference_length),
             self.hypothesis_length,

@@ -59,6 +59,10 @@ pub(super) fn read_files<T: Send>(
     let mut files = Vec::new();
     let mut waiting = Vec::new();
     let receive = &mut |entry, content| {
+        // The search then fails, once it has come to the end of an archive.
+        if crate::check_cancelled().is_err() {
+            return;
+        }
         waiting.push((entry, content));
         if waiting.len() >= FILES_PER_THREAD * rayon::current_num_threads() {
             files.par_extend(waiting.par_drain(..).map(read));

@@ -75,6 +75,12 @@ pub struct Note {
 }
 
 impl Note {
+    /// The `notes` of each bar that has some.
+    #[doc(hidden)]
+    pub fn bars(notes: &[Self]) -> impl Iterator<Item = &[Self]> {
+        notes.chunk_by(|a, b| a.get(Field::Bar) == b.get(Field::Bar))
+    }
+
     /// Fails, with the cause, if a value is beyond its field or a drum has a melodic pitch.
     pub fn new(values: [u32; FIELDS]) -> std::result::Result<Self, String> {
         if let Some(field) = Field::ALL[1..]

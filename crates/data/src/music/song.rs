@@ -29,7 +29,7 @@ impl Song {
     /// The notes of each bar that has any.
     #[doc(hidden)]
     pub fn bars(&self) -> impl Iterator<Item = &[Note]> {
-        self.notes.chunk_by(|a, b| a.get(Field::Bar) == b.get(Field::Bar))
+        Note::bars(&self.notes)
     }
 
     /// The same in any key, and however it is played.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::archives;
 use super::entries::{Content, Entry, Kind, Search, folder_of, has_plain_ending};
-use crate::{InputError, Result};
+use crate::{InputError, Result, check_cancelled};
 
 /// Whether `path` is a MIDI file, an archive, or a folder with such files that `preprocess` did not write.
 pub fn holds_midi(path: &Path) -> bool {
@@ -48,6 +48,7 @@ impl Search<'_> {
             let is_folder =
                 input.metadata().map_err(|cause| InputError::io("read", input, &cause))?.is_dir();
             for file in if is_folder { files_under(input)? } else { vec![input.clone()] } {
+                check_cancelled()?;
                 let name =
                     if is_folder { file.strip_prefix(input).unwrap_or(&file) } else { &file };
                 let name = self.text(name.as_os_str().as_encoded_bytes()).replace('\\', "/");
@@ -80,6 +81,6 @@ impl Search<'_> {
                 }
             }
         }
-        Ok(())
+        check_cancelled()
     }
 }

@@ -11,7 +11,7 @@ use super::origins::traced_notes_of;
 use super::quantize::unusable;
 use super::song::Song;
 use super::splits::SplitBy;
-use crate::{InputError, Result};
+use crate::{InputError, Result, advance_progress, start_progress};
 
 /// So few files need no temporary folder.
 const BYTES_IN_MEMORY: usize = 4 << 20;
@@ -78,7 +78,9 @@ impl SongStream {
 
     /// The same songs, whole and with their origins.
     pub fn songs(&mut self) -> impl Iterator<Item = Result<Song>> {
+        start_progress(self.listed.len(), "song");
         self.listed.iter().map(|listed| {
+            advance_progress(1);
             let mut bytes = vec![0; listed.length];
             (self.spool.seek(SeekFrom::Start(listed.start)))
                 .and_then(|_| self.spool.read_exact(&mut bytes))

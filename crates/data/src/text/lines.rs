@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::encoding;
 use crate::io::with_suffix;
-use crate::{InputError, Result};
+use crate::{InputError, Result, check_cancelled};
 
 const BLOCK_BYTES: u64 = 1 << 20;
 
@@ -78,6 +78,7 @@ impl Lines {
 
     /// Reads at least `bytes` bytes and on to the end of a line. The result is empty at the end.
     fn read_block(&mut self, bytes: u64) -> Result<Vec<u8>> {
+        check_cancelled()?;
         let mut block = Vec::with_capacity(bytes as usize + 256);
         (&mut self.reader)
             .take(bytes)
@@ -138,7 +139,7 @@ impl Iterator for Lines {
 }
 
 /// A line less its ending. A carriage return inside it becomes a space.
-pub(crate) fn without_line_ends(line: &str) -> String {
+pub fn without_line_ends(line: &str) -> String {
     line.trim_end_matches(['\n', '\r']).replace('\r', " ")
 }
 

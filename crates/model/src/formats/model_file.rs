@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferroseq_data::{Dictionary, InputError, Sides, map_file};
 
-use super::contents::Contents;
+use super::contents::{Contents, is_weight};
 use super::hub::HubName;
 use super::stored::Stored;
 use super::transformers::{self, Wanted};
@@ -201,6 +201,21 @@ impl ModelFile {
     /// Each tensor, with its name.
     pub(crate) fn tensors(&self) -> impl Iterator<Item = (&str, &Stored)> {
         self.contents.tensors.iter().map(|(name, stored)| (&**name, stored))
+    }
+
+    /// The names of its weights, in order.
+    #[doc(hidden)]
+    pub fn weight_names(&self) -> impl Iterator<Item = &str> {
+        self.tensors().map(|(name, _)| name).filter(|name| is_weight(name))
+    }
+
+    /// The elements of the weight called `name`, row after row, if the file has one.
+    #[doc(hidden)]
+    pub fn weight_values(&self, name: &str) -> Option<Vec<f32>> {
+        let stored = self.contents.tensors.get(name).filter(|_| is_weight(name))?;
+        let values = stored.values();
+        stored.release();
+        Some(values)
     }
 
     /// The shape of the tensor called `name`, if the file has one.

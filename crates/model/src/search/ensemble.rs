@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use candle_core::{Device, Tensor};
-use ferroseq_data::Sides;
+use ferroseq_data::{Sides, check_cancelled};
 use ferroseq_kernels::{KeyLists, send_together};
 use rand_mt::Mt;
 use rayon::prelude::*;
@@ -98,6 +98,7 @@ impl<'a> Ensemble<'a> {
         rules: &Rules<'_>,
         seed: u32,
     ) -> Result<Vec<Vec<Hypothesis>>> {
+        check_cancelled()?;
         let device = self.device();
         let options = rules.options;
         let sentences: Vec<_> = requests.iter().map(|request| &request.source).collect();
@@ -123,6 +124,7 @@ impl<'a> Ensemble<'a> {
             if live.is_empty() {
                 break;
             }
+            check_cancelled()?;
             let step =
                 next_step(&mut live, self.models[0].0.start_token(), position, last_slots, device)?;
             last_slots = step.slots.clone();

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use ferroseq_data::{
     BatchLimits, Batches, EOS, KeptText, LengthLimits, Overlong, PAD, ParallelCorpus, Sides,
-    check_mapped_files, split_typed_tag, unknown_language, words,
+    advance_progress, check_mapped_files, split_typed_tag, start_progress, unknown_language, words,
 };
 use rayon::prelude::*;
 
@@ -83,6 +83,13 @@ pub enum Input<'a> {
     Lines {
         /// Each sentence, with the number of its line from 0, which becomes its id.
         sentences: Vec<(u32, &'a str)>,
+    },
+    /// The same, with the translations that the search must follow.
+    Pairs {
+        /// As for [`Lines`](Self::Lines).
+        sentences: Vec<(u32, &'a str)>,
+        /// The ids of each line's translation.
+        references: Vec<Vec<u32>>,
     },
     /// A binarised split, which is batched as fairseq batches it.
     Corpus {
@@ -187,6 +194,14 @@ impl Translator {
                 let groups = batch_segments(&segments, options);
                 (Fitted::Segments(segments), groups)
             }
+            Input::Pairs { sentences, references } => {
+                let mut segments = self.fit_sentences(&sentences, longest.source, options)?;
+                for Segment { request, .. } in &mut segments {
+                    request.prefix.clone_from(&references[request.id as usize]);
+                }
+                let groups = batch_segments(&segments, options);
+                (Fitted::Segments(segments), groups)
+            }
             Input::Corpus { mut corpus, prefix_size, text } => {
                 corpus.set_tags(&self.tags);
                 let lengths = fit_corpus(&mut corpus, longest, options);
@@ -195,6 +210,8 @@ impl Translator {
                 }
                 let batches =
                     corpus.batches(self.dictionaries(), lengths, options.limits, options.seed)?;
+                let own = batches.iter().skip(options.shard.index).step_by(options.shard.count);
+                start_progress(own.map(<[u32]>::len).sum(), "line");
                 (Fitted::Corpus { corpus, prefix_size, text }, vec![batches])
             }
         };
@@ -216,6 +233,7 @@ impl Translator {
                 sentence.hypotheses = hypotheses;
                 sentence.seconds = seconds;
             }
+            advance_progress(batch.chunk_by(|a, b| a.request.id == b.request.id).count());
             on_batch(batch)?;
         }
         Ok(())
@@ -336,7 +354,10 @@ fn fit_corpus(
 
 /// Batches of indices into `segments`, shortest first, in groups that share no batch.
 fn batch_segments(segments: &[Segment], options: &TranslateOptions<'_>) -> Vec<Batches> {
-    let length = |index: &u32| segments[*index as usize].request.source.len();
+    let length = |index: &u32| {
+        let Request { source, prefix, .. } = &segments[*index as usize].request;
+        source.len().max(prefix.len())
+    };
     let mut order: Vec<u32> = (0..segments.len() as u32).collect();
     order.sort_by_key(length);
     let groups = order.chunk_by(|a, b| !options.equal_lengths || length(a) == length(b));

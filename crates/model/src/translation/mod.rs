@@ -2,6 +2,7 @@
 
 mod batching;
 mod plain_text;
+mod scoring;
 mod shortfalls;
 mod translator;
 mod unknown_words;
@@ -9,5 +10,5 @@ mod unknown_words;
 pub use batching::{Input, LongLines, Shard, TranslateOptions, Translation};
 pub use plain_text::PlainTextOptions;
 pub use shortfalls::Shortfalls;
-pub use translator::Translator;
+pub use translator::{SharedModels, Translator};
 pub use unknown_words::{Glossary, UnknownWordOptions};

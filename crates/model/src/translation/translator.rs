@@ -1,5 +1,7 @@
 //! Trained translation models, loaded together with the dictionaries that they need.
 
+use std::sync::Arc;
+
 use ferroseq_data::{
     DataFolder, Dictionary, Sides, Tags, Tokenizer, TokenizerOptions, without_padding,
 };
@@ -9,10 +11,73 @@ use crate::{
     Parameters, Result, SearchOptions, Seq2Seq, Settings, Tagging,
 };
 
+/// Models with their weights, which translators of several directions can share.
+#[derive(Debug, Clone)]
+pub struct SharedModels(Arc<[(Box<dyn Seq2Seq>, Parameters)]>);
+
+/// Models whose weights are still in their files.
+struct Declared(Vec<(Box<dyn Seq2Seq>, Layout)>);
+
+impl Declared {
+    fn of(families: &Families, files: &[ModelFile]) -> Result<Self> {
+        let mut declared = Vec::new();
+        for file in files {
+            let mut layout = Layout::default();
+            let family = families.of_file(file)?;
+            let model = family.seq2seq(file, &mut layout)?;
+            if layout.weights().is_empty() {
+                return Err(Error::settings(
+                    format!("the family {} declares no weights in `seq2seq`", family.name()),
+                    "call its `declare` there",
+                ));
+            }
+            declared.push((model, layout));
+        }
+        Ok(Self(declared))
+    }
+
+    fn load(self, files: &[ModelFile], compute: &Compute) -> Result<SharedModels> {
+        let mut models = Vec::new();
+        for (file, (model, layout)) in files.iter().zip(self.0) {
+            models.push((model, file.load_for_inference(layout, compute)?));
+        }
+        Ok(SharedModels(models.into()))
+    }
+}
+
+impl SharedModels {
+    /// Loads the models in `files`.
+    pub fn load(families: &Families, files: &[ModelFile], compute: &Compute) -> Result<Self> {
+        Declared::of(families, files)?.load(files, compute)
+    }
+
+    /// A translator with these models, which are those of `files`. It takes its text as
+    /// [`Translator::load`] does.
+    pub fn translator(
+        &self,
+        files: &[ModelFile],
+        data: Option<&DataFolder>,
+        flags: &TokenizerOptions,
+    ) -> Result<Translator> {
+        let sizes = self.0.iter().map(|(model, _)| model.vocabulary_sizes()).collect();
+        Translator::new(files, text_of(files, data, flags)?, sizes, || Ok(self.clone()))
+    }
+}
+
+fn text_of(
+    files: &[ModelFile],
+    data: Option<&DataFolder>,
+    flags: &TokenizerOptions,
+) -> Result<Description> {
+    let mut text = files.first().map(|file| file.description().clone()).unwrap_or_default();
+    text.take_text_from(data, flags)?;
+    Ok(text)
+}
+
 /// Models that are ready to translate.
 #[derive(Debug)]
 pub struct Translator {
-    models: Vec<(Box<dyn Seq2Seq>, Parameters)>,
+    models: SharedModels,
     dictionaries: [Dictionary; 2],
     tokenizers: [Option<Tokenizer>; 2],
     pub(super) source_language: Option<String>,
@@ -44,21 +109,19 @@ impl Translator {
         flags: &TokenizerOptions,
         compute: &Compute,
     ) -> Result<Self> {
-        let mut text = files.first().map(|file| file.description().clone()).unwrap_or_default();
-        text.take_text_from(data, flags)?;
-        let mut declared = Vec::new();
-        for file in files {
-            let mut layout = Layout::default();
-            let family = families.of_file(file)?;
-            let model = family.seq2seq(file, &mut layout)?;
-            if layout.weights().is_empty() {
-                return Err(Error::settings(
-                    format!("the family {} declares no weights in `seq2seq`", family.name()),
-                    "call its `declare` there",
-                ));
-            }
-            declared.push((model, layout));
-        }
+        let text = text_of(files, data, flags)?;
+        let declared = Declared::of(families, files)?;
+        let sizes = declared.0.iter().map(|(model, _)| model.vocabulary_sizes()).collect();
+        Self::new(files, text, sizes, || declared.load(files, compute))
+    }
+
+    /// Checks the `text` against the `files`, whose vocabularies have these `sizes`, before it `load`s them.
+    fn new(
+        files: &[ModelFile],
+        mut text: Description,
+        sizes: Vec<Sides<usize>>,
+        load: impl FnOnce() -> Result<SharedModels>,
+    ) -> Result<Self> {
         let [Some(source), Some(target)] =
             DICTIONARY_ROLES.map(|role| text.dictionaries.remove(role))
         else {
@@ -69,14 +132,11 @@ impl Translator {
         };
         let dictionaries = [source, target];
         let tokenizers = DICTIONARY_ROLES.map(|role| text.tokenizers.remove(role));
-        for (file, (model, _)) in files.iter().zip(&declared) {
-            file.check_vocabularies(model.vocabulary_sizes(), &dictionaries)?;
+        for (file, sizes) in files.iter().zip(sizes) {
+            file.check_vocabularies(sizes, &dictionaries)?;
         }
         let tags = direction_tags(files, &text, &dictionaries)?;
-        let mut models = Vec::new();
-        for (file, (model, layout)) in files.iter().zip(declared) {
-            models.push((model, file.load_for_inference(layout, compute)?));
-        }
+        let models = load()?;
         let source_language = text.languages().source.map(str::to_owned);
         let settings = text.settings;
         Ok(Self {
@@ -111,7 +171,7 @@ impl Translator {
     /// Where and in what type the first model computes.
     #[doc(hidden)]
     pub fn compute(&self) -> &Compute {
-        self.models[0].1.compute()
+        self.models.0[0].1.compute()
     }
 
     /// The source and target dictionaries.
@@ -136,7 +196,9 @@ impl Translator {
 
     /// The models, for searching.
     pub fn ensemble(&self) -> Result<Ensemble<'_>> {
-        Ensemble::of(self.models.iter().map(|(model, parameters)| (&**model, parameters)).collect())
+        Ensemble::of(
+            self.models.0.iter().map(|(model, parameters)| (&**model, parameters)).collect(),
+        )
     }
 }
 

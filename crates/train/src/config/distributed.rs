@@ -1,6 +1,8 @@
 //! The flags of training on several GPUs.
 
+use std::ffi::OsString;
 use std::net::IpAddr;
+use std::path::PathBuf;
 
 use super::numbers::{check_positive, positive};
 use crate::Result;
@@ -34,6 +36,17 @@ pub struct DistributedOptions {
     /// All-reduce each layer's gradients on a second stream while the backward pass goes on; untried on real GPUs
     #[arg(long)]
     pub overlap_gradient_sums: bool,
+    #[arg(skip)]
+    pub(crate) host: Option<Host>,
+}
+
+/// A program that a run is a guest in, such as Python. It is neither started again nor ended.
+#[derive(Debug, Clone)]
+pub struct Host {
+    /// The `ferroseq` that runs this machine's other ranks, if there is one.
+    pub program: Option<PathBuf>,
+    /// The arguments with which it trains the same run.
+    pub arguments: Vec<OsString>,
 }
 
 impl Default for DistributedOptions {
@@ -47,6 +60,7 @@ impl Default for DistributedOptions {
             distributed_port: -1,
             distributed_listen_address: None,
             overlap_gradient_sums: false,
+            host: None,
         }
     }
 }

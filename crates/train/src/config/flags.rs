@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::builder::PossibleValuesParser;
-use clap::{ArgMatches, Args, Command};
+use clap::{Arg, ArgMatches, Args, Command};
 use ferroseq_model::{ArchitectureOptions, ComputeOptions};
 
 use super::numbers::FINITE;
@@ -21,6 +21,9 @@ pub struct TrainFlags {
     /// A recipe in fairseq's YAML; flags override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Turn these switches off, if the recipe or the architecture has them on, as in fp16,share-all-embeddings
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    switch_off: Vec<String>,
     #[command(flatten)]
     pub(super) model: ArchitectureOptions,
     #[command(flatten)]
@@ -31,6 +34,16 @@ pub struct TrainFlags {
     pub(super) compute: ComputeOptions,
     #[command(flatten)]
     pub(super) log: LogOptions,
+}
+
+/// A flag's long name and its aliases.
+pub fn spellings(flag: &Arg) -> impl Iterator<Item = &str> {
+    flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default())
+}
+
+/// Whether this flag of a built command can be given without a value.
+pub fn is_switch(flag: &Arg) -> bool {
+    flag.get_num_args().is_some_and(|counts| counts.min_values() == 0)
 }
 
 /// Prefixes will do, and a repeated flag's last value wins.

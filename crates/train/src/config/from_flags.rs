@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use clap::{ArgMatches, Command, FromArgMatches};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, Command, FromArgMatches};
 
 use super::RunSpec;
 use super::flags::{self, TrainFlags, train_command};
@@ -20,16 +21,20 @@ impl RunSpec {
         let command = train_command(registry)?;
         let mut arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
         let given = parse(&command, &arguments)?;
+        let switched_off = switched_off(&command, &given)?;
         let Some(path) = given.get_one::<PathBuf>("config") else {
-            return Self::of_matches(&command, &given, registry);
+            let mut spec = Self::of_matches(&command, &given, registry)?;
+            spec.recipe.switch_off(&switched_off, &mut Vec::new());
+            return Ok(spec);
         };
         // A pipe has no folder of its own, so its defaults are looked for in the current one.
         let (folder, name) = match (path.parent(), path.file_name()) {
             (Some(folder), Some(name)) if path.is_file() || !path.exists() => (folder, name),
             _ => (Path::new(""), path.as_os_str()),
         };
-        let (of_recipe, remarks) =
+        let (mut of_recipe, mut remarks) =
             recipe::arguments(folder, &name.to_string_lossy(), &[], &command, Some(&given))?;
+        remarks.switch_off(&switched_off, &mut of_recipe);
         // The recipe goes first, so that the flags win.
         arguments.splice(..0, of_recipe.into_iter().map(OsString::from));
         Self::of_recipe(&command, &arguments, remarks, registry)
@@ -97,6 +102,31 @@ impl RunSpec {
         }
         Ok(())
     }
+}
+
+/// The flags that `--switch-off` names.
+fn switched_off<'a>(command: &'a Command, given: &ArgMatches) -> Result<Vec<&'a Arg>> {
+    let find = |name: &String| {
+        let long = name.trim().replace('_', "-");
+        let flag =
+            command.get_arguments().find(|flag| flags::spellings(flag).any(|own| own == long));
+        match flag.filter(|flag| flags::is_switch(flag)) {
+            None => Err(Error::settings(
+                format!("--switch-off names {name}, which is no switch"),
+                "name flags that need no value, without their dashes",
+            )),
+            Some(flag)
+                if given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine) =>
+            {
+                Err(Error::settings(
+                    format!("--{long} is both given and switched off"),
+                    "leave one out",
+                ))
+            }
+            Some(flag) => Ok(flag),
+        }
+    };
+    given.get_many("switch_off").into_iter().flatten().map(find).collect()
 }
 
 fn parse(command: &Command, arguments: &[OsString]) -> Result<ArgMatches> {

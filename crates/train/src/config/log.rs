@@ -1,6 +1,12 @@
 //! The flags of how records are printed.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use ferroseq_data::{InputError, create_folder};
+use ferroseq_model::Writes;
+
+use crate::Result;
 
 /// How records are printed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -30,4 +36,28 @@ pub struct LogOptions {
     /// Also append the records and the messages to this file
     #[arg(long, value_name = "FILE")]
     pub log_file: Option<PathBuf>,
+}
+
+impl LogOptions {
+    /// The format in force, where a bar `can_show` or not.
+    #[doc(hidden)]
+    pub fn format(&self, can_show: bool) -> LogFormat {
+        match self.log_format.unwrap_or(LogFormat::Tqdm) {
+            LogFormat::Tqdm if !can_show || self.no_progress_bar => LogFormat::Simple,
+            format => format,
+        }
+    }
+
+    /// Opens the log file for appending, if one is named. It must be none of the command's `inputs`.
+    #[doc(hidden)]
+    pub fn open_file<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = &'a Path>,
+    ) -> Result<Option<File>> {
+        let Some(path) = &self.log_file else { return Ok(None) };
+        Writes::Log.check(path, inputs)?;
+        path.parent().map(create_folder).transpose()?;
+        let file = File::options().append(true).create(true).open(path);
+        Ok(Some(file.map_err(|cause| InputError::io("write", path, &cause))?))
+    }
 }

@@ -22,7 +22,7 @@ mod working_defaults;
 pub use self::log::{LogFormat, LogOptions};
 pub use batching::BatchOptions;
 pub use checkpointing::{BestOptions, CheckpointOptions, ValidationOptions};
-pub use distributed::DistributedOptions;
+pub use distributed::{DistributedOptions, Host};
 pub use ema::EmaOptions;
 pub use music::MusicOptions;
 pub use numbers::PerEpoch;

@@ -42,6 +42,7 @@ fn read_message(mut stream: &TcpStream) -> io::Result<(u8, Vec<u8>)> {
 struct Shared {
     writers: Vec<Mutex<TcpStream>>,
     loss: OnceLock<String>,
+    may_end_process: bool,
 }
 
 impl Shared {
@@ -84,10 +85,11 @@ fn listen(stream: &TcpStream, rank: usize, inbox: &Sender<Vec<u8>>, shared: &Wea
     end_unless_dropped(shared, Some(&reason));
 }
 
-/// Ends the process if it still has its connections after a while, without the driver's exit handlers.
+/// Ends the process, if it may, when it still has its connections after a while. The driver's exit
+/// handlers do not run.
 fn end_unless_dropped(shared: &Weak<Shared>, failure: Option<&str>) {
     thread::sleep(GRACE);
-    if shared.strong_count() > 0 {
+    if shared.upgrade().is_some_and(|shared| shared.may_end_process) {
         failure.inspect(|reason| log::error!("{reason}"));
         signal_hook::low_level::exit(failure.is_some().into());
     }
@@ -95,13 +97,13 @@ fn end_unless_dropped(shared: &Weak<Shared>, failure: Option<&str>) {
 
 impl Connections {
     /// Takes each connection with the rank at its other end.
-    pub(super) fn new(streams: Vec<(usize, TcpStream)>) -> io::Result<Self> {
+    pub(super) fn new(streams: Vec<(usize, TcpStream)>, may_end_process: bool) -> io::Result<Self> {
         let writers = streams
             .iter()
             .map(|(_, stream)| stream.try_clone().map(Mutex::new))
             .collect::<io::Result<_>>()?;
         let mut connections = Self {
-            shared: Arc::new(Shared { writers, loss: OnceLock::new() }),
+            shared: Arc::new(Shared { writers, loss: OnceLock::new(), may_end_process }),
             inboxes: Vec::new(),
         };
         for (rank, stream) in streams {

@@ -88,7 +88,9 @@ impl ProcessGroup {
                 options.distributed_port
             );
         }
-        let connections = Connections::new(rendezvous::connect(placement, &mut self.followers)?)
+        self.followers = Followers::new(options.host.clone());
+        let streams = rendezvous::connect(placement, &mut self.followers)?;
+        let connections = Connections::new(streams, options.host.is_none())
             .map_err(|cause| rendezvous::cannot_meet(placement, &cause))?;
         self.rank = placement.rank;
         self.size = placement.ranks;

@@ -6,6 +6,8 @@ use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use ferroseq_data::check_cancelled;
+
 use super::followers::Followers;
 use super::handshake::{admit, introduce};
 use super::placement::{LAUNCHED, Placement};
@@ -83,6 +85,7 @@ fn listen(
     let mut has_warned = false;
     let mut is_silent = true;
     while let Some(absent) = (1..placement.ranks).find(|rank| !streams.contains_key(rank)) {
+        check_cancelled().map_err(io::Error::other)?;
         if started.elapsed() > PATIENCE {
             return Err(io::Error::other(format!(
                 "rank {absent} has not come in {} s",
@@ -174,6 +177,7 @@ fn connect_in_time(
         if started.elapsed() >= limit {
             return Err(cause);
         }
+        check_cancelled().map_err(io::Error::other)?;
         sleep(20 * POLL);
     }
 }

@@ -12,9 +12,13 @@ use ferroseq_data::{AtomicFile, EventFile, InputError, create_folder};
 use ferroseq_model::Settings;
 
 use super::chart::Chart;
-use crate::{Record, Result, Stage, TrainOptions};
+use crate::{CheckpointOptions, Record, Result, Stage, TrainOptions};
 
 const REDRAW_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(crate) fn log_path(options: &CheckpointOptions) -> PathBuf {
+    options.save_dir.join(format!("log{}.jsonl", options.checkpoint_suffix))
+}
 
 #[derive(Default)]
 pub(crate) struct MetricsLog {
@@ -38,7 +42,7 @@ impl LogFile {
     fn open(options: &TrainOptions, settings: &Settings) -> ferroseq_data::Result<Self> {
         let folder = &options.checkpoints.save_dir;
         let suffix = &options.checkpoints.checkpoint_suffix;
-        let path = folder.join(format!("log{suffix}.jsonl"));
+        let path = log_path(&options.checkpoints);
         let file = File::options()
             .append(true)
             .create(true)

@@ -9,6 +9,7 @@ mod window;
 
 pub use meters::Meters;
 pub(crate) use meters::entry;
+pub(crate) use metrics_log::log_path;
 pub use record::{Observer, Progress, Record, Stage};
 pub(crate) use reporter::{Reporter, Status};
 pub(crate) use window::Window;

@@ -83,24 +83,33 @@ impl Record {
         self.values.iter().find(|(name, _)| name == key).map(|&(_, value)| value)
     }
 
+    /// The key that the JSON log has for one of the `values`.
+    #[doc(hidden)]
+    pub fn json_key(&self, key: &str) -> String {
+        match &self.stage {
+            Stage::Summary(name) => format!("{name}_{key}"),
+            Stage::Updates { .. } => key.to_owned(),
+        }
+    }
+
+    /// The JSON log's `update`: the epochs done, with their fraction.
+    #[doc(hidden)]
+    pub fn epochs_done(&self) -> Option<f64> {
+        let Stage::Updates { done, planned } = self.stage else { return None };
+        let epochs = f64::from(self.epoch.unwrap_or(1) - 1) + done as f64 / planned as f64;
+        Some(crate::logging::entry("", epochs, 3).1)
+    }
+
     /// fairseq's `--log-format json`: values are strings, and a summary's keys have its name in front.
     pub fn to_json(&self) -> String {
         let mut fields: Vec<String> =
             self.epoch.iter().map(|epoch| format!("\"epoch\": {epoch}")).collect();
-        let prefix = match &self.stage {
-            Stage::Summary(name) => format!("{name}_"),
-            Stage::Updates { done, planned } => {
-                let epochs =
-                    f64::from(self.epoch.unwrap_or(1) - 1) + *done as f64 / *planned as f64;
-                fields.push(format!("\"update\": {:?}", crate::logging::entry("", epochs, 3).1));
-                String::new()
-            }
-        };
+        fields.extend(self.epochs_done().map(|epochs| format!("\"update\": {epochs:?}")));
         for (key, value) in &self.values {
-            fields.push(format!("{}: \"{}\"", json!(format!("{prefix}{key}")), general(*value)));
+            fields.push(format!("{}: \"{}\"", json!(self.json_key(key)), general(*value)));
         }
         if let Some(confusion) = &self.confusion {
-            fields.push(format!("{}: {}", json!(format!("{prefix}confusion")), json!(confusion)));
+            fields.push(format!("{}: {}", json!(self.json_key("confusion")), json!(confusion)));
         }
         format!("{{{}}}", fields.join(", "))
     }

@@ -113,7 +113,7 @@ impl AddedFlags {
 }
 
 /// clap's complaint, without the usage that it prints below.
-pub(crate) fn usage_error(error: clap::Error) -> Error {
+pub fn usage_error(error: clap::Error) -> Error {
     let text = error.to_string();
     let complaint = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
     Error::settings(complaint.replace("\n ", ""), "`ferroseq train --help` describes each flag")

@@ -8,7 +8,7 @@ mod model;
 mod recorded;
 mod tasks;
 
-pub(crate) use added_flags::usage_error;
+pub use added_flags::usage_error;
 pub(crate) use entries::FamilyEntry;
 pub use entries::{Registry, TaskRequest};
 pub use model::DeclaredModel;

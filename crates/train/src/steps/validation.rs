@@ -1,6 +1,8 @@
 //! Measuring a model on a split that it is not trained on.
 
-use ferroseq_data::{Batches, check_mapped_files};
+use ferroseq_data::{
+    Batches, advance_progress, check_cancelled, check_mapped_files, start_progress,
+};
 use ferroseq_model::{Budget, Compute, ModelFile, Parameters, Pass};
 
 use super::accumulator::Accumulator;
@@ -108,6 +110,8 @@ impl ValidationSplit {
             if interruption().is_some() {
                 break;
             }
+            check_cancelled()?;
+            advance_progress(1);
             group.check_alive()?;
             check_mapped_files()?;
             totals.push(loop {
@@ -200,6 +204,7 @@ pub fn validate_with_seed(
     let parameters = file.load_for_inference(task.layout().clone(), compute)?;
     let validator =
         Validator { task, parameters: &parameters, group: &ProcessGroup::alone(), batcher };
+    start_progress(splits.iter().map(|split| split.batches.count()).sum(), "batch");
     for split in &splits {
         if let Validated::Done(mut window) = split.run(validator, 1, usize::MAX, || None)? {
             window.count_as_one_batch();

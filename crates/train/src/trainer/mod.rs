@@ -8,10 +8,10 @@ use std::time::Instant;
 use ferroseq_data::{InputError, check_mapped_files};
 use ferroseq_model::{Compute, DropoutSeed, Parameters, Patience, Settings, TrainingState};
 
-use crate::checkpoint::{Checkpointer, SaveReason, limit};
+use crate::checkpoint::{Checkpointer, SaveReason, checkpoint_path, limit};
 use crate::config::Choices;
 use crate::distributed::ProcessGroup;
-use crate::logging::{Reporter, Status};
+use crate::logging::{Reporter, Status, log_path};
 use crate::optim::{Ema, LossScaler, Schedule, Updater};
 use crate::steps::{
     self, Accumulation, Epochs, Gradients, Update, Validated, ValidationSplit, Validator,
@@ -28,8 +28,17 @@ pub struct RunSummary {
     pub best_score: Option<f64>,
     /// The file from which the run would go on.
     pub last_checkpoint: Option<PathBuf>,
+    /// The file that has the best score.
+    pub best_checkpoint: Option<PathBuf>,
     /// Why it was stopped before any of its limits.
-    pub(crate) interruption: Option<String>,
+    #[doc(hidden)]
+    pub interruption: Option<String>,
+    /// The updates that earlier processes had done.
+    #[doc(hidden)]
+    pub earlier_updates: u64,
+    /// The file with the records of all of them, unless nothing is saved.
+    #[doc(hidden)]
+    pub log: Option<PathBuf>,
 }
 
 /// All that a run is made from.
@@ -50,9 +59,16 @@ impl Run<'_> {
         let placement = self.options.placement()?;
         let spec = self.spec;
         let mut trainer = Trainer::new(self, &placement)?;
+        let earlier_updates = trainer.state.updates;
         let result = trainer.begin(&placement, spec).and_then(|()| trainer.train());
         trainer.group.leave(result)?;
+        let saves = trainer.checkpointer.saves;
+        let best = checkpoint_path(&trainer.options.checkpoints, "_best");
         Ok(RunSummary {
+            best_checkpoint: (saves && trainer.state.best.is_some() && best.exists())
+                .then_some(best),
+            earlier_updates,
+            log: saves.then(|| log_path(&trainer.options.checkpoints)),
             updates: trainer.state.updates,
             best_score: trainer.state.best,
             last_checkpoint: trainer.checkpointer.last_good,

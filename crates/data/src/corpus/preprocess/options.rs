@@ -1,6 +1,6 @@
 //! The flags of `preprocess`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::cleaning::CleaningOptions;
 use crate::text::check_symbol;
@@ -86,6 +86,12 @@ pub struct PreprocessOptions {
 }
 
 impl PreprocessOptions {
+    /// The folder that is written.
+    #[doc(hidden)]
+    pub fn destination(&self) -> &Path {
+        &self.destdir
+    }
+
     pub(super) fn synthetic_tag(&self) -> Option<&str> {
         let is_tagged = self.syntheticpref.is_some() && self.synthetic_tag != "none";
         is_tagged.then_some(&self.synthetic_tag)

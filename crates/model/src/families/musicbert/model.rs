@@ -139,6 +139,7 @@ impl MusicBert {
         mut lines: Vec<Vec<u32>>,
         device: &Device,
     ) -> Result<OctupleBatch> {
+        ferroseq_data::check_cancelled()?;
         lines.iter_mut().for_each(|line| self.config.hidden_fields().conceal(line));
         OctupleBatch::new(ids, &lines, device)
     }

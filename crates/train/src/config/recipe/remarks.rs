@@ -25,6 +25,15 @@ pub(crate) struct RecipeRemarks {
 }
 
 impl RecipeRemarks {
+    /// Takes these `switches` for ones that the recipe gives as false, and out of its `arguments`.
+    pub(crate) fn switch_off(&mut self, switches: &[&clap::Arg], arguments: &mut Vec<String>) {
+        for switch in switches {
+            let flag = format!("--{}", switch.get_long().unwrap_or_default());
+            arguments.retain(|argument| argument.split('=').next() != Some(&flag));
+            self.switched_off.insert(switch.get_id().to_string());
+        }
+    }
+
     /// Gives a transformer's decoder the sizes that `model` leaves out, where they must not follow the
     /// encoder's. A run that has a `start` keeps that model's.
     pub(crate) fn size_decoder(

@@ -12,7 +12,7 @@ use super::composition::compose;
 use super::groups::{self, UNREAD, choosing_flag, is_choice, is_group};
 use super::interpolation::{Resolver, expand_tables};
 use super::value::{Entries, Located, MISSING, Value, beneath};
-use crate::config::{TrainOptions, fairseq_flags};
+use crate::config::{TrainOptions, fairseq_flags, flags};
 use crate::registry::usage_error;
 
 /// The endings of the keys whose flags take a whole dictionary.
@@ -106,11 +106,8 @@ impl Reading<'_> {
             _ if !is_group(group) => return None,
             _ => rest.replace(['.', '_'], "-"),
         };
-        let is_named = |flag: &&Arg| {
-            flag.get_long() == Some(&name)
-                || flag.get_all_aliases().is_some_and(|names| names.contains(&&*name))
-        };
-        if name == "config" || name == "help" {
+        let is_named = |flag: &&Arg| flags::spellings(flag).any(|own| own == name);
+        if ["config", "help", "switch-off"].contains(&&*name) {
             return None;
         }
         self.train.get_arguments().find(is_named)

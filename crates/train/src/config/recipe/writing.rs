@@ -185,7 +185,7 @@ impl RunSpec {
 
 #[test]
 fn no_flag_that_decides_the_results_is_forgotten() {
-    let left_out = "config help save_dir tensorboard_logdir log_format log_file no_progress_bar device_id \
+    let left_out = "config switch_off help save_dir tensorboard_logdir log_format log_file no_progress_bar device_id \
         distributed_rank distributed_init_method distributed_no_spawn distributed_port \
         distributed_listen_address nprocs_per_node";
     let model = Settings::with_nulls(&ArchitectureOptions::default());

@@ -48,6 +48,7 @@ pub(in crate::text::tokenize) fn learn(
         with_scores(seeds.into_iter().map(|(piece, count)| (piece, count as f64)).collect());
     for rounds_left in (0..=rounds).rev() {
         for _ in 0..2 {
+            crate::check_cancelled()?;
             pieces = reestimate(pieces, &runs, letters, wanted);
         }
         if pieces.len() <= wanted {

@@ -118,7 +118,7 @@ impl Library {
             Self::Driver => locations::of_driver(),
             // It must be the one that cuBLAS has loaded.
             Self::BlasLt => Self::Blas.load().map(|_| vec![Location::LoaderPath])?,
-            _ => locations::of_toolkit(),
+            _ => locations::of_toolkit(file_of(open as *mut c_void)),
         };
         let file = self.file();
         for location in locations {

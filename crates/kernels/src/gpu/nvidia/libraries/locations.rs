@@ -21,7 +21,12 @@ fn folders_in(name: &str) -> Vec<PathBuf> {
     variable(name).map_or(Vec::new(), |list| env::split_paths(&list).collect())
 }
 
-/// The folders of pip's nvidia packages, for each Python installed under `prefix`.
+/// The folders of pip's nvidia packages, among some `packages`.
+fn nvidia_folders(packages: &Path) -> [PathBuf; 4] {
+    ["cu13", "cublas", "curand", "nccl"].map(|name| packages.join("nvidia").join(name).join("lib"))
+}
+
+/// The same for each Python installed under `prefix`.
 fn pip_folders(prefix: &Path) -> Vec<PathBuf> {
     let entries = prefix.join("lib").read_dir().into_iter().flatten().flatten();
     let mut pythons: Vec<PathBuf> = entries
@@ -32,10 +37,7 @@ fn pip_folders(prefix: &Path) -> Vec<PathBuf> {
     let mut folders = Vec::new();
     for python in pythons {
         for packages in ["site-packages", "dist-packages"] {
-            let nvidia = python.join(packages).join("nvidia");
-            folders.extend(
-                ["cu13", "cublas", "curand", "nccl"].map(|name| nvidia.join(name).join("lib")),
-            );
+            folders.extend(nvidia_folders(&python.join(packages)));
         }
     }
     folders
@@ -51,11 +53,18 @@ pub(super) fn of_driver() -> Vec<Location> {
     folders_in(OVERRIDE).into_iter().map(Location::Folder).chain([Location::LoaderPath]).collect()
 }
 
-/// In order: the override; the environment that holds this program, then the active ones; the
-/// loader's path; and last the other places where pip and NVIDIA's installer put them.
-pub(super) fn of_toolkit() -> Vec<Location> {
+/// In order: the override; the environment that holds this code, then the active ones; the loader's
+/// path; and last the other places where pip and NVIDIA's installer put them. `own_file` has this code.
+pub(super) fn of_toolkit(own_file: Option<PathBuf>) -> Vec<Location> {
     let own = env::current_exe().ok().and_then(|program| prefix_of(&program));
     let mut first = folders_in(OVERRIDE);
+    // As Python's module, it is in PACKAGES/ferroseq, and the program is the interpreter.
+    let package = own_file.as_deref().and_then(Path::parent);
+    if let Some(packages) =
+        package.filter(|package| package.join("py.typed").exists()).and_then(Path::parent)
+    {
+        first.extend(nvidia_folders(packages));
+    }
     for prefix in [own, variable("VIRTUAL_ENV"), variable("CONDA_PREFIX")].iter().flatten() {
         first.extend(pip_folders(prefix));
         if prefix.join("conda-meta").is_dir() || Some(prefix) == variable("CONDA_PREFIX").as_ref() {
