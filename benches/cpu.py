@@ -4,6 +4,7 @@
 
 Run it with a Python that has fairseq, and run nothing else meanwhile. Each row
 is the round with the median ratio; memory is the peak resident size of the largest process.
+The python_* jobs run only when they are named, and need the wheel in that Python.
 """
 
 import argparse
@@ -12,6 +13,8 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
+from itertools import pairwise, product
 from pathlib import Path
 
 from measuring import measure, twin
@@ -131,17 +134,44 @@ def trained(name: str, flags: str) -> str:
     return f"{name}/checkpoint_last.safetensors"
 
 
-def compare_translation(name: str, model: str, search: str) -> None:
-    """Each side loads a file in the type that it computes in."""
+TYPES = {"float32": "f32", "int8": "int8"}
+# Learning to end a sentence would take hours, so each gets the references' mean length.
+BASE_LENGTH = 14
+
+
+@cache
+def exported(name: str) -> None:
+    """Writes the small or the base model for each side, in each type that it computes in."""
+    if name == "base":
+        model = trained("base", "--max-update 1 --batch-size 8")
+    elif OPTIONS.small_model:
+        model = "given.safetensors"
+        Path(model).symlink_to(OPTIONS.small_model)
+    else:
+        model = trained("small", f"{SMALL} --max-epoch 10")
     measure(ours(f"export {model} --format fairseq --out {name}.pt"))
     Path("one.en").write_text(Path("text/test.en").read_text().splitlines()[1] + "\n")
     converter = str(Path(sys.executable).with_name("ct2-fairseq-converter"))
-    for theirs, own in [("float32", "f32"), ("int8", "int8")]:
+    for theirs, own in TYPES.items():
         measure(ours(f"export {model} --dtype {own} --out {name}.{own}.safetensors"))
         places = f"--model_path {name}.pt --data_dir data --output_dir {name}.{own}.ct2"
         measure([converter, *places.split(), "--quantization", theirs, "--unsafe_deserialization"])
+
+
+def lengths(name: str) -> dict[str, int]:
+    return {"min_len": BASE_LENGTH, "max_len_b": BASE_LENGTH} if name == "base" else {}
+
+
+def search_flags(name: str) -> str:
+    flags = [f"--{key.replace('_', '-')} {value}" for key, value in lengths(name).items()]
+    return " ".join(["--beam 5", *flags])
+
+
+def compare_translation(name: str) -> None:
+    exported(name)
+    for theirs, own in TYPES.items():
         for what, text in [("the test set", "text/test.en"), ("one sentence", "one.en")]:
-            flags = f"--input {text} --beam 5 --compute-type {theirs} {search}"
+            flags = f"--input {text} --compute-type {theirs} {search_flags(name)}"
             peer = [sys.executable, str(BENCHES / "ct2.py"), *f"{name}.{own}.ct2 {flags}".split()]
             commands = [peer, ours(f"translate {name}.{own}.safetensors --cpu {flags}")]
             job = f"Translate {what}, {name} model, {own}"
@@ -149,19 +179,46 @@ def compare_translation(name: str, model: str, search: str) -> None:
 
 
 def translate_small() -> None:
-    if OPTIONS.small_model:
-        Path("given.safetensors").symlink_to(OPTIONS.small_model)
-    model = (
-        "given.safetensors" if OPTIONS.small_model else trained("small", f"{SMALL} --max-epoch 10")
-    )
-    compare_translation("small", model, "")
+    compare_translation("small")
 
 
 def translate_base() -> None:
-    """Learning to end a sentence would take hours, so each gets the references' mean length."""
-    compare_translation(
-        "base", trained("base", "--max-update 1 --batch-size 8"), "--min-len 14 --max-len-b 14"
-    )
+    compare_translation("base")
+
+
+def python_lines() -> None:
+    """A whole script, the interpreter's start included, beside the command."""
+    for name, own in product(["small", "base"], TYPES.values()):
+        exported(name)
+        model = f"{name}.{own}.safetensors"
+        call = f"translate(open('text/test.en'), beam=5, **{lengths(name)})"
+        script = f"import ferroseq; print(*ferroseq.load('{model}', cpu=True).{call}, sep='\\n')"
+        command = ours(f"translate {model} --cpu --input text/test.en {search_flags(name)}")
+        job = f"Translate the test set from Python, {name} model, {own}"
+        compare(job, "The command", each_round([command, [sys.executable, "-c", script]]))
+
+
+def python_sentence() -> None:
+    for name, (theirs, own) in product(["small", "base"], TYPES.items()):
+        exported(name)
+        line = f"{name}.{own}.safetensors {name}.{own}.ct2 one.en {theirs} {search_flags(name)}"
+        output = measure([sys.executable, str(BENCHES / "one_sentence.py"), *line.split()]).output
+        peer, ferroseq = map(float, output.splitlines()[-1].split())
+        job = f"One sentence on a loaded model, {name}, {own}"
+        cells = f"{peer:.1f} ms | {ferroseq:.1f} ms | {peer / ferroseq:.2f}"
+        print(f"| {job} | CTranslate2 | {cells} | |", flush=True)
+
+
+def python_train() -> None:
+    flags = f"{TRAIN} {SMALL} --no-save --log-interval 10 --max-update 40".split()[1:]
+    keywords = {
+        flag[2:].replace("-", "_"): value.startswith("--") or value
+        for flag, value in pairwise(flags)
+        if flag.startswith("--")
+    }
+    script = f"import ferroseq; ferroseq.train('data', **{keywords})"
+    commands = [ours(f"train data {' '.join(flags)}"), [sys.executable, "-c", script]]
+    compare("Train the small model from Python", "The command", each_round(commands), 10)
 
 
 def preprocess() -> None:
@@ -187,14 +244,15 @@ def threads() -> None:
 
 
 ALL = [small, base, musicbert, translate_small, translate_base, preprocess, start, threads]
-JOBS = {job.__name__: job for job in ALL}
+OF_PYTHON = [python_lines, python_sentence, python_train]
+JOBS = {job.__name__: job for job in ALL + OF_PYTHON}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ferroseq", type=lambda path: str(Path(path).resolve()))
     parser.add_argument("text", type=lambda path: Path(path).resolve())
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=[job.__name__ for job in ALL])
     parser.add_argument(
         "--small-model",
         type=lambda path: Path(path).resolve(),

@@ -1,6 +1,6 @@
 //! The log-probabilities of given translations.
 
-use ferroseq_data::without_padding;
+use ferroseq_data::{EOS, without_padding};
 use rayon::prelude::*;
 
 use super::{Input, LongLines, TranslateOptions, Translator};
@@ -26,6 +26,13 @@ impl Translator {
         let references: Vec<_> = targets.par_iter().map(|line| self.encode_target(line)).collect();
         let mut sentences = Vec::new();
         for ((id, source), reference) in (0..).zip(sources).zip(&references) {
+            // The search would end there, and leave the rest unscored.
+            if reference[..reference.len() - 1].contains(&EOS) {
+                return Err(Error::input(
+                    format!("target {} has </s> in it, which ends a sentence", id + 1),
+                    "remove it; the end is scored without it",
+                ));
+            }
             if reference.len() <= longest {
                 sentences.push((id, &**source));
                 continue;

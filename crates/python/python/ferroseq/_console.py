@@ -1,0 +1,74 @@
+"""Showing a call's messages, records and progress, in a terminal and in a notebook."""
+
+# mypy: no-implicit-reexport
+
+from __future__ import annotations
+
+import logging
+import sys
+import threading
+import time
+from typing import TextIO
+
+from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
+
+LOGGER = logging.getLogger("ferroseq")
+LEVELS = {"ERROR": logging.ERROR, "WARN": logging.WARNING, "INFO": logging.INFO}
+PREFIXES = {"ERROR": "error: ", "WARN": "warning: ", "INFO": ""}
+# A shorter call has no bar.
+SECONDS_BEFORE_A_BAR = 0.3
+
+
+def is_watched(stream: TextIO | None) -> bool:
+    """Whether it is a terminal, or the output of a notebook's cell."""
+    if any(kind.__module__.startswith("ipykernel.") for kind in type(stream).__mro__):
+        return True
+    return hasattr(stream, "isatty") and stream is not None and stream.isatty()
+
+
+class Bar(tqdm):  # type: ignore[misc, type-arg, unused-ignore]
+    # tqdm would otherwise leave a thread behind.
+    monitor_interval = 0
+
+
+# Its default lock is multiprocessing's, which may start another interpreter.
+Bar.set_lock(threading.RLock())
+
+
+class Console:
+    """That of one call."""
+
+    def __init__(self) -> None:
+        self.started = time.monotonic()
+        self.bar: Bar | None = None
+
+    def write(self, line: str, stream: TextIO | None) -> None:
+        if stream is not None:
+            Bar.write(line, file=stream)
+            stream.flush()
+
+    def print(self, line: str) -> None:
+        self.write(line, sys.stdout)
+
+    def message(self, level: str, text: str) -> None:
+        """Where no one has set logging up, it is printed as the command prints it."""
+        if LOGGER.hasHandlers():
+            LOGGER.log(LEVELS[level], text)
+        elif LEVELS[level] >= LOGGER.level:
+            self.write(PREFIXES[level] + text, sys.stderr)
+
+    def progress(self, done: int, total: int, unit: str, status: str) -> None:
+        if self.bar is None:
+            if time.monotonic() - self.started < SECONDS_BEFORE_A_BAR or not is_watched(sys.stderr):
+                return
+            self.bar = Bar(
+                initial=done, total=total, unit=unit, postfix=status, leave=False, miniters=0
+            )
+        self.bar.total = total
+        self.bar.unit = unit
+        self.bar.set_postfix_str(status, refresh=False)
+        self.bar.update(done - self.bar.n)
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()

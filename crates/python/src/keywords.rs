@@ -1,0 +1,232 @@
+//! From Python's keywords and their values to a command line.
+
+use std::any::TypeId;
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use clap::Arg;
+use ferroseq_train::flags::{is_switch, spellings};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyMapping, PyString};
+
+use crate::definitions::Definition;
+
+/// The keywords that the Python functions take for themselves.
+const OWN_KEYWORDS: [(&str, &str); 2] = [("train", "on_record"), ("Model.score", "per_token")];
+
+/// A flag's keywords, of which the first is its proper one. `from` is reserved in Python.
+fn keywords(flag: &Arg) -> impl Iterator<Item = String> {
+    let positional = flag.is_positional().then(|| flag.get_id().as_str());
+    let keyword =
+        |name: &str| if name == "from" { "from_".to_owned() } else { name.replace('-', "_") };
+    positional.into_iter().chain(spellings(flag)).map(keyword)
+}
+
+fn takes<T: 'static>(flag: &Arg) -> bool {
+    flag.get_value_parser().type_id() == TypeId::of::<T>()
+}
+
+/// Whether its values are words of their own.
+fn takes_several(flag: &Arg) -> bool {
+    flag.get_num_args().is_some_and(|counts| counts.max_values() > 1)
+}
+
+impl Definition {
+    pub(crate) fn flag(&self, keyword: &str) -> Option<&Arg> {
+        // Most keywords are their fields' names, and a short call has no time for all the spellings.
+        let is_it = |flag: &&Arg| keywords(flag).any(|own| own == keyword);
+        self.flags()
+            .filter(|flag| flag.get_id() == keyword)
+            .find(is_it)
+            .or_else(|| self.flags().find(is_it))
+    }
+
+    fn unknown(&self, keyword: &str) -> PyResult<PyErr> {
+        let own = OWN_KEYWORDS.iter().filter(|(function, _)| *function == self.function);
+        let known = self.flags().flat_map(keywords).chain(own.map(|(_, name)| (*name).to_owned()));
+        let likeness = |name: &String| strsim::jaro_winkler(name, keyword);
+        let nearest = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        let has_it = |function| PyResult::Ok(Self::of(function)?.flag(keyword).is_some());
+        let hint = match nearest.filter(|name| likeness(name) > 0.8) {
+            _ if self.function.starts_with("Model.") && has_it("load")? => {
+                ". It is one of load()".to_owned()
+            }
+            _ if self.function == "load" && has_it("Model.translate")? => {
+                ". It is one of translate()".to_owned()
+            }
+            Some(name) => format!(". Did you mean '{name}'?"),
+            None => String::new(),
+        };
+        let function = self.function;
+        Ok(PyTypeError::new_err(format!(
+            "{function}() got an unexpected keyword argument '{keyword}'{hint}"
+        )))
+    }
+
+    /// The command line that `given` stands for.
+    pub(crate) fn arguments(&self, given: &Bound<'_, PyDict>) -> PyResult<Vec<OsString>> {
+        let mut arguments = Vec::new();
+        let mut positionals = Vec::new();
+        for (keyword, value) in given {
+            let keyword: String = keyword.extract()?;
+            let Some(flag) = self.flag(&keyword) else { return Err(self.unknown(&keyword)?) };
+            let keyword = Keyword { name: &keyword, flag };
+            let long = flag.get_long().unwrap_or_default();
+            match value.extract::<bool>() {
+                _ if value.is_none() => {}
+                Ok(true) if is_switch(flag) && !flag.is_positional() => {
+                    arguments.push(format!("--{long}").into());
+                }
+                // Only in training can something else have turned a switch on.
+                Ok(false) if is_switch(flag) && !flag.is_positional() => {
+                    arguments.extend(
+                        (self.function == "train").then(|| format!("--switch-off={long}").into()),
+                    );
+                }
+                _ if flag.is_positional() => positionals.extend(keyword.words(&value)?),
+                _ => arguments.extend(keyword.spelled(long, &value)?),
+            }
+        }
+        if !positionals.is_empty() {
+            arguments.push("--".into());
+            arguments.extend(positionals);
+        }
+        Ok(arguments)
+    }
+}
+
+/// A flag, as it has been named.
+struct Keyword<'a> {
+    name: &'a str,
+    flag: &'a Arg,
+}
+
+impl Keyword<'_> {
+    fn refuse(&self, value: &Bound<'_, PyAny>) -> PyErr {
+        let wanted = if self.takes_values() { "" } else { "; it is True or False" };
+        PyTypeError::new_err(format!("{} cannot be {value:?}{wanted}", self.name))
+    }
+
+    fn takes_values(&self) -> bool {
+        self.flag.get_num_args().is_some_and(|counts| counts.takes_values())
+    }
+
+    /// The flag and its value, in a form in which no value can pass for another flag.
+    fn spelled(&self, long: &str, value: &Bound<'_, PyAny>) -> PyResult<Vec<OsString>> {
+        let mut words = self.words(value)?;
+        let flag = OsString::from(format!("--{long}"));
+        if words.len() > 1 {
+            // Only files come as several words.
+            let is_like_a_flag = |word: &OsString| word.as_encoded_bytes().starts_with(b"-");
+            for word in words.iter_mut().filter(|word| is_like_a_flag(word)) {
+                *word = Path::new(".").join(&word).into();
+            }
+            words.insert(0, flag);
+            return Ok(words);
+        }
+        Ok(words.into_iter().map(|word| [&*flag, &word].join("=".as_ref())).collect())
+    }
+
+    /// The words of its value: none for an empty list, and one unless the flag takes several.
+    fn words(&self, value: &Bound<'_, PyAny>) -> PyResult<Vec<OsString>> {
+        if !self.takes_values() {
+            return Err(self.refuse(value));
+        }
+        let items = if let Ok(mapping) = value.cast::<PyMapping>() {
+            let names = self.flag.get_value_names().unwrap_or_default();
+            if names.iter().any(|name| name == "DICT" || name == "JSON") {
+                return Ok(vec![json_of(mapping)?.into()]);
+            }
+            let pair = |pair: Bound<'_, PyAny>| {
+                let (key, value) = pair.extract()?;
+                Ok([self.word(&key)?, self.word(&value)?].join("=".as_ref()))
+            };
+            mapping.items()?.iter().map(pair).collect::<PyResult<Vec<_>>>()?
+        } else if !is_path(value)?
+            && let Ok(items) = value.try_iter()
+        {
+            items.map(|item| self.word(&item?)).collect::<PyResult<Vec<_>>>()?
+        } else {
+            return Ok(vec![self.word(value)?]);
+        };
+        if items.is_empty() || takes_several(self.flag) {
+            return Ok(items);
+        }
+        let delimiter = self.flag.get_value_delimiter();
+        if delimiter.is_none() && takes::<PathBuf>(self.flag) {
+            return Err(self.refuse(value));
+        }
+        if delimiter == Some(',')
+            && items.iter().any(|item| item.as_encoded_bytes().contains(&b','))
+        {
+            return Err(PyValueError::new_err(format!(
+                "an item of {} has a comma: {value:?}",
+                self.name
+            )));
+        }
+        Ok(vec![items.join(delimiter.unwrap_or(',').to_string().as_ref())])
+    }
+
+    fn word(&self, value: &Bound<'_, PyAny>) -> PyResult<OsString> {
+        if let Ok(switch) = value.extract::<bool>() {
+            // Some of fairseq's own flags are spelt with Python's words.
+            let word = if switch { "True" } else { "False" };
+            return if self.flag.is_hide_set() { Ok(word.into()) } else { Err(self.refuse(value)) };
+        }
+        if is_path(value)? {
+            return value.py().import("os")?.call_method1("fsdecode", (value,))?.extract();
+        }
+        // A float is printed without an exponent, so that 1e5 will do for a count.
+        let whole = value.extract::<i64>().map(|number| number.to_string());
+        let number = whole.or_else(|_| value.extract::<f64>().map(|number| number.to_string()));
+        number.map(OsString::from).map_err(|_| self.refuse(value))
+    }
+}
+
+/// Whether it is text or a path.
+fn is_path(value: &Bound<'_, PyAny>) -> PyResult<bool> {
+    Ok(value.is_instance_of::<PyString>()
+        || value.is_instance_of::<PyBytes>()
+        || value.hasattr("__fspath__")?)
+}
+
+fn json_of(mapping: &Bound<'_, PyMapping>) -> PyResult<String> {
+    let py = mapping.py();
+    let plain = PyDict::new(py);
+    plain.update(mapping)?;
+    let options = [("ensure_ascii", false)].into_py_dict(py)?;
+    py.import("json")?.call_method("dumps", (plain,), Some(&options))?.extract()
+}
+
+/// The name of the type, in `_flags.py`, of what a flag takes.
+fn annotation(flag: &Arg) -> &'static str {
+    let integers = [
+        takes::<u8>,
+        takes::<u16>,
+        takes::<u32>,
+        takes::<u64>,
+        takes::<usize>,
+        takes::<NonZeroUsize>,
+        takes::<i32>,
+        takes::<i64>,
+    ];
+    match flag.get_num_args().unwrap_or_default() {
+        counts if !counts.takes_values() => "bool",
+        _ if is_switch(flag) => "bool | Value",
+        _ if takes_several(flag) || flag.get_value_delimiter().is_some() => "Value",
+        _ if takes::<PathBuf>(flag) => "StrPath",
+        _ if integers.iter().any(|takes| takes(flag)) => "int",
+        _ if takes::<f32>(flag) || takes::<f64>(flag) => "float",
+        _ if !flag.get_possible_values().is_empty() => "str",
+        _ => "Value",
+    }
+}
+
+/// The keyword and the type of each flag that `--help` lists for a function.
+#[pyfunction]
+pub(crate) fn keywords_of(function: &str) -> PyResult<Vec<(String, &'static str)>> {
+    let listed = Definition::of(function)?.flags().filter(|flag| !flag.is_hide_set());
+    Ok(listed.filter_map(|flag| Some((keywords(flag).next()?, annotation(flag)))).collect())
+}
