@@ -9,8 +9,10 @@ The python_* jobs run only when they are named, and need the wheel in that Pytho
 
 import argparse
 import os
+import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -187,15 +189,32 @@ def translate_base() -> None:
 
 
 def python_lines() -> None:
-    """A whole script, the interpreter's start included, beside the command."""
+    """Loading and translating, and the whole script with the interpreter's start."""
     for name, own in product(["small", "base"], TYPES.values()):
         exported(name)
         model = f"{name}.{own}.safetensors"
         call = f"translate(open('text/test.en'), beam=5, **{lengths(name)})"
-        script = f"import ferroseq; print(*ferroseq.load('{model}', cpu=True).{call}, sep='\\n')"
+        script = (
+            "import ferroseq, time; started = time.perf_counter();"
+            f" ferroseq.load('{model}', cpu=True).{call}; print(time.perf_counter() - started)"
+        )
         command = ours(f"translate {model} --cpu --input text/test.en {search_flags(name)}")
-        job = f"Translate the test set from Python, {name} model, {own}"
-        compare(job, "The command", each_round([command, [sys.executable, "-c", script]]))
+        rounds = []
+        for _ in range(OPTIONS.rounds * (7 if name == "small" else 1)):
+            plain, _ = timed(command)
+            whole, printed = timed([sys.executable, "-c", script])
+            rounds.append((plain, float(printed), whole))
+        for index, what in [(1, "The calls"), (2, "The whole script")]:
+            ratios = sorted((times[0] / times[index], times[0], times[index]) for times in rounds)
+            ratio, theirs, seconds = ratios[len(ratios) // 2]
+            cells = f"{theirs:.2f} s | {seconds:.2f} s | {ratio:.2f}"
+            print(f"| {what}: the test set, {name}, {own} | The command | {cells} | |", flush=True)
+
+
+def timed(command: list[str]) -> tuple[float, str]:
+    started = time.perf_counter()
+    done = subprocess.run(command, capture_output=True, check=True, text=True)
+    return time.perf_counter() - started, done.stdout
 
 
 def python_sentence() -> None:

@@ -188,6 +188,18 @@ fn false_turns_off_what_the_architecture_turns_on() {
 }
 
 #[test]
+fn switch_off_leaves_out_what_the_recipe_has() {
+    let sandbox = Sandbox::new();
+    sandbox.write("r.yaml", RECIPE.replace("  cpu: yes", "  cpu: yes\n  seed: 7"));
+    let train = "train joined --config r.yaml --max-update 1 --save-dir run --switch-off";
+    sandbox.refuse(&format!("{train} sead"), &["sead, which is no flag"]);
+    sandbox.refuse(&format!("{train} seed --seed 3"), &["both given and switched off"]);
+    sandbox.run(&format!("{train} share_all_embeddings,seed"));
+    let settings = sandbox.settings("run/checkpoint_last.safetensors");
+    assert_eq!([&settings["share_all_embeddings"], &settings["seed"]], [&json!(false), &json!(1)]);
+}
+
+#[test]
 fn every_recipe_trains_and_says_its_tokens_and_its_score() {
     let sandbox = with_songs().with_duets();
     let recipes: Vec<_> =

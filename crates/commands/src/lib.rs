@@ -22,7 +22,7 @@ pub use translation::{DecodingOptions, Generate};
 // For ferroseq's other crates. These may change in any release.
 #[doc(hidden)]
 pub use {
-    loaded::{Load, LoadedModel, LoadedTranslation, ScorePairs, TranslateLines, Weights},
+    loaded::{Load, LoadedModel, LoadedTranslation, ScorePairs, TranslateLines},
     messages::{is_shown, prefix_of},
     music::{
         Classify, ClassifyMusic, Embed, Fill, FillMusic, LoadedMusic, Midi, Pooling, save_notes,

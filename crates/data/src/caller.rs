@@ -34,6 +34,11 @@ pub(crate) fn caller_id() -> usize {
     ask(|caller| Arc::as_ptr(caller).addr())
 }
 
+/// Whether someone is told of this thread's progress.
+pub fn has_caller() -> bool {
+    ask(|_| true)
+}
+
 /// Fails if the caller has cancelled the work.
 pub fn check_cancelled() -> Result<()> {
     if ask(|caller| caller.is_cancelled()) {

@@ -34,7 +34,7 @@ pub use text::{
 // For ferroseq's other crates.
 #[doc(hidden)]
 pub use {
-    caller::{Caller, advance_progress, check_cancelled, set_caller, start_progress},
+    caller::{Caller, advance_progress, check_cancelled, has_caller, set_caller, start_progress},
     corpus::{
         CandidateSampler, Candidates, KeptText, LengthLimits, Mixture, Tags, Vocabulary,
         VocabularyEdits, describe_folder, preprocess_for, without_padding,

@@ -1,3 +1,5 @@
+//! The module's memory.
+//!
 //! Rust aborts the process when an allocation fails, and a notebook would lose all that it holds.
 //! Here the worker's thread stops for good instead, and the call raises `MemoryError`.
 
@@ -15,6 +17,14 @@ thread_local!(static REFUSED: Cell<Option<Refused>> = const { Cell::new(None) })
 /// Makes this thread note a failure in `refused`.
 pub(crate) fn report_to(refused: Refused) {
     REFUSED.set(Some(refused));
+}
+
+/// glibc gives freed memory back to the system, and each step would fault it in again. The command
+/// forbids that for its whole process, which is not ours to do here. But glibc also raises its
+/// thresholds by itself, up to 32 MiB, to the size of any larger block that is freed.
+pub(crate) fn raise_thresholds() {
+    let mut block = Vec::<u8>::new();
+    let _ = std::hint::black_box(&mut block).try_reserve_exact(31 << 20);
 }
 
 fn checked(memory: *mut u8, size: usize) -> *mut u8 {

@@ -1,6 +1,7 @@
 //! One call: the work runs on a worker, and the calling thread waits for it without the GIL. All
 //! Python code, be it a callback, a log handler or a signal's, runs on the calling thread.
 
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::sync_channel;
@@ -12,7 +13,7 @@ use pyo3::exceptions::{PyKeyboardInterrupt, PyRuntimeError};
 use pyo3::prelude::*;
 
 use crate::errors::exception;
-use crate::worker::{Event, Link, Progress, Worker};
+use crate::worker::{Event, Link, Progress, Stop, Worker};
 
 /// How often signals are looked for, and the bar is brought up to date.
 const POLL: Duration = Duration::from_millis(50);
@@ -50,23 +51,30 @@ pub(crate) fn call_with_records<T: Send + 'static>(
     let waited = waiter.wait(&mut worker);
     let closed = waiter.close_bar();
     waited?;
+    let was_to_save = worker.link.saves_before_stopping();
     worker.give_back(py);
-    if let Some(raised) = waiter.raised {
-        return Err(raised);
-    }
-    closed?;
-    // Another rank may have seen a Ctrl-C first.
-    py.check_signals()?;
-    match result.try_recv().expect("it was sent before the last event") {
+    let result = match result.try_recv().expect("it was sent before the last event") {
         Ok(result) => result.map_err(exception),
-        Err(panic) => {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-            Err(PyRuntimeError::new_err(format!(
-                "ferroseq has failed: {text}\nhelp: this is a fault of ferroseq; please report it"
-            )))
+        Err(panic) => Err(panicked(&*panic)),
+    };
+    // Another rank may have seen a Ctrl-C first.
+    match (waiter.raised.or(closed.err()).or_else(|| py.check_signals().err()), result) {
+        (None, result) => result,
+        // By itself, the first exception would say that the run is saved.
+        (Some(raised), Err(failure)) if was_to_save => {
+            failure.set_cause(py, Some(raised));
+            Err(failure)
         }
+        (Some(raised), _) => Err(raised),
     }
+}
+
+fn panicked(panic: &(dyn Any + Send)) -> PyErr {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+    PyRuntimeError::new_err(format!(
+        "ferroseq has failed: {text}\nhelp: this is a fault of ferroseq; please report it"
+    ))
 }
 
 struct Waiter<'a, 'py> {
@@ -85,7 +93,7 @@ impl<'py> Waiter<'_, 'py> {
             let events = &mut worker.events;
             let event = self.py.detach(move || events.recv_timeout(POLL)).ok();
             if let refused @ 1.. = worker.refused.load(Ordering::Relaxed) {
-                worker.link.ask_to_stop();
+                worker.link.ask_to_stop(Stop::Exception);
                 return Err(exception(out_of_memory(refused)));
             }
             let handled = match &event {
@@ -107,7 +115,7 @@ impl<'py> Waiter<'_, 'py> {
 
     fn note(&mut self, result: PyResult<()>, link: &Link) -> PyResult<()> {
         let Err(error) = result else { return Ok(()) };
-        link.ask_to_stop();
+        link.ask_to_stop(Stop::Exception);
         if self.raised.is_some() && error.is_instance_of::<PyKeyboardInterrupt>(self.py) {
             return Err(error);
         }
@@ -125,7 +133,7 @@ impl<'py> Waiter<'_, 'py> {
             }
             Event::Record(record, _waiting) => {
                 if (self.on_record)(record)? {
-                    link.ask_to_stop();
+                    link.ask_to_stop(Stop::Answer);
                 }
             }
             Event::Done => {}

@@ -15,7 +15,7 @@ use pyo3::types::PyDict;
 
 use crate::call::call;
 use crate::definitions::Definition;
-use crate::values::{lines_of, notes_of};
+use crate::values::{Lines, notes_of};
 
 /// What a command would print.
 pub(crate) fn printed(command: impl FnOnce(Output<'_>) -> Result<()>) -> Result<String> {
@@ -72,8 +72,8 @@ pub(crate) fn tokenize(
 ) -> PyResult<Vec<String>> {
     let definition = Definition::of(function)?;
     let arguments = definition.arguments(flags)?;
-    let lines = lines_of("lines", lines)?;
-    call(flags.py(), move || definition.parse::<Tokenizer>(arguments)?.run_on(&lines))
+    let lines = Lines::of("lines", lines)?;
+    call(flags.py(), move || definition.parse::<Tokenizer>(arguments)?.run_on(&lines.cleaned()))
 }
 
 /// The report, and each figure's name and JSON. The flags may name the `texts` in place of files.
@@ -87,10 +87,12 @@ pub(crate) fn score(
     let mut in_memory = HashMap::new();
     for (name, lines) in texts {
         let name: String = name.extract()?;
-        in_memory.insert(PathBuf::from(&name), lines_of(&name, &lines)?);
+        in_memory.insert(PathBuf::from(&name), Lines::of(&name, &lines)?);
     }
     let scores = call(flags.py(), move || {
-        definition.parse::<Score>(arguments)?.measure(&|path| in_memory.get(path).cloned())
+        definition
+            .parse::<Score>(arguments)?
+            .measure(&|path| in_memory.get(path).map(Lines::cleaned))
     })?;
     let figures = scores.figures.into_iter().map(|(name, figure)| (name, figure.to_string()));
     Ok((scores.report, figures.collect()))

@@ -16,6 +16,9 @@ use crate::definitions::Definition;
 /// The keywords that the Python functions take for themselves.
 const OWN_KEYWORDS: [(&str, &str); 2] = [("train", "on_record"), ("Model.score", "per_token")];
 
+/// Outside training, these switches may be on by a model's own choice, and other flags turn them off.
+const OPPOSITES: [(&str, &str); 2] = [("use-ema", "no-ema"), ("sampling", "no-sampling")];
+
 /// A flag's keywords, of which the first is its proper one. `from` is reserved in Python.
 fn keywords(flag: &Arg) -> impl Iterator<Item = String> {
     let positional = flag.is_positional().then(|| flag.get_id().as_str());
@@ -65,6 +68,15 @@ impl Definition {
         )))
     }
 
+    /// What turns a flag off, if leaving it out may not.
+    fn switch_off(&self, long: &str) -> Option<OsString> {
+        if self.function == "train" {
+            return Some(format!("--switch-off={long}").into());
+        }
+        let (_, opposite) = OPPOSITES.iter().find(|(switch, _)| *switch == long)?;
+        Some(format!("--{opposite}").into())
+    }
+
     /// The command line that `given` stands for.
     pub(crate) fn arguments(&self, given: &Bound<'_, PyDict>) -> PyResult<Vec<OsString>> {
         let mut arguments = Vec::new();
@@ -76,17 +88,13 @@ impl Definition {
             let long = flag.get_long().unwrap_or_default();
             match value.extract::<bool>() {
                 _ if value.is_none() => {}
-                Ok(true) if is_switch(flag) && !flag.is_positional() => {
-                    arguments.push(format!("--{long}").into());
-                }
-                // Only in training can something else have turned a switch on.
-                Ok(false) if is_switch(flag) && !flag.is_positional() => {
-                    arguments.extend(
-                        (self.function == "train").then(|| format!("--switch-off={long}").into()),
-                    );
-                }
                 _ if flag.is_positional() => positionals.extend(keyword.words(&value)?),
-                _ => arguments.extend(keyword.spelled(long, &value)?),
+                Ok(true) if is_switch(flag) => arguments.push(format!("--{long}").into()),
+                Ok(false) if is_switch(flag) => arguments.extend(self.switch_off(long)),
+                _ => match keyword.spelled(long, &value)? {
+                    none if none.is_empty() => arguments.extend(self.switch_off(long)),
+                    words => arguments.extend(words),
+                },
             }
         }
         if !positionals.is_empty() {

@@ -1,12 +1,11 @@
 //! A loaded model.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::FromArgMatches;
 use ferroseq_commands::{ClassifyMusic, FillMusic, LoadedModel, Pooling};
-use ferroseq_data::music::{Note, Reach, read_song};
+use ferroseq_data::music::{Field, Note, Reach, read_song};
 use ferroseq_model::{Error, Result};
 use ferroseq_train::Registry;
 use pyo3::exceptions::PyKeyError;
@@ -16,14 +15,13 @@ use pyo3::types::PyDict;
 use crate::call::call;
 use crate::commands::printed;
 use crate::definitions::{Definition, LoadFlags};
-use crate::errors::exception;
-use crate::values::{array, lines_of, notes_of};
+use crate::values::{Lines, array, notes_of};
 
 #[pyclass(frozen, module = "ferroseq._native")]
 pub(crate) struct Model {
     loaded: Arc<LoadedModel>,
-    /// The flags of the direction that `load` was given, which go before a call's own.
-    direction: Vec<OsString>,
+    /// The keywords of the direction that `load` was given.
+    direction: Py<PyDict>,
 }
 
 enum Song {
@@ -31,11 +29,22 @@ enum Song {
     Notes(Vec<Note>),
 }
 
+/// A song is cut into windows, and pooled, by its bars.
+fn check_order(notes: &[Note]) -> Result<()> {
+    match notes.windows(2).position(|pair| pair[1].get(Field::Bar) < pair[0].get(Field::Bar)) {
+        Some(before) => Err(Error::input(
+            format!("note {} is in an earlier bar than the one before it", before + 1),
+            "sort the rows, as midi.tokens() returns them",
+        )),
+        None => Ok(()),
+    }
+}
+
 impl Song {
     fn notes(self) -> Result<Vec<Note>> {
         let path = match self {
             Self::File(path) => path,
-            Self::Notes(notes) => return Ok(notes),
+            Self::Notes(notes) => return check_order(&notes).map(|()| notes),
         };
         let notes = read_song(&path, Reach::Whole)?;
         if notes.is_empty() {
@@ -49,6 +58,17 @@ impl Song {
 }
 
 impl Model {
+    /// A call's keywords, and those of the direction that it does not replace.
+    fn with_direction<'py>(&self, flags: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyDict>> {
+        let all = self.direction.bind(flags.py()).copy()?;
+        for (keyword, value) in flags {
+            if !value.is_none() || !all.contains(&keyword)? {
+                all.set_item(keyword, value)?;
+            }
+        }
+        Ok(all)
+    }
+
     /// Gives `work` the model and the parsed `flags` of a `method`.
     fn with_flags<Flags: FromArgMatches, T: Send + 'static>(
         &self,
@@ -57,7 +77,7 @@ impl Model {
         work: impl FnOnce(&LoadedModel, Flags) -> Result<T> + Send + 'static,
     ) -> PyResult<T> {
         let definition = Definition::of(method)?;
-        let arguments = [&self.direction[..], &definition.arguments(flags)?].concat();
+        let arguments = definition.arguments(flags)?;
         let loaded = self.loaded.clone();
         call(flags.py(), move || work(&loaded, definition.parse(arguments)?))
     }
@@ -76,17 +96,16 @@ impl Model {
                 of_direction.set_item(keyword, value)?;
             }
         }
-        let direction = translate.arguments(&of_direction)?;
-        let has_direction = !direction.is_empty();
+        let has_direction = !translate.arguments(&of_direction)?.is_empty();
         let loaded = call(flags.py(), move || {
             let LoadFlags { load, direction } = definition.parse(arguments)?;
             let loaded = load.run(&Registry::default())?;
             if has_direction {
-                loaded.translation()?.check(&direction)?;
+                loaded.translation()?.prepare(&direction)?;
             }
             Ok(loaded)
         })?;
-        Ok(Self { loaded: Arc::new(loaded), direction })
+        Ok(Self { loaded: Arc::new(loaded), direction: of_direction.unbind() })
     }
 
     /// As JSON.
@@ -94,18 +113,20 @@ impl Model {
         serde_json::json!(self.loaded.file().description().settings).to_string()
     }
 
-    fn weight_names(&self) -> PyResult<Vec<&str>> {
-        Ok(self.loaded.weights().map_err(exception)?.file().weight_names().collect())
+    fn weight_names(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        let loaded = self.loaded.clone();
+        call(py, move || Ok(loaded.weights()?.weight_names().map(str::to_owned).collect()))
     }
 
     fn weight<'py>(&self, py: Python<'py>, name: String) -> PyResult<Bound<'py, PyAny>> {
         let loaded = self.loaded.clone();
         let wanted = name.clone();
-        let values = call(py, move || loaded.weights()?.values(&wanted))?;
-        match values.zip(self.loaded.file().shape(&name)) {
-            Some((values, shape)) => array(py, &values, shape),
-            None => Err(PyKeyError::new_err(name)),
-        }
+        let found = call(py, move || {
+            let file = loaded.weights()?;
+            Ok(file.weight_values(&wanted).zip(file.shape(&wanted).map(<[usize]>::to_vec)))
+        })?;
+        let (values, shape) = found.ok_or_else(|| PyKeyError::new_err(name))?;
+        array(py, &values, &shape)
     }
 
     fn translate(
@@ -113,9 +134,9 @@ impl Model {
         lines: &Bound<'_, PyAny>,
         flags: &Bound<'_, PyDict>,
     ) -> PyResult<Vec<String>> {
-        let lines = lines_of("lines", lines)?;
-        self.with_flags("Model.translate", flags, |model, job| {
-            model.translation()?.translate(&job, lines)
+        let lines = Lines::of("lines", lines)?;
+        self.with_flags("Model.translate", &self.with_direction(flags)?, move |model, job| {
+            model.translation()?.translate(&job, lines.cleaned())
         })
     }
 
@@ -125,10 +146,10 @@ impl Model {
         targets: &Bound<'_, PyAny>,
         flags: &Bound<'_, PyDict>,
     ) -> PyResult<Vec<Option<Vec<f32>>>> {
-        let sources = lines_of("sources", sources)?;
-        let targets = lines_of("targets", targets)?;
-        self.with_flags("Model.score", flags, move |model, job| {
-            model.translation()?.score(&job, &sources, &targets)
+        let sources = Lines::of("sources", sources)?;
+        let targets = Lines::of("targets", targets)?;
+        self.with_flags("Model.score", &self.with_direction(flags)?, move |model, job| {
+            model.translation()?.score(&job, &sources.cleaned(), &targets.cleaned())
         })
     }
 

@@ -9,7 +9,10 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::call::CONSOLE;
-use crate::worker::{Event, Link, Progress};
+use crate::worker::{Event, Link, Progress, Stop};
+
+/// Every rank hears of this reason, though only rank 0 has records.
+pub(crate) const STOPPED_BY_CALLBACK: &str = "on_record has returned True";
 
 /// The JSON log's keys, with numbers where it has strings.
 pub(crate) fn dict_of<'py>(py: Python<'py>, record: &Record) -> PyResult<Bound<'py, PyDict>> {
@@ -118,8 +121,10 @@ impl Observer for Relay<'_> {
     }
 
     fn interruption(&self) -> Option<String> {
-        self.link
-            .is_stop_wanted()
-            .then(|| "Python has asked it to; the same call resumes the run".to_owned())
+        let reason = match self.link.stop()? {
+            Stop::Answer => STOPPED_BY_CALLBACK,
+            Stop::Exception => "Python has raised an exception; the same call resumes the run",
+        };
+        Some(reason.to_owned())
     }
 }

@@ -11,7 +11,7 @@ use pyo3::types::PyDict;
 use crate::call::call_with_records;
 use crate::definitions::{Definition, ValidateFlags};
 use crate::errors::{exception, message_of};
-use crate::records::{Audience, Relay, dict_of};
+use crate::records::{Audience, Relay, STOPPED_BY_CALLBACK, dict_of};
 use crate::worker::Link;
 
 /// Where a run has ended. Python gets it as a dict.
@@ -42,8 +42,10 @@ fn run(link: &Link, audience: Audience, spec: RunSpec, host: Host) -> Result<End
     link.display.lock().is_follower = is_follower;
     let mut relay = Relay::new(link, audience, &spec.log, spec.task.files())?;
     let summary = spec.train_in(host, &Registry::default(), &mut relay)?;
-    // A run that saves nothing may still have started from a checkpoint, which is not its own.
-    let last = summary.last_checkpoint.filter(|_| summary.log.is_some());
+    // A run that has saved nothing may still have started from a checkpoint, which is not its own.
+    let is_own =
+        |path: &PathBuf| summary.log.as_ref().is_some_and(|log| log.parent() == path.parent());
+    let last = summary.last_checkpoint.filter(is_own);
     Ok(Ending {
         updates: summary.updates,
         earlier_updates: summary.earlier_updates,
@@ -63,22 +65,20 @@ fn train_run(
     describe: impl FnOnce(&Registry) -> Result<RunSpec> + Send + 'static,
 ) -> PyResult<Ending> {
     let audience = Audience::new(py, on_record.is_some())?;
-    let mut has_stopped_it = false;
     let mut tell = |record: &Record| {
         // One that has raised is not called again.
         let Some(callback) = on_record.take() else { return Ok(false) };
         let answer = callback.call1((dict_of(py, record)?,))?;
         on_record = Some(callback);
         // What else it returns, such as a count of bytes written, means nothing.
-        has_stopped_it |= answer.extract::<bool>().unwrap_or(false);
-        Ok(has_stopped_it)
+        Ok(answer.extract::<bool>().unwrap_or(false))
     };
     let ending = call_with_records(py, &mut tell, move |link| {
         logged(link, run(link, audience, describe(&Registry::default())?, host))
     })?;
     match &ending.interruption {
         // Another rank has had a signal, and the script must not take the run for finished.
-        Some(reason) if !has_stopped_it => Err(exception(Error::new(
+        Some(reason) if reason != STOPPED_BY_CALLBACK => Err(exception(Error::new(
             ErrorKind::Interrupted,
             format!("stopped after {} updates: {reason}", ending.updates),
             "the same call resumes from its last checkpoint",

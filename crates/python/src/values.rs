@@ -2,25 +2,39 @@
 
 use ferroseq_data::music::{FIELDS, Note};
 use ferroseq_data::without_line_ends;
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyByteArray, PyString};
 
-/// The strings of an iterable called `name`. Each is one line, whatever breaks it has, and as from a
-/// file the first loses its byte order mark.
-pub(crate) fn lines_of(name: &str, lines: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
-    let line = |(index, line): (usize, PyResult<Bound<'_, PyAny>>)| {
-        let line = line?;
-        let Ok(text) = line.cast::<PyString>() else {
-            return Err(PyTypeError::new_err(format!(
-                "{name}[{index}] is {line:?}, which is not a str"
-            )));
+/// Python's own strings. A worker copies them, since only there is a lack of memory an exception.
+pub(crate) struct Lines(Vec<PyBackedStr>);
+
+impl Lines {
+    /// Those of an iterable called `name`.
+    pub(crate) fn of(name: &str, lines: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let mut all = Vec::new();
+        for (index, line) in lines.try_iter()?.enumerate() {
+            let line = line?;
+            if !line.is_instance_of::<PyString>() {
+                let message = format!("{name}[{index}] is {line:?}, which is not a str");
+                return Err(PyTypeError::new_err(message));
+            }
+            all.try_reserve(1)
+                .map_err(|_| PyMemoryError::new_err(format!("{name} has too many lines")))?;
+            all.push(line.extract()?);
+        }
+        Ok(Self(all))
+    }
+
+    /// Each is one line, whatever breaks it has, and as from a file the first loses its byte order mark.
+    pub(crate) fn cleaned(&self) -> Vec<String> {
+        let clean = |(index, text): (usize, &PyBackedStr)| {
+            let text = if index == 0 { text.trim_start_matches('\u{feff}') } else { text };
+            without_line_ends(text).replace('\n', " ")
         };
-        let text = text.to_cow()?;
-        let text = if index == 0 { text.trim_start_matches('\u{feff}') } else { &text };
-        Ok(without_line_ends(text).replace('\n', " "))
-    };
-    lines.try_iter()?.enumerate().map(line).collect()
+        self.0.iter().enumerate().map(clean).collect()
+    }
 }
 
 /// The notes of a song, from rows of eight integers.

@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use ferroseq_commands::{cannot_start_threads, is_shown, prefix_of, threads_asked_for};
@@ -50,11 +50,20 @@ pub(crate) struct Display {
     pub(crate) log_file: Option<File>,
 }
 
+/// Why the work is to stop.
+#[derive(Clone, Copy)]
+pub(crate) enum Stop {
+    /// The callback has said so.
+    Answer = 1,
+    Exception = 2,
+}
+
 /// What the work and the calling thread share.
 pub(crate) struct Link {
     events: Sender<Event>,
     pub(crate) display: Mutex<Display>,
-    is_stop_wanted: AtomicBool,
+    /// A [`Stop`], or 0.
+    stop: AtomicU8,
     saves_before_stopping: AtomicBool,
 }
 
@@ -71,24 +80,29 @@ impl Link {
         }
     }
 
-    pub(crate) fn ask_to_stop(&self) {
-        self.is_stop_wanted.store(true, Ordering::SeqCst);
+    pub(crate) fn ask_to_stop(&self, reason: Stop) {
+        self.stop.fetch_max(reason as u8, Ordering::SeqCst);
     }
 
-    pub(crate) fn is_stop_wanted(&self) -> bool {
-        self.is_stop_wanted.load(Ordering::SeqCst)
+    pub(crate) fn stop(&self) -> Option<Stop> {
+        let stop = self.stop.load(Ordering::SeqCst);
+        [Stop::Answer, Stop::Exception].into_iter().find(|&reason| reason as u8 == stop)
+    }
+
+    pub(crate) fn saves_before_stopping(&self) -> bool {
+        self.saves_before_stopping.load(Ordering::SeqCst)
     }
 
     /// From now on the work is not cancelled, but stops when it is ready to. Work that has been
     /// cancelled stays so, since some of it may have been left out.
     pub(crate) fn save_before_stopping(&self) {
-        self.saves_before_stopping.store(!self.is_stop_wanted(), Ordering::SeqCst);
+        self.saves_before_stopping.store(self.stop().is_none(), Ordering::SeqCst);
     }
 }
 
 impl Caller for Link {
     fn is_cancelled(&self) -> bool {
-        self.is_stop_wanted() && !self.saves_before_stopping.load(Ordering::SeqCst)
+        self.stop().is_some() && !self.saves_before_stopping()
     }
 
     fn start_progress(&self, total: usize, unit: &'static str) {
@@ -133,11 +147,12 @@ impl Worker {
     }
 
     fn new(threads: Option<usize>) -> Result<Self> {
+        allocator::raise_thresholds();
         let (sender, events) = channel();
         let link = Arc::new(Link {
             events: sender,
             display: Mutex::default(),
-            is_stop_wanted: AtomicBool::new(false),
+            stop: AtomicU8::new(0),
             saves_before_stopping: AtomicBool::new(false),
         });
         let refused: Refused = Box::leak(Box::default());
@@ -159,7 +174,7 @@ impl Worker {
     /// Keeps it for a later call. Its work must be done.
     pub(crate) fn give_back(self, _: Python<'_>) {
         *self.link.display.lock() = Display::default();
-        self.link.is_stop_wanted.store(false, Ordering::SeqCst);
+        self.link.stop.store(0, Ordering::SeqCst);
         self.link.saves_before_stopping.store(false, Ordering::SeqCst);
         let mut idle = IDLE.lock();
         if idle.len() < MOST_IDLE_WORKERS {

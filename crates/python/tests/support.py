@@ -57,6 +57,8 @@ def command(*words, text="", **keywords):
 def script(code):
     """The command line of another Python that runs `code`, and has ferroseq and the data."""
     start = f"import ferroseq, os, signal, sys\nJOINED = {str(JOINED)!r}\nTINY = {TINY!r}\n"
+    # A job in the background of a shell starts with Ctrl-C ignored.
+    start += "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
     return [sys.executable, "-u", "-c", start + textwrap.dedent(code)]
 
 

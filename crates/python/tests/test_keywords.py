@@ -1,5 +1,6 @@
 """Keywords and their values, and errors."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import ferroseq
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 from support import FIXTURES, JOINED, SONG, TINY, run_command
 
 
@@ -68,6 +70,30 @@ def test_false_turns_off_what_a_recipe_or_an_architecture_turns_on():
     big |= {"decoder_embed_dim": 16, "decoder_ffn_embed_dim": 16}
     assert settings_of(**big)["encoder_normalize_before"]
     assert not settings_of(**big, encoder_normalize_before=False)["encoder_normalize_before"]
+
+
+def test_an_empty_list_replaces_the_recipes():
+    Path("recipe.yaml").write_text("optimization: {freeze: [encoder.layers.0]}\n")
+    assert settings_of(config="recipe.yaml") != settings_of()
+    assert settings_of(config="recipe.yaml", freeze=[]) == settings_of()
+
+
+def test_false_turns_off_what_a_model_turns_on():
+    path = FIXTURES / "format/v2-checkpoint.safetensors"
+    name = "encoder.embed_tokens.weight"
+    own, average, plain = (ferroseq.load(path, use_ema=choice) for choice in [None, True, False])
+    np.testing.assert_array_equal(plain.weights[name], load_file(path)[name])
+    assert (own.weights[name] == average.weights[name]).all()
+    assert (plain.weights[name] != average.weights[name]).any()
+
+    folder = shutil.copytree(FIXTURES / "pretrained/marian", Path("marian"))
+    lines = ["A fox sees a wolf."] * 4
+    greedy = ferroseq.load(folder).translate(lines, beam=1)
+    configuration = json.loads((folder / "generation_config.json").read_text())
+    configuration |= {"do_sample": True, "num_beams": 1, "temperature": 5.0}
+    (folder / "generation_config.json").write_text(json.dumps(configuration))
+    model = ferroseq.load(folder)
+    assert model.translate(lines, sampling=False) == greedy != model.translate(lines)
 
 
 def test_a_value_is_never_taken_for_a_flag(checkpoint):

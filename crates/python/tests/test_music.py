@@ -71,6 +71,8 @@ def test_a_song_that_cannot_be_embedded_is_named(musicbert):
         model.embed(RELEASE / "labels.csv")
     with pytest.raises(ValueError, match="--layer"):
         model.embed(SONG, layer=9)
+    with pytest.raises(ValueError, match="is in an earlier bar"):
+        model.embed(ferroseq.midi.tokens(SONG)[::-1])
 
 
 def test_labels_are_the_commands(classifier):

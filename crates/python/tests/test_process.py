@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -196,6 +197,37 @@ def test_a_forked_child_can_use_its_parents_model(checkpoint):
         with multiprocessing.get_context("fork").Pool(2) as pool:
             assert pool.map(translate, lines) == expected
     """)
+
+
+def test_a_child_that_was_forked_in_a_run_does_not_keep_its_folder():
+    run_script("""
+        import multiprocessing
+        pools = []
+        start = lambda _: pools.append(multiprocessing.get_context("fork").Pool(1))
+        ferroseq.train(JOINED, **TINY, max_update=1, on_record=start)
+        assert ferroseq.train(JOINED, **TINY, max_update=2).updates == 2
+    """)
+
+
+def test_under_a_launcher_every_rank_returns_when_the_callback_stops_the_run():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    code = script(f"""
+        stop = lambda record: record.get("num_updates") == 2
+        keywords = dict(TINY, distributed_port={port}, log_format="none")
+        run = ferroseq.train(JOINED, **keywords, on_record=stop)
+        print(run.stopped, run.updates, run.last is None)
+    """)
+    launcher = os.environ | {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "HOME": os.getcwd()}
+    launcher["FERROSEQ_SECRET"] = "the same for both"
+    ranks = [
+        subprocess.Popen(code, env=launcher | {"RANK": rank}, stdout=subprocess.PIPE, text=True)
+        for rank in "01"
+    ]
+    assert [rank.communicate(timeout=120)[0] for rank in ranks] == [
+        "True 2 False\n",
+        "True 2 True\n",
+    ]
 
 
 def test_an_allocation_that_fails_is_a_memory_error():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import ferroseq
 import pytest
-from support import JOINED, RELEASE, SONGS, TINY, assert_same_runs, command, json_lines
+from support import FIXTURES, JOINED, RELEASE, SONGS, TINY, assert_same_runs, command, json_lines
 
 CLOCKS = ("wps", "ups", "wall")
 
@@ -87,6 +87,7 @@ def test_a_run_claims_no_checkpoint_and_no_figure_that_is_not_its_own(checkpoint
     unvalidated = train(disable_validation=True)
     assert unvalidated.best is unvalidated.best_score is None
     assert "train_loss" in unvalidated.last.figures and "valid_loss" not in unvalidated.last.figures
+    assert train(disable_validation=True) == unvalidated
 
 
 def test_a_recipe_is_taken_with_keywords_or_with_overrides():
@@ -127,6 +128,26 @@ def test_an_exception_in_a_callback_comes_back_once_the_run_is_saved(error):
     train(on_record=records.append)
     assert records[0]["num_updates"] == 4
     assert_same_runs("checkpoints", unbroken())
+
+
+def test_a_save_that_fails_is_not_hidden_by_the_exception_that_asked_for_it():
+    def block_the_save(_):
+        Path("checkpoints/checkpoint_last.safetensors").mkdir()
+        raise KeyboardInterrupt
+
+    with pytest.raises(ValueError, match="no checkpoint has been saved") as raised:
+        train(on_record=block_the_save)
+    assert isinstance(raised.value.__cause__, KeyboardInterrupt)
+
+
+def test_false_keeps_the_checkpoints_that_fine_tuning_would_not():
+    texts = {"trainpref": FIXTURES / "languages/train", "validpref": FIXTURES / "languages/valid"}
+    model = FIXTURES / "pretrained/marian"
+    data = ferroseq.preprocess(source_lang="en", target_lang="de", **texts, vocab_from=model)
+    for folder, choice in [("chosen", None), ("kept", False)]:
+        keywords = {"max_epoch": 1, "cpu": True, "save_dir": folder, "no_epoch_checkpoints": choice}
+        ferroseq.train(data, finetune_from_model=model, **keywords)
+    assert list(Path().glob("*/checkpoint1.safetensors")) == [Path("kept/checkpoint1.safetensors")]
 
 
 def test_a_callback_may_call_the_package(checkpoint):

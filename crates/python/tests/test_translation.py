@@ -137,6 +137,35 @@ def test_weights_are_those_of_an_export(checkpoint):
     assert weights[name].any() and weights.get("optimizer.exp_avg." + name) is None
 
 
+def test_adapters_are_added_to_the_weights():
+    path = FIXTURES / "format/v2-lora.safetensors"
+    command("export", path, out="export.safetensors")
+    expected, stored = load_file("export.safetensors"), load_file(path)
+    weights = ferroseq.load(path).weights
+    for name, values in weights.items():
+        np.testing.assert_array_equal(values, expected[name])
+    name = "decoder.layers.0.self_attn.q_proj.weight"
+    assert (weights[name] != stored[name]).any()
+
+
+def test_a_call_reads_the_tokenizer_that_it_names_and_replaces_those_of_load(checkpoint):
+    model = ferroseq.load(checkpoint)
+    for codes in ["#version: 0.2\nt h\n", "#version: 0.2\nt h\nth e</w>\n"]:
+        Path("codes").write_text(codes)
+        assert model.translate(SOURCES, bpe_codes="codes") == translated(
+            checkpoint, bpe_codes="codes"
+        )
+    model = ferroseq.load(checkpoint, bpe_codes="codes")
+    before = model.translate(SOURCES)
+    os.remove("codes")
+    assert model.translate(SOURCES) == before
+
+    joining = ferroseq.load(checkpoint, tokenizer="moses", moses_no_dash_splits=True)
+    pair = "the fox-dog", "der"
+    splitting = ferroseq.load(checkpoint, tokenizer="moses").score(*pair)
+    assert joining.score(*pair, moses_no_dash_splits=False) == splitting != joining.score(*pair)
+
+
 def test_a_model_outlives_its_file(checkpoint):
     name = "encoder.embed_tokens.weight"
     for copy in ["replaced", "emptied"]:

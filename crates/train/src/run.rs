@@ -94,6 +94,10 @@ impl RunSpec {
         } else {
             registry.working_defaults(&model, &self.data)
         };
+        if self.recipe.is_switched_off("no_epoch_checkpoints") && model.is_from_transformers() {
+            // All are kept, whatever fine-tuning would choose.
+            options.checkpoints.keep_last_epochs = options.checkpoints.keep_last_epochs.max(0);
+        }
         let choices = defaults.apply(&mut options, &model.settings, may_choose_optimizer);
         self.training.schedule.warn_of_unread(options.schedule.scheduler());
         if self.model.no_decoder_final_norm && !model.settings.flag("decoder_normalize_before")? {

@@ -7,4 +7,3 @@ mod weights;
 
 pub use model::{Load, LoadedModel};
 pub use translation::{LoadedTranslation, ScorePairs, TranslateLines};
-pub use weights::Weights;

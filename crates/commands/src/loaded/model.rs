@@ -7,7 +7,8 @@ use ferroseq_model::{
 };
 use ferroseq_train::Registry;
 
-use super::{LoadedTranslation, Weights};
+use super::LoadedTranslation;
+use super::weights::Weights;
 use crate::music::LoadedMusic;
 
 /// Loading a model for many jobs.
@@ -60,15 +61,15 @@ impl LoadedModel {
         self.weights.file()
     }
 
-    /// Fails for an ensemble.
-    pub fn weights(&self) -> Result<&Weights> {
+    /// The file that has its weights as an export would, to be read at once. It fails for an ensemble.
+    pub fn weights(&self) -> Result<&ModelFile> {
         if self.is_ensemble {
             return Err(Error::settings(
                 "an ensemble has several sets of weights",
                 "load each model by itself",
             ));
         }
-        Ok(&self.weights)
+        self.weights.readable()
     }
 
     /// Fails unless it translates.

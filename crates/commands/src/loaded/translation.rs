@@ -1,7 +1,7 @@
 //! Translating and scoring with loaded models, in any of their directions.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ferroseq_data::{Overlong, start_progress};
 use ferroseq_model::{
@@ -40,7 +40,9 @@ pub struct ScorePairs {
 pub struct LoadedTranslation {
     files: Vec<ModelFile>,
     models: SharedModels,
-    /// Each with its direction's flags, the last used first.
+    /// That of the flags with which it was loaded, which stays whatever becomes of their files.
+    own: OnceLock<(String, Arc<Translator>)>,
+    /// Others, each with its flags and the state of their files. The last used is first.
     translators: Mutex<VecDeque<(String, Arc<Translator>)>>,
 }
 
@@ -51,19 +53,27 @@ impl LoadedTranslation {
         compute: &Compute,
     ) -> Result<Self> {
         let models = SharedModels::load(families, &files, compute)?;
-        Ok(Self { files, models, translators: Mutex::default() })
+        Ok(Self { files, models, own: OnceLock::new(), translators: Mutex::default() })
     }
 
-    /// Fails if `direction` cannot be used. A model of many languages may get the rest of it later.
-    pub fn check(&self, direction: &Direction) -> Result<()> {
-        if Tagging::of(&self.files[0].description().settings)?.is_multilingual() {
-            return Ok(());
+    /// Reads the files of the `direction` that it is loaded with. A model of many languages may get the
+    /// rest of its direction later, and reads them then.
+    pub fn prepare(&self, direction: &Direction) -> Result<()> {
+        if !Tagging::of(&self.files[0].description().settings)?.is_multilingual() {
+            let _ = self.own.set((format!("{direction:?}"), self.translator(direction)?));
         }
-        self.translator(direction).map(drop)
+        Ok(())
     }
 
     fn translator(&self, direction: &Direction) -> Result<Arc<Translator>> {
-        let key = format!("{direction:?}");
+        let mut key = format!("{direction:?}");
+        if let Some((_, translator)) = self.own.get().filter(|(flags, _)| *flags == key) {
+            return Ok(translator.clone());
+        }
+        for path in direction.files() {
+            let state = path.metadata().map(|file| (file.len(), file.modified()));
+            key += &format!("{:?}", (path.canonicalize(), state));
+        }
         let kept = || self.translators.lock().unwrap_or_else(PoisonError::into_inner);
         let found = kept().iter().find(|(flags, _)| *flags == key).map(|(_, own)| own.clone());
         let translator = match found {

@@ -2,13 +2,16 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::SystemTime;
 
 use ferroseq_model::{Error, Families, ModelFile, Result};
 
 /// The weights in a file, under the names that an export has.
-pub struct Weights {
+pub(super) struct Weights {
     file: ModelFile,
+    /// With any adapters added to the weights, once that is wanted.
+    merged: OnceLock<ModelFile>,
     sources: Vec<Source>,
 }
 
@@ -51,22 +54,26 @@ impl Source {
 impl Weights {
     pub(super) fn of(mut file: ModelFile, families: &Families) -> Self {
         families.untie(&mut file);
-        Self { sources: Source::all_at(file.path()), file }
+        Self { sources: Source::all_at(file.path()), merged: OnceLock::new(), file }
     }
 
-    /// The file, which has their names and their shapes.
-    pub fn file(&self) -> &ModelFile {
+    pub(super) fn file(&self) -> &ModelFile {
         &self.file
     }
 
-    /// The elements of one, in f32 and row after row, if there is one of this `name`.
-    pub fn values(&self, name: &str) -> Result<Option<Vec<f32>>> {
-        match self.sources.iter().find(|source| stamp(&source.handle) != Some(source.stamp)) {
-            Some(source) => Err(Error::input(
+    /// The file whose tensors they are. It is to be read at once.
+    pub(super) fn readable(&self) -> Result<&ModelFile> {
+        let is_changed = |source: &&Source| stamp(&source.handle) != Some(source.stamp);
+        if let Some(source) = self.sources.iter().find(is_changed) {
+            return Err(Error::input(
                 format!("{} has been written over since it was loaded", source.path.display()),
                 "load it again",
-            )),
-            None => Ok(self.file.weight_values(name)),
+            ));
         }
+        if let Some(merged) = self.merged.get() {
+            return Ok(merged);
+        }
+        let merged = self.file.merged()?;
+        Ok(self.merged.get_or_init(|| merged))
     }
 }

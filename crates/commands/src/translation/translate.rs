@@ -51,6 +51,14 @@ pub struct Direction {
 }
 
 impl Direction {
+    /// The folder, the dictionaries and the tokenizers that it names.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
+        let many = &self.languages.many;
+        let named = [&many.lang_dict, &many.fixed_dictionary, &many.source_dict, &many.target_dict];
+        let named = named.into_iter().flatten().map(Path::new);
+        named.chain(self.data.as_deref()).chain(self.tokenizers.files())
+    }
+
     /// Sets it in the `files`, and opens the folder if one is named.
     pub(crate) fn choose(&self, files: &mut [ModelFile]) -> Result<Option<DataFolder>> {
         self.languages.choose(self.data.as_deref(), files)

@@ -94,7 +94,7 @@ impl AtomicFile {
     }
 
     /// The name that it is to take.
-    pub(crate) fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         &self.path
     }
 
@@ -106,6 +106,7 @@ impl AtomicFile {
 
     /// Appends `bytes`.
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        check_cancelled()?;
         self.writer.write_all(bytes).map_err(|cause| self.failure(&cause))
     }
 

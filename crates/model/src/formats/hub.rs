@@ -1,12 +1,16 @@
 //! Fetching a model from the Hugging Face Hub into the cache that Transformers uses too.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use ferroseq_data::{AtomicFile, ErrorKind, InputError, Result, TOKENIZER_FILES};
-use hf_hub::api::RepoInfo;
+use ferroseq_data::{
+    AtomicFile, ErrorKind, InputError, Result, TOKENIZER_FILES, advance_progress, check_cancelled,
+    has_caller, start_progress,
+};
 use hf_hub::api::sync::{Api, ApiBuilder, ApiError};
+use hf_hub::api::{Progress, RepoInfo};
 use hf_hub::{Cache, Repo, RepoType};
-use indicatif::ProgressBar;
+use indicatif::{ProgressBar, ProgressStyle};
 use ureq::RedirectAuthHeaders;
 
 use super::transformers::{CONFIG, GENERATION_CONFIG, WEIGHT_FILES, Wanted, shards};
@@ -60,6 +64,34 @@ fn client() -> std::result::Result<Api, ApiError> {
         .with_user_agent("ferroseq", env!("CARGO_PKG_VERSION"))
         .with_retries(3)
         .build()
+}
+
+/// Shows a download: to the caller if there is one, and else on the terminal.
+struct DownloadBar(ProgressBar);
+
+impl DownloadBar {
+    fn new() -> Self {
+        let bar = if has_caller() { ProgressBar::hidden() } else { ProgressBar::new(0) };
+        let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left");
+        Self(bar.with_style(style.expect("the template is valid")))
+    }
+}
+
+impl Progress for DownloadBar {
+    fn init(&mut self, size: usize, _name: &str) {
+        start_progress(size, "B");
+        self.0.set_length(size as u64);
+        self.0.set_position(0);
+    }
+
+    fn update(&mut self, size: usize) {
+        advance_progress(size);
+        self.0.inc(size as u64);
+    }
+
+    fn finish(&mut self) {
+        self.0.finish_and_clear();
+    }
 }
 
 /// The status with which the hub has answered, if it has.
@@ -161,10 +193,20 @@ impl<'a> HubName<'a> {
         }
         let response = request.call().map_err(|error| self.failure(&Box::new(error).into()))?;
         let length = response.header("Content-Length").and_then(|length| length.parse().ok());
-        let bar = length.map_or_else(ProgressBar::new_spinner, ProgressBar::new);
-        let mut body = bar.wrap_read(response.into_reader());
+        let mut bar = DownloadBar::new();
+        bar.init(length.unwrap_or(0), url);
+        let mut body = response.into_reader();
         let mut file = AtomicFile::create(path)?;
-        std::io::copy(&mut body, file.stream()).map_err(|error| self.failure(&error.into()))?;
+        loop {
+            let mut part = Vec::new();
+            let read = body.by_ref().take(1 << 20).read_to_end(&mut part);
+            if read.map_err(|error| self.failure(&error.into()))? == 0 {
+                break;
+            }
+            file.write(&part)?;
+            bar.update(part.len());
+        }
+        bar.finish();
         file.commit()
     }
 
@@ -186,7 +228,8 @@ impl<'a> HubName<'a> {
                 log::info!("fetching {name} of {}", self.repository);
             }
             while !folder.join(name).exists() {
-                match repo.download(name) {
+                check_cancelled()?;
+                match repo.download_with_progress(name, DownloadBar::new()) {
                     // Another process, such as another rank, is fetching it.
                     Err(ApiError::LockAcquisition(_)) => {}
                     // hf-hub asks for a file's first byte, which a caching mirror may send without an ETag.

@@ -40,6 +40,7 @@ impl ModelFile {
     }
 
     pub(crate) fn stored(&self, weight: &Weight) -> Result<&Stored> {
+        ferroseq_data::check_cancelled()?;
         self.find("", weight)?.ok_or_else(|| self.misfit(format!("it has no {}", weight.name())))
     }
 

@@ -51,6 +51,9 @@ pub struct SearchOptions {
     /// Sample --beam translations instead of searching
     #[arg(long)]
     pub sampling: bool,
+    /// Search, even if a pre-trained model's generation_config.json samples
+    #[arg(long, conflicts_with = "sampling")]
+    pub no_sampling: bool,
     /// Sample among this many likeliest tokens
     #[arg(long, value_name = "K", default_value_t = Self::default().sampling_topk)]
     pub sampling_topk: i64,
@@ -130,6 +133,7 @@ impl Default for SearchOptions {
             temperature: 1.0,
             no_repeat_ngram_size: 0,
             sampling: false,
+            no_sampling: false,
             sampling_topk: -1,
             sampling_topp: -1.0,
             no_generation_config: false,

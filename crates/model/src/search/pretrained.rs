@@ -57,7 +57,7 @@ impl SearchOptions {
         let room = if options.max_len_a == 0.0 { options.max_len_b } else { usize::MAX };
         take!(min_len, Some(model.shortest().min(room)));
         // A flag that asks for a wider beam asks for beam search.
-        if model.do_sample && options.beam == options.nbest {
+        if model.do_sample && !self.no_sampling && options.beam == options.nbest {
             options.sampling = true;
             take!(temperature, model.temperature);
             if self.sampling_topk <= 0 && self.sampling_topp <= 0.0 {

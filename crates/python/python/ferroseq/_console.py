@@ -6,11 +6,11 @@ from __future__ import annotations
 
 import logging
 import sys
-import threading
 import time
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
+if TYPE_CHECKING:
+    from ._bar import Bar
 
 LOGGER = logging.getLogger("ferroseq")
 LEVELS = {"ERROR": logging.ERROR, "WARN": logging.WARNING, "INFO": logging.INFO}
@@ -26,15 +26,6 @@ def is_watched(stream: TextIO | None) -> bool:
     return hasattr(stream, "isatty") and stream is not None and stream.isatty()
 
 
-class Bar(tqdm):  # type: ignore[misc, type-arg, unused-ignore]
-    # tqdm would otherwise leave a thread behind.
-    monitor_interval = 0
-
-
-# Its default lock is multiprocessing's, which may start another interpreter.
-Bar.set_lock(threading.RLock())
-
-
 class Console:
     """That of one call."""
 
@@ -43,9 +34,13 @@ class Console:
         self.bar: Bar | None = None
 
     def write(self, line: str, stream: TextIO | None) -> None:
-        if stream is not None:
-            Bar.write(line, file=stream)
-            stream.flush()
+        if stream is None:
+            return
+        if self.bar is None:
+            stream.write(line + "\n")
+        else:
+            self.bar.write(line, file=stream)
+        stream.flush()
 
     def print(self, line: str) -> None:
         self.write(line, sys.stdout)
@@ -61,11 +56,13 @@ class Console:
         if self.bar is None:
             if time.monotonic() - self.started < SECONDS_BEFORE_A_BAR or not is_watched(sys.stderr):
                 return
-            self.bar = Bar(
-                initial=done, total=total, unit=unit, postfix=status, leave=False, miniters=0
-            )
+            # tqdm takes longer to import than a short call does to run.
+            from ._bar import Bar
+
+            self.bar = Bar(initial=done, total=total, postfix=status, leave=False, miniters=0)
         self.bar.total = total
         self.bar.unit = unit
+        self.bar.unit_scale = unit == "B"
         self.bar.set_postfix_str(status, refresh=False)
         self.bar.update(done - self.bar.n)
 

@@ -426,6 +426,7 @@ class Generate(TypedDict, total=False):
     temperature: float | None
     no_repeat_ngram_size: int | None
     sampling: bool | None
+    no_sampling: bool | None
     sampling_topk: int | None
     sampling_topp: float | None
     no_generation_config: bool | None
@@ -666,6 +667,7 @@ class ModelTranslate(TypedDict, total=False):
     temperature: float | None
     no_repeat_ngram_size: int | None
     sampling: bool | None
+    no_sampling: bool | None
     sampling_topk: int | None
     sampling_topp: float | None
     no_generation_config: bool | None

@@ -46,11 +46,10 @@ def run_of(ending: dict[str, Any]) -> Run:
         if saved is None:
             return None
         path, updates = saved
-        # The log may begin with another run's, which had the same folder.
+        # The log may begin with another run's, which had the same folder. The latest start counts.
         is_new = updates > ending["earlier_updates"]
-        return Checkpoint(
-            Path(path), updates, figures_at(updates, starts[-1:] if is_new else starts)
-        )
+        found = (figures_at(updates, start) for start in (starts[-1:] if is_new else starts[::-1]))
+        return Checkpoint(Path(path), updates, next(filter(None, found), {}))
 
     return Run(
         best=checkpoint(ending["best"]),
@@ -77,9 +76,9 @@ def read_log(path: Path) -> list[list[Record]]:
     return starts
 
 
-def figures_at(updates: int, starts: list[list[Record]]) -> Record:
+def figures_at(updates: int, records: list[Record]) -> Record:
     figures: Record = {}
-    for record in (record for start in starts for record in start):
+    for record in records:
         counts = [key for key in record if key.endswith("_num_updates")]
         # The log has six digits.
         if counts and float(record[counts[0]]) == float(f"{updates:g}"):

@@ -40,7 +40,14 @@ pub(crate) struct SaveFolder<'a> {
     pub(super) options: &'a CheckpointOptions,
     best: &'a BestOptions,
     /// The operating system releases it when the process ends, however that happens.
-    _lock: File,
+    lock: File,
+}
+
+impl Drop for SaveFolder<'_> {
+    fn drop(&mut self) {
+        // Closing it would not do: a child that the process has forked has it open too.
+        let _ = self.lock.unlock();
+    }
 }
 
 /// The path of `checkpoint{stem}` in the save folder.
@@ -69,7 +76,7 @@ impl<'a> SaveFolder<'a> {
                 folder.display()
             ),
         }
-        Ok(Self { options, best, _lock: lock })
+        Ok(Self { options, best, lock })
     }
 
     /// Saves `checkpoint` under every name that it has earned, and removes those no longer kept.

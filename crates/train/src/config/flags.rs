@@ -21,7 +21,7 @@ pub struct TrainFlags {
     /// A recipe in fairseq's YAML; flags override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Turn these switches off, if the recipe or the architecture has them on, as in fp16,share-all-embeddings
+    /// Leave out what the recipe has for these flags, as in fp16,freeze; a switch is then off even if the architecture has it on
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     switch_off: Vec<String>,
     #[command(flatten)]

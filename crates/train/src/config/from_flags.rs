@@ -110,10 +110,10 @@ fn switched_off<'a>(command: &'a Command, given: &ArgMatches) -> Result<Vec<&'a 
         let long = name.trim().replace('_', "-");
         let flag =
             command.get_arguments().find(|flag| flags::spellings(flag).any(|own| own == long));
-        match flag.filter(|flag| flags::is_switch(flag)) {
+        match flag {
             None => Err(Error::settings(
-                format!("--switch-off names {name}, which is no switch"),
-                "name flags that need no value, without their dashes",
+                format!("--switch-off names {name}, which is no flag of `train`"),
+                "name flags without their first dashes",
             )),
             Some(flag)
                 if given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine) =>

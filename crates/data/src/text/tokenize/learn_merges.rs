@@ -131,7 +131,8 @@ pub(super) fn learn_from_symbols<'a>(
 fn merge_commonest(mut text: Text, merges: usize) -> Vec<([String; 2], i64)> {
     let mut codes = Vec::new();
     let mut queue = BinaryHeap::new();
-    while codes.len() < merges {
+    // Work that has been cancelled cannot be saved, so too few merges do no harm.
+    while codes.len() < merges && crate::check_cancelled().is_ok() {
         for pair in text.changed.drain() {
             let count = text.counts[&pair];
             if count >= LEAST_COUNT {

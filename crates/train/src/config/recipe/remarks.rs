@@ -7,6 +7,8 @@ use ferroseq_model::{
     ArchitectureOptions, Error, ErrorKind, ModelFile, Result, Settings, TransformerConfig,
 };
 
+use crate::config::flags::is_switch;
+
 /// The sizes that fairseq's flags pass from the encoder to the decoder, and its nested keys do not, with
 /// what a `decoder:` table has for them.
 const DECODER_SIZES: [(&str, usize); 2] = [("embed_dim", 512), ("ffn_embed_dim", 2048)];
@@ -25,13 +27,19 @@ pub(crate) struct RecipeRemarks {
 }
 
 impl RecipeRemarks {
-    /// Takes these `switches` for ones that the recipe gives as false, and out of its `arguments`.
-    pub(crate) fn switch_off(&mut self, switches: &[&clap::Arg], arguments: &mut Vec<String>) {
-        for switch in switches {
-            let flag = format!("--{}", switch.get_long().unwrap_or_default());
-            arguments.retain(|argument| argument.split('=').next() != Some(&flag));
-            self.switched_off.insert(switch.get_id().to_string());
+    /// Takes these `flags` out of the recipe's `arguments`, and the switches among them for false.
+    pub(crate) fn switch_off(&mut self, flags: &[&clap::Arg], arguments: &mut Vec<String>) {
+        for flag in flags {
+            let spelled = format!("--{}", flag.get_long().unwrap_or_default());
+            arguments.retain(|argument| argument.split('=').next() != Some(&spelled));
+            if is_switch(flag) {
+                self.switched_off.insert(flag.get_id().to_string());
+            }
         }
+    }
+
+    pub(crate) fn is_switched_off(&self, key: &str) -> bool {
+        self.switched_off.contains(key)
     }
 
     /// Gives a transformer's decoder the sizes that `model` leaves out, where they must not follow the

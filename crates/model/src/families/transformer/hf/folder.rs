@@ -46,9 +46,11 @@ pub(in crate::families::transformer) fn write(
         Some(own) => tokenizer::write_pretrained(folder, description, own)?,
         None => tokenizer::write(folder, description, config.max_lengths.source)?,
     });
+    let written: Vec<_> = files.iter().map(|file| file.path().to_owned()).collect();
+    AtomicFile::commit_all(files)?;
     if is_replaced {
-        tokenizer::remove_earlier(folder);
+        tokenizer::remove_earlier(folder, &written);
     }
     log::info!("Transformers loads it as {}", class.name());
-    Ok(AtomicFile::commit_all(files)?)
+    Ok(())
 }

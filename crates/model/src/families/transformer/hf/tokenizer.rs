@@ -1,6 +1,6 @@
 //! The dictionaries and tokenizers of an export, in the files of Transformers' tokenizer classes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ferroseq_data::{
     AtomicFile, Dictionary, PretrainedTokenizer, Sides, SubwordKind, Tokenizer, TokenizerClass,
@@ -29,9 +29,12 @@ fn with_word_end(symbol: &str) -> String {
 }
 
 /// An earlier export's tokenizer must not be taken for this model's.
-pub(super) fn remove_earlier(folder: &Path) {
+pub(super) fn remove_earlier(folder: &Path, written: &[PathBuf]) {
     for name in [CONFIGURATION, "tokenizer.json"] {
-        let _ = std::fs::remove_file(folder.join(name));
+        let path = folder.join(name);
+        if !written.contains(&path) {
+            let _ = std::fs::remove_file(path);
+        }
     }
 }
 
