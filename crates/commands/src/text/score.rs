@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use ferroseq_data::{
-    Bleu, BleuTokens, Chrf, Lines, Metric, Resampled, SacreBleu, paired_bootstrap, table_cell,
-    warn_of_unsplit_script, words,
+    Bleu, BleuTokens, Chrf, Lines, Metric, Resampled, SacreBleu, check_cancelled, paired_bootstrap,
+    table_cell, warn_of_unsplit_script, words,
 };
 use ferroseq_model::{Error, Result};
 use rayon::prelude::*;
@@ -150,7 +150,7 @@ impl Score {
         let references = files.iter().flatten().map(String::as_str);
         if !self.sacrebleu && !self.chrf {
             warn_of_unsplit_script(references, BleuTokens::None, "--sacrebleu --tokenize");
-            return Ok(self.fairseqs(pairs));
+            return self.fairseqs(pairs);
         }
         let mut scores = Scores::default();
         if self.sacrebleu {
@@ -158,6 +158,7 @@ impl Score {
             warn_of_unsplit_script(references, tokens, "--tokenize");
             let mut bleu = SacreBleu::new(tokens);
             for (references, hypothesis) in pairs.clone() {
+                check_cancelled()?;
                 bleu.add_with_references(&references, hypothesis);
             }
             scores.add("bleu", bleu.score(), &bleu.report(self.ignore_case));
@@ -166,6 +167,7 @@ impl Score {
             for order in self.chrf_orders() {
                 let mut chrf = Chrf::new(order);
                 for (references, hypothesis) in pairs.clone() {
+                    check_cancelled()?;
                     chrf.add_with_references(&references, hypothesis);
                 }
                 let name = format!("chrf{}", "+".repeat(order));
@@ -242,12 +244,16 @@ impl Score {
         self.chrf_word_order.map_or(vec![0, 2], |order| vec![order.into()])
     }
 
-    fn fairseqs<'a>(&self, pairs: impl Iterator<Item = (Vec<&'a str>, &'a String)>) -> Scores {
+    fn fairseqs<'a>(
+        &self,
+        pairs: impl Iterator<Item = (Vec<&'a str>, &'a String)>,
+    ) -> Result<Scores> {
         let order = usize::from(self.order);
         let mut scores = Scores::default();
         if self.sentence_bleu {
             let mut figures = Vec::new();
             for (index, (references, hypothesis)) in pairs.enumerate() {
+                check_cancelled()?;
                 let mut sentence = Bleu::smoothed();
                 sentence.add_with_references(&references, hypothesis);
                 figures.push(sentence.score(order));
@@ -257,10 +263,11 @@ impl Score {
         } else {
             let mut corpus = Bleu::default();
             for (references, hypothesis) in pairs {
+                check_cancelled()?;
                 corpus.add_with_references(&references, hypothesis);
             }
             scores.add("bleu", corpus.score(order), &corpus.report(order));
         }
-        scores
+        Ok(scores)
     }
 }

@@ -53,19 +53,28 @@ class Console:
             self.write(PREFIXES[level] + text, sys.stderr)
 
     def progress(self, done: int, total: int, unit: str, status: str) -> None:
+        if self.bar is not None and self.bar.unit != unit:
+            self.close()
         if self.bar is None:
             if time.monotonic() - self.started < SECONDS_BEFORE_A_BAR or not is_watched(sys.stderr):
                 return
             # tqdm takes longer to import than a short call does to run.
             from ._bar import Bar
 
-            self.bar = Bar(initial=done, total=total, postfix=status, leave=False, miniters=0)
+            self.bar = Bar(
+                initial=done,
+                total=total,
+                unit=unit,
+                unit_scale=unit == "B",
+                postfix=status,
+                leave=False,
+                miniters=0,
+            )
         self.bar.total = total
-        self.bar.unit = unit
-        self.bar.unit_scale = unit == "B"
         self.bar.set_postfix_str(status, refresh=False)
         self.bar.update(done - self.bar.n)
 
     def close(self) -> None:
         if self.bar is not None:
             self.bar.close()
+        self.bar = None

@@ -4,7 +4,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -53,7 +52,6 @@ def checked(on_record: Callable[[Record], object] | None) -> Callable[[Record], 
     return on_record
 
 
-@functools.cache
 def installed_command() -> Path | None:
     """The `ferroseq` that came with this package. It runs the ranks of a run's other GPUs."""
     from importlib import metadata
