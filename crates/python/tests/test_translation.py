@@ -166,6 +166,19 @@ def test_a_call_reads_the_tokenizer_that_it_names_and_replaces_those_of_load(che
     assert joining.score(*pair, moses_no_dash_splits=False) == splitting != joining.score(*pair)
 
 
+def test_what_load_is_given_holds_for_every_call(checkpoint):
+    pair = "the <x> dog", "der"
+    symbols = ["<x>"]
+    listed, iterated = (
+        ferroseq.load(checkpoint, tokenizer="moses", user_defined_symbols=given)
+        for given in [symbols, iter(symbols)]
+    )
+    expected = listed.score(*pair)
+    assert expected != ferroseq.load(checkpoint, tokenizer="moses").score(*pair)
+    symbols.clear()
+    assert listed.score(*pair) == iterated.score(*pair) == expected
+
+
 def test_a_model_outlives_its_file(checkpoint):
     name = "encoder.embed_tokens.weight"
     for copy in ["replaced", "emptied"]:

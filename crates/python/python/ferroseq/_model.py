@@ -32,7 +32,12 @@ class Model:
 
     def __init__(self, path: Paths, **flags: Unpack[_flags.Load]) -> None:
         self._path = path
-        self._loaded = _native.Model({"path": path, **flags})
+        # The keywords of the direction are read again by each call.
+        kept = {
+            name: list(value) if isinstance(value, Iterator | list) else value
+            for name, value in flags.items()
+        }
+        self._loaded = _native.Model({"path": path, **kept})
 
     def __repr__(self) -> str:
         return f"<ferroseq.Model of {self._path!r}>"
