@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use clap::{Arg, Command};
-use ferroseq_train::flags::spellings;
+use ferroseq_train::flags::named;
 
 const FLAGS_BY_AGE: &str = include_str!("flags_by_age.txt");
 
@@ -13,10 +13,6 @@ fn groups(path: &str) -> Vec<Vec<&'static str>> {
         .filter(|(command, _)| *command == path)
         .map(|(_, names)| names.split_whitespace().collect())
         .collect()
-}
-
-fn named<'a>(command: &'a Command, name: &str) -> Option<&'a Arg> {
-    command.get_arguments().find(|flag| spellings(flag).any(|own| own == name))
 }
 
 /// The flag that `prefix` stood for when it first fitted any, unless it fitted several then.
@@ -59,6 +55,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use ferroseq_train::Registry;
+    use ferroseq_train::flags::spellings;
 
     use super::*;
     use crate::arguments::definition;

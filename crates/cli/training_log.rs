@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use ferroseq_model::Result;
-use ferroseq_train::{LogFormat, LogOptions, Observer, Progress, Record, Stage};
+use ferroseq_train::{LogFormat, LogOptions, Observer, Progress, Record};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::console::{bar, copy, copy_to, try_print};
@@ -32,13 +32,9 @@ impl Log {
 
 impl Observer for Log {
     fn record(&mut self, record: &Record) -> Result<()> {
-        // A log that is redirected to a file should be whole, although the terminal has a bar.
-        let bar_shows_it =
-            matches!(record.stage, Stage::Updates { .. }) && io::stdout().is_terminal();
-        let line =
-            if self.format == LogFormat::Json { record.to_json() } else { record.to_text() } + "\n";
+        let line = self.format.line_of(record) + "\n";
         copy(&line);
-        if self.format != LogFormat::None && !(self.format == LogFormat::Tqdm && bar_shows_it) {
+        if self.format.prints(record, io::stdout().is_terminal()) {
             self.is_read = match try_print(&line) {
                 // A terminal that has hung up refuses what is written to it, and the run has still to save.
                 Err(_) if self.was_terminal => false,

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 
+use ferroseq_commands::prefix_of;
 use ferroseq_model::{Error, ErrorKind, Result, format_bytes};
 use ferroseq_train::Record;
 use pyo3::exceptions::{PyKeyboardInterrupt, PyRuntimeError};
@@ -126,7 +127,8 @@ impl<'py> Waiter<'_, 'py> {
     fn handle(&mut self, event: &Event, link: &Link) -> PyResult<()> {
         match event {
             Event::Message(level, text) => {
-                self.console()?.call_method1("message", (level.as_str(), text))?;
+                self.console()?
+                    .call_method1("message", (level.as_str(), prefix_of(*level), text))?;
             }
             Event::Print(line) => {
                 self.console()?.call_method1("print", (line,))?;

@@ -2,7 +2,6 @@
 
 use std::any::TypeId;
 use std::ffi::OsString;
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Arg;
@@ -20,30 +19,25 @@ const OWN_KEYWORDS: [(&str, &str); 2] = [("train", "on_record"), ("Model.score",
 const OPPOSITES: [(&str, &str); 2] = [("use-ema", "no-ema"), ("sampling", "no-sampling")];
 
 /// A flag's keywords, of which the first is its proper one. `from` is reserved in Python.
-fn keywords(flag: &Arg) -> impl Iterator<Item = String> {
+pub(crate) fn keywords(flag: &Arg) -> impl Iterator<Item = String> {
     let positional = flag.is_positional().then(|| flag.get_id().as_str());
     let keyword =
         |name: &str| if name == "from" { "from_".to_owned() } else { name.replace('-', "_") };
     positional.into_iter().chain(spellings(flag)).map(keyword)
 }
 
-fn takes<T: 'static>(flag: &Arg) -> bool {
+pub(crate) fn takes<T: 'static>(flag: &Arg) -> bool {
     flag.get_value_parser().type_id() == TypeId::of::<T>()
 }
 
 /// Whether its values are words of their own.
-fn takes_several(flag: &Arg) -> bool {
+pub(crate) fn takes_several(flag: &Arg) -> bool {
     flag.get_num_args().is_some_and(|counts| counts.max_values() > 1)
 }
 
 impl Definition {
     pub(crate) fn flag(&self, keyword: &str) -> Option<&Arg> {
-        // Most keywords are their fields' names, and a short call has no time for all the spellings.
-        let is_it = |flag: &&Arg| keywords(flag).any(|own| own == keyword);
-        self.flags()
-            .filter(|flag| flag.get_id() == keyword)
-            .find(is_it)
-            .or_else(|| self.flags().find(is_it))
+        self.flags().find(|flag| keywords(flag).any(|own| own == keyword))
     }
 
     fn unknown(&self, keyword: &str) -> PyResult<PyErr> {
@@ -206,35 +200,4 @@ fn json_of(mapping: &Bound<'_, PyMapping>) -> PyResult<String> {
     plain.update(mapping)?;
     let options = [("ensure_ascii", false)].into_py_dict(py)?;
     py.import("json")?.call_method("dumps", (plain,), Some(&options))?.extract()
-}
-
-/// The name of the type, in `_flags.py`, of what a flag takes.
-fn annotation(flag: &Arg) -> &'static str {
-    let integers = [
-        takes::<u8>,
-        takes::<u16>,
-        takes::<u32>,
-        takes::<u64>,
-        takes::<usize>,
-        takes::<NonZeroUsize>,
-        takes::<i32>,
-        takes::<i64>,
-    ];
-    match flag.get_num_args().unwrap_or_default() {
-        counts if !counts.takes_values() => "bool",
-        _ if is_switch(flag) => "bool | Value",
-        _ if takes_several(flag) || flag.get_value_delimiter().is_some() => "Value",
-        _ if takes::<PathBuf>(flag) => "StrPath",
-        _ if integers.iter().any(|takes| takes(flag)) => "int",
-        _ if takes::<f32>(flag) || takes::<f64>(flag) => "float",
-        _ if !flag.get_possible_values().is_empty() => "str",
-        _ => "Value",
-    }
-}
-
-/// The keyword and the type of each flag that `--help` lists for a function.
-#[pyfunction]
-pub(crate) fn keywords_of(function: &str) -> PyResult<Vec<(String, &'static str)>> {
-    let listed = Definition::of(function)?.flags().filter(|flag| !flag.is_hide_set());
-    Ok(listed.filter_map(|flag| Some((keywords(flag).next()?, annotation(flag)))).collect())
 }

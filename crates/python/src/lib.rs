@@ -5,6 +5,7 @@
 //! calling thread shows its messages, runs callbacks and looks for signals (`call`).
 
 mod allocator;
+mod annotations;
 mod call;
 mod commands;
 mod definitions;
@@ -24,8 +25,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        annotations::keywords_of,
         commands::{run, save_notes, score, tokenize},
-        keywords::keywords_of,
         model::Model,
         training::{hydra_train, train, validate},
     };

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::mpsc::channel;
 
 use ferroseq_model::Result;
-use ferroseq_train::{LogFormat, LogOptions, Observer, Record, Stage};
+use ferroseq_train::{LogFormat, LogOptions, Observer, Record};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -95,12 +95,9 @@ impl<'a> Relay<'a> {
 
 impl Observer for Relay<'_> {
     fn record(&mut self, record: &Record) -> Result<()> {
-        let line = if self.format == LogFormat::Json { record.to_json() } else { record.to_text() };
+        let line = self.format.line_of(record);
         self.link.copy_to_log_file(&line);
-        let is_in_bar = self.format == LogFormat::Tqdm
-            && self.audience.sees_output
-            && matches!(record.stage, Stage::Updates { .. });
-        if self.format != LogFormat::None && !is_in_bar {
+        if self.format.prints(record, self.audience.sees_output) {
             self.link.send(Event::Print(line));
         }
         if self.audience.has_callback {

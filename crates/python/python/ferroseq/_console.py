@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 LOGGER = logging.getLogger("ferroseq")
 LEVELS = {"ERROR": logging.ERROR, "WARN": logging.WARNING, "INFO": logging.INFO}
-PREFIXES = {"ERROR": "error: ", "WARN": "warning: ", "INFO": ""}
 # A shorter call has no bar.
 SECONDS_BEFORE_A_BAR = 0.3
 
@@ -45,12 +44,12 @@ class Console:
     def print(self, line: str) -> None:
         self.write(line, sys.stdout)
 
-    def message(self, level: str, text: str) -> None:
+    def message(self, level: str, prefix: str, text: str) -> None:
         """Where no one has set logging up, it is printed as the command prints it."""
         if LOGGER.hasHandlers():
             LOGGER.log(LEVELS[level], text)
         elif LEVELS[level] >= LOGGER.level:
-            self.write(PREFIXES[level] + text, sys.stderr)
+            self.write(prefix + text, sys.stderr)
 
     def progress(self, done: int, total: int, unit: str, status: str) -> None:
         if self.bar is not None and self.bar.unit != unit:

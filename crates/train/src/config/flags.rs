@@ -41,6 +41,11 @@ pub fn spellings(flag: &Arg) -> impl Iterator<Item = &str> {
     flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default())
 }
 
+/// The flag that has this among its spellings.
+pub fn named<'a>(command: &'a Command, name: &str) -> Option<&'a Arg> {
+    command.get_arguments().find(|flag| spellings(flag).any(|own| own == name))
+}
+
 /// Whether this flag of a built command can be given without a value.
 pub fn is_switch(flag: &Arg) -> bool {
     flag.get_num_args().is_some_and(|counts| counts.min_values() == 0)

@@ -108,9 +108,7 @@ impl RunSpec {
 fn switched_off<'a>(command: &'a Command, given: &ArgMatches) -> Result<Vec<&'a Arg>> {
     let find = |name: &String| {
         let long = name.trim().replace('_', "-");
-        let flag =
-            command.get_arguments().find(|flag| flags::spellings(flag).any(|own| own == long));
-        match flag {
+        match flags::named(command, &long) {
             None => Err(Error::settings(
                 format!("--switch-off names {name}, which is no flag of `train`"),
                 "name flags without their first dashes",

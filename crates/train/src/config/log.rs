@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use ferroseq_data::{InputError, create_folder};
 use ferroseq_model::Writes;
 
-use crate::Result;
+use crate::{Record, Result, Stage};
 
 /// How records are printed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -20,6 +20,25 @@ pub enum LogFormat {
     Tqdm,
     /// No records
     None,
+}
+
+impl LogFormat {
+    /// A record as it is printed, and copied to the log file.
+    #[doc(hidden)]
+    pub fn line_of(self, record: &Record) -> String {
+        if self == Self::Json { record.to_json() } else { record.to_text() }
+    }
+
+    /// Whether it is printed. Output that no one `is_watching` is a log, and should be whole even
+    /// while there is a bar.
+    #[doc(hidden)]
+    pub fn prints(self, record: &Record, is_watching: bool) -> bool {
+        match self {
+            Self::None => false,
+            Self::Tqdm => !(is_watching && matches!(record.stage, Stage::Updates { .. })),
+            Self::Json | Self::Simple => true,
+        }
+    }
 }
 
 /// How the command line prints a run. The library prints nothing, and leaves these to its [`Observer`](crate::Observer).

@@ -106,11 +106,10 @@ impl Reading<'_> {
             _ if !is_group(group) => return None,
             _ => rest.replace(['.', '_'], "-"),
         };
-        let is_named = |flag: &&Arg| flags::spellings(flag).any(|own| own == name);
         if ["config", "help", "switch-off"].contains(&&*name) {
             return None;
         }
-        self.train.get_arguments().find(is_named)
+        flags::named(self.train, &name)
     }
 
     /// The value of `key` if a flag gives it, or if it is left to its default.
