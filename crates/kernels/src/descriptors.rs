@@ -88,3 +88,50 @@ impl<T> Qkv<T> {
         Qkv { queries: change(self.queries), keys: change(self.keys), values: change(self.values) }
     }
 }
+
+/// What a channel norm divides by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ChannelStatistic {
+    /// The deviation of the values themselves, after taking off their mean.
+    Measured,
+    /// The same with moments that do not depend on the values.
+    Given,
+    /// Their Euclidean length, as in weight norm.
+    Length,
+}
+
+impl ChannelStatistic {
+    pub(crate) fn epsilon(self) -> f32 {
+        if self == Self::Length { 0.0 } else { LAYER_NORM_EPSILON }
+    }
+
+    /// For a segment of so many `rows`: how much of the gradient's sum, and of its projection on the
+    /// normalised values, would only change the moments.
+    pub(crate) fn shares(self, rows: usize) -> [f32; 2] {
+        match self {
+            Self::Measured => [1.0 / rows as f32; 2],
+            Self::Given => [0.0; 2],
+            Self::Length => [0.0, 1.0],
+        }
+    }
+}
+
+/// What follows a channel norm. The numbers agree with cuda/channel_norm.cuh.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ChannelActivation {
+    Identity = 0,
+    Gelu = 1,
+    Prelu = 2,
+}
+
+/// What is done to a target with a source. The numbers agree with cuda/pointwise.cuh.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pointwise {
+    Blend = 0,
+    Multiply = 1,
+    Gelu = 2,
+    GeluBackward = 3,
+}
+
+/// A shorter row is scaled as if it were this long, as in PyTorch's cosine similarity.
+pub(crate) const LEAST_LENGTH: f32 = 1e-8;

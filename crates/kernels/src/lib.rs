@@ -1,4 +1,4 @@
-//! Fused transformer operations on candle tensors, each with its backward pass, for CPU and CUDA.
+//! Fused operations on candle tensors, each with its backward pass, for CPU and CUDA.
 //!
 //! Activations are `[tokens, width]` matrices of sentences laid end to end, described by
 //! [`Sequences`]. They are f32 on the CPU, and f32, f16 or bf16 on a GPU; sums are always f32 and
@@ -33,6 +33,7 @@ mod parameter;
 mod philox;
 mod tables;
 mod view;
+mod window;
 
 pub use cpu::int8::QuantizedRows;
 pub use descriptors::{Activation, Attention};
@@ -48,6 +49,8 @@ pub use ops::attention::backward::AttentionGradients;
 pub use ops::attention::forward::Attended;
 pub use ops::attention::projections::Projections;
 pub use ops::cached_attention::{KeyValueCache, attend_to_cache};
+pub use ops::channel_norm::{ChannelNorm, ChannelNormGradients, Moments, Nonlinearity};
+pub use ops::convolution::Convolution;
 pub use ops::copy::{add_into, copy_as, copy_into};
 pub use ops::dropout::dropout;
 pub use ops::embedding::{embed, embed_backward, gather_rows, gather_rows_backward};
@@ -58,6 +61,10 @@ pub use ops::muon::{MuonBuffers, MuonMatrices, MuonStep};
 pub use ops::norm::{AddNorm, AddNormGradients, Branch, Norm, Normed};
 pub use ops::optimizer::{AdamBuffers, AdamStep, add_sum_of_squares, move_towards};
 pub use ops::packed::PackedMatrix;
+pub use ops::pointwise::{
+    blend_into, gelu, gelu_backward, multiply_into, unit_rows, unit_rows_backward,
+};
+pub use ops::pooling::{PoolTape, average_pool, max_pool, pool_backward};
 pub use ops::ranking::{Ranking, log_probabilities, rank, rank_logits};
 pub use ops::sampled_softmax::SampledSoftmax;
 pub use ops::sampling::{Draws, Sampling};
@@ -71,3 +78,4 @@ pub use tables::lookup::Lookup;
 pub use tables::sequences::Sequences;
 pub use tables::spans::Spans;
 pub use tables::upload::{Table, Tables, send_together};
+pub use window::{Grid, Window};

@@ -7,13 +7,13 @@ use super::{Matrix, MatrixMut};
 use crate::{Activation, Dropout};
 
 /// An activation's value and derivative at some point.
-struct Evaluated<S: Simd> {
-    value: S::f32s,
-    slope: S::f32s,
+pub(super) struct Evaluated<S: Simd> {
+    pub(super) value: S::f32s,
+    pub(super) slope: S::f32s,
 }
 
 #[inline(always)]
-fn evaluate<S: Simd>(simd: S, activation: Activation, x: S::f32s) -> Evaluated<S> {
+pub(super) fn evaluate<S: Simd>(simd: S, activation: Activation, x: S::f32s) -> Evaluated<S> {
     let zero = splat(simd, 0.0);
     let one = splat(simd, 1.0);
     let negative = x.simd_le(zero);

@@ -81,3 +81,21 @@ pub(crate) struct SumList(pub(crate) [PartialSums; SumList::CAPACITY]);
 impl SumList {
     pub(crate) const CAPACITY: usize = 120;
 }
+
+/// The twin of `ChannelNorm` in cuda/channel_norm.cuh.
+#[derive(Debug, Clone, Copy)]
+#[repr(C)]
+pub(crate) struct ChannelNormArgument {
+    pub(crate) values: u64,
+    pub(crate) residual: u64,
+    pub(crate) means: u64,
+    pub(crate) variances: u64,
+    pub(crate) weight: u64,
+    pub(crate) bias: u64,
+    pub(crate) slopes: u64,
+    pub(crate) rows: u32,
+    pub(crate) segment_rows: u32,
+    pub(crate) width: u32,
+    pub(crate) activation: u32,
+    pub(crate) epsilon: f32,
+}

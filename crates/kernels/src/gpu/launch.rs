@@ -2,8 +2,9 @@
 
 use candle_core::{CudaDevice, DType, Device};
 
-use super::{AttentionArgument, GradientsArgument, MaskArgument, SumList};
+use super::{AttentionArgument, ChannelNormArgument, GradientsArgument, MaskArgument, SumList};
 use crate::view::Region;
+use crate::window::{Filter, Patches};
 
 /// The device on which a kernel's tensors lie.
 #[derive(Clone, Copy)]
@@ -106,4 +107,7 @@ pub(super) enum Argument<'a> {
     Attention(&'a AttentionArgument),
     Gradients(&'a GradientsArgument),
     Sums(&'a SumList),
+    Patches(&'a Patches),
+    Filter(&'a Filter),
+    ChannelNorm(&'a ChannelNormArgument),
 }

@@ -21,7 +21,8 @@ pub use absent::{
     open_gpu, release_idle_gpu_memory,
 };
 pub(crate) use arguments::{
-    AttentionArgument, GradientsArgument, MaskArgument, PartialSums, Strided, SumList,
+    AttentionArgument, ChannelNormArgument, GradientsArgument, MaskArgument, PartialSums, Strided,
+    SumList,
 };
 pub use info::{Card, CudaBuild, FoundLibrary, GpuUnavailable, Precision};
 pub(crate) use launch::{

@@ -3,8 +3,9 @@
 use candle_core::Result;
 
 use super::launch::{Argument, Gpu, Launch};
-use super::{AttentionArgument, GradientsArgument, MaskArgument, SumList};
+use super::{AttentionArgument, ChannelNormArgument, GradientsArgument, MaskArgument, SumList};
 use crate::view::{View, ViewMut};
+use crate::window::{Filter, Patches};
 
 trait IntoArgument<'a> {
     /// How PTX declares a parameter of this type.
@@ -46,6 +47,9 @@ arguments! {
     &'a AttentionArgument, bytes_of::<AttentionArgument>(), |attention| Argument::Attention(attention);
     &'a GradientsArgument, bytes_of::<GradientsArgument>(), |gradients| Argument::Gradients(gradients);
     &'a SumList, bytes_of::<SumList>(), |list| Argument::Sums(list);
+    &'a Patches, bytes_of::<Patches>(), |patches| Argument::Patches(patches);
+    &'a Filter, bytes_of::<Filter>(), |filter| Argument::Filter(filter);
+    &'a ChannelNormArgument, bytes_of::<ChannelNormArgument>(), |norm| Argument::ChannelNorm(norm);
 }
 
 macro_rules! kernels {
@@ -108,6 +112,27 @@ kernels! {
         classes: usize, draws: usize, penalized: usize, penalty: f32, nucleus: f32);
     fn rank(scores: &View<'_>, wanted: &View<'_>, found: &ViewMut<'_>, classes: usize, count: usize,
         wanted_count: usize);
+    fn unfold(patches: &Patches, source: &View<'_>, chunk: &ViewMut<'_>, first_row: usize, rows: usize, k: usize);
+    fn place_results(patches: &Patches, results: &View<'_>, bias: &View<'_>, target: &ViewMut<'_>,
+        first_row: usize, rows: usize, width: usize, add: bool);
+    fn arrange_filters(patches: &Patches, filter: &Filter, weight: &View<'_>, filters: &ViewMut<'_>, k: usize);
+    fn add_filter_sums(patches: &Patches, filter: &Filter, sums: &View<'_>, total: &ViewMut<'_>, k: usize);
+    fn pool(patches: &Patches, input: &View<'_>, output: &ViewMut<'_>, chosen: &ViewMut<'_>, rows: usize);
+    fn pool_backward(patches: &Patches, gradient: &View<'_>, chosen: &View<'_>, result: &ViewMut<'_>, rows: usize);
+    fn moment_partials(values: &View<'_>, partials: &ViewMut<'_>, segment_rows: usize, width: usize, slabs: usize,
+        team: usize);
+    fn finish_moments(values: &View<'_>, partials: &ViewMut<'_>, means: &ViewMut<'_>, variances: &ViewMut<'_>,
+        segments: usize, segment_rows: usize, width: usize, slabs: usize, is_length: bool);
+    fn sum_slabs(partials: &ViewMut<'_>, totals: &ViewMut<'_>, segments: usize, width: usize, slabs: usize);
+    fn channel_norm(norm: &ChannelNormArgument, output: &ViewMut<'_>);
+    fn channel_norm_partials(norm: &ChannelNormArgument, gradient: &ViewMut<'_>, partials: &ViewMut<'_>,
+        slabs: usize, team: usize);
+    fn channel_norm_backward(norm: &ChannelNormArgument, totals: &ViewMut<'_>, gradient: &ViewMut<'_>,
+        output: &ViewMut<'_>, shift_share: f32, projection_share: f32);
+    fn pointwise(source: &View<'_>, target: &ViewMut<'_>, rows: usize, width: usize, operation: usize, keep: f32,
+        scale: f32);
+    fn unit_rows(source: &View<'_>, target: &ViewMut<'_>, rows: usize, width: usize, length: f32,
+        least_length: f32, is_backward: bool);
     fn square_partials(values: &View<'_>, partials: &ViewMut<'_>, length: u64);
     fn rdrop_loss(first: &ViewMut<'_>, second: &ViewMut<'_>, width: usize, targets: &View<'_>,
         row_classes: &View<'_>, count: usize, losses: &ViewMut<'_>, divergences: &ViewMut<'_>, on_target: f32,

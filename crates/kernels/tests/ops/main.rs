@@ -2,6 +2,8 @@
 //! build, in each type on the GPU.
 
 mod attention;
+mod channel_norms;
+mod convolutions;
 mod copies;
 mod decoding;
 mod dropout;

@@ -12,8 +12,12 @@ use candle_core::{CudaStorage, Result, bail};
 use super::context::Context;
 use super::ptx::MODULES;
 use crate::gpu::launch::Argument;
-use crate::gpu::{AttentionArgument, Gemm, Gpu, GradientsArgument, Launch, MaskArgument, SumList};
+use crate::gpu::{
+    AttentionArgument, ChannelNormArgument, Gemm, Gpu, GradientsArgument, Launch, MaskArgument,
+    SumList,
+};
 use crate::view::{View, ViewMut};
+use crate::window::{Filter, Patches};
 
 // SAFETY: it is `repr(C)`, holds only numbers, and is laid out as its twin in cuda/.
 unsafe impl DeviceRepr for MaskArgument {}
@@ -23,6 +27,12 @@ unsafe impl DeviceRepr for AttentionArgument {}
 unsafe impl DeviceRepr for GradientsArgument {}
 // SAFETY: likewise.
 unsafe impl DeviceRepr for SumList {}
+// SAFETY: likewise.
+unsafe impl DeviceRepr for Patches {}
+// SAFETY: likewise.
+unsafe impl DeviceRepr for Filter {}
+// SAFETY: likewise.
+unsafe impl DeviceRepr for ChannelNormArgument {}
 
 pub(crate) fn address_of(storage: &CudaStorage) -> Result<u64> {
     // All work goes to the device's one stream, in order, so the address needs no event.
@@ -87,6 +97,9 @@ impl Gpu<'_> {
                 Argument::Attention(value) => builder.arg(*value),
                 Argument::Gradients(value) => builder.arg(*value),
                 Argument::Sums(value) => builder.arg(*value),
+                Argument::Patches(value) => builder.arg(*value),
+                Argument::Filter(value) => builder.arg(*value),
+                Argument::ChannelNorm(value) => builder.arg(*value),
             };
         }
         let [x, y, z] = launch.blocks.map(u32::try_from);
