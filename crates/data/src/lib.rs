@@ -16,6 +16,8 @@ mod metrics;
 pub mod music;
 mod random;
 mod sides;
+#[doc(hidden)]
+pub mod speech;
 mod text;
 
 pub use corpus::{
@@ -47,6 +49,7 @@ pub use {
         AVERAGES, Candidate, ClassScores, Metric, Prediction, RankingScores, RegressionScores,
         Resampled, paired_bootstrap, warn_of_unsplit_script,
     },
+    random::Draws,
     text::{
         NormalForms, PretrainedTokenizer, SentenceSplitter, SubwordSampler, SubwordSampling,
         TOKENIZER_FILES, TokenizerClass, append_sentence, language_pairs, read_json,

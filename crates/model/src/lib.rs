@@ -50,11 +50,16 @@ pub use weights::{Autograd, Bridged, Layout, Parameters, Purpose, Role, Weight, 
 pub use {
     config::{MULTILINGUAL_TASK, Tagging},
     device::{Timing, Work, format_bytes},
-    families::musicbert::{HeadType, MusicBertFamily, TargetScale, VectorFile, save_vectors},
+    families::hubert::{
+        Centres, Hubert, HubertConfig, HubertInference, HubertKind, KMeans, Objective,
+        PredictionSums, Predictions, RECOGNIZERS, SpeechBatch, SpeechInput, label_names,
+        refuse_recognition,
+    },
+    families::musicbert::{HeadType, MusicBertFamily, TargetScale},
     families::transformer::TransformerFamily,
     formats::{
-        AdamState, Checkpoint, LossScale, MicroBatchLimit, OptimizerState, Patience, RunningMean,
-        Writes, output_path, resolve_checkpoint,
+        AdamState, Checkpoint, FEATURES, LossScale, MicroBatchLimit, OptimizerState, Patience,
+        RunningMean, VectorFile, Writes, label_role, output_path, resolve_checkpoint, save_vectors,
     },
     translation::{
         Glossary, Input, LongLines, PlainTextOptions, Shard, SharedModels, Shortfalls,

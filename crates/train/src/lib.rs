@@ -60,7 +60,7 @@ pub use {
     distributed::Placement,
     registry::{StoredTask, usage_error},
     steps::validate_with_seed,
-    tasks::music::split_of,
+    tasks::{Drawn, Visiting, music::split_of},
 };
 
 /// The old name of [`Registry`].

@@ -54,6 +54,7 @@ impl RunSpec {
         }
         options.check()?;
         self.check_finite()?;
+        options.fit_to_devices(&self.compute)?;
         let best = &mut options.validation.best;
         best.maximize_best_checkpoint_metric |= best.is_by_chrf();
         let start = Start::preview(&options.checkpoints)?;

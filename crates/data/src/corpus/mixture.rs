@@ -1,6 +1,6 @@
 //! Drawing an epoch from several corpora, as fairseq's `SampledMultiDataset` does.
 
-use crate::random::{Draws, shuffle_with};
+use crate::random::Draws;
 
 /// fairseq's key has a hash of that class's name, and a seed that `--seed` does not reach.
 const KEY: [u32; 2] = [0x73E3_5844, 2];
@@ -74,7 +74,7 @@ impl Mixture {
                 pairs.extend((0..count).map(|_| (first + draws.below(size)) as u32));
             } else {
                 let mut all: Vec<u32> = (first as u32..(first + size) as u32).collect();
-                shuffle_with(&mut all, &mut draws);
+                draws.shuffle(&mut all);
                 pairs.extend(&all[..count]);
             }
             first += size;

@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 
 use super::octuple::{FIELDS, Field, MASK, Note};
-use crate::random::{Draws, shuffle_with};
+use crate::random::Draws;
 
 /// Some fields other than the bar.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -72,7 +72,7 @@ impl HiddenFields {
             let mut draws = Draws::new(notes.len() as u32);
             for alike in indices.chunk_by_mut(|&a, &b| self.shown(notes[a]) == self.shown(notes[b]))
             {
-                shuffle_with(alike, &mut draws);
+                draws.shuffle(alike);
             }
         }
         Arranged { notes: indices.iter().map(|&index| notes[index]).collect(), indices }

@@ -9,8 +9,8 @@ use crate::Settings;
 #[non_exhaustive]
 pub struct ArchitectureOptions {
     /// The defaults of the flags below: transformer, transformer_tiny, transformer_iwslt_de_en,
-    /// transformer_wmt_en_de[_big[_t2t]], transformer_vaswani_wmt_en_{de,fr}_big, or
-    /// musicbert_{tiny,mini,small,medium,base,large}
+    /// transformer_wmt_en_de[_big[_t2t]], transformer_vaswani_wmt_en_{de,fr}_big,
+    /// musicbert_{tiny,mini,small,medium,base,large}, hubert or av_hubert
     #[arg(short, long, value_name = "NAME")]
     pub arch: Option<String>,
     /// Encoder depth

@@ -4,6 +4,7 @@ mod average;
 mod describe;
 mod export;
 mod family;
+pub(crate) mod hubert;
 pub(crate) mod musicbert;
 mod set;
 pub(crate) mod transformer;

@@ -2,6 +2,7 @@
 
 use super::Family;
 use super::family::holds;
+use super::hubert::HubertKind;
 use super::musicbert::MusicBertFamily;
 use super::transformer::TransformerFamily;
 use super::unnamed::Unnamed;
@@ -13,7 +14,12 @@ pub struct Families(Vec<Box<dyn Family>>);
 
 impl Default for Families {
     fn default() -> Self {
-        Self(vec![Box::new(TransformerFamily), Box::new(MusicBertFamily)])
+        Self(vec![
+            Box::new(TransformerFamily),
+            Box::new(MusicBertFamily),
+            Box::new(HubertKind::Audio),
+            Box::new(HubertKind::AudioVisual),
+        ])
     }
 }
 

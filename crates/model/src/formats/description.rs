@@ -11,6 +11,11 @@ use crate::{Error, Result, Settings};
 /// The roles under which a translation model's dictionaries are stored.
 pub const DICTIONARY_ROLES: [&str; 2] = ["source", "target"];
 
+/// The role of the dictionary of a set of labels, by its place among a model's sets.
+pub fn label_role(set: usize) -> String {
+    format!("label.{set}")
+}
+
 /// What a model file says about its model.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
@@ -19,7 +24,7 @@ pub struct Description {
     pub family: Option<String>,
     /// The architecture, the task and the criterion.
     pub settings: Settings,
-    /// By their role: `source` and `target` in translation. A `.pt` has none.
+    /// By their role: `source` and `target` in translation. A `.pt` has only those of labels.
     pub dictionaries: BTreeMap<String, Dictionary>,
     /// Likewise, if the model was trained on raw text. Where a side's languages have different ones,
     /// each is also there under a role like `target.de`.

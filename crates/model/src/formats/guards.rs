@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use ferroseq_data::map_file;
 use safetensors::SafeTensors;
 
-use super::{Description, ModelFile, native, torch};
+use super::{CENTRES, Description, FEATURES, ModelFile, native, torch};
 use crate::{Error, Result};
 
 /// Fails if `output` is one of the `inputs`, however either is spelt. `-` is standard input.
@@ -38,6 +38,8 @@ pub enum Writes {
     Vectors,
     /// The ids of `midi encode`.
     Arrays,
+    /// The clusters of `speech kmeans`.
+    Centres,
     /// A song.
     Midi,
     /// A SentencePiece model, or BPE codes.
@@ -109,6 +111,8 @@ impl Existing {
         let has_ids = |names: Vec<&str>| names.contains(&"input_ids") && names.contains(&"owned");
         match SafeTensors::deserialize(&bytes) {
             Ok(tensors) if tensors.names().iter().all(is_vector) => Self::Written(Writes::Vectors),
+            Ok(tensors) if tensors.names() == [FEATURES] => Self::Written(Writes::Vectors),
+            Ok(tensors) if tensors.names() == [CENTRES] => Self::Written(Writes::Centres),
             Ok(tensors) if has_ids(tensors.names()) => Self::Written(Writes::Arrays),
             _ => Self::Unknown,
         }
@@ -133,6 +137,7 @@ impl Writes {
             }
             Existing::Written(Self::Vectors) => "a file of vectors",
             Existing::Written(Self::Arrays) => "a file of ids",
+            Existing::Written(Self::Centres) => "a file of clusters",
             Existing::Written(Self::Midi) => "a MIDI file",
             Existing::Written(Self::Subwords) => "a subword model",
             Existing::Written(Self::Log) | Existing::Other => "a file of another kind",

@@ -20,10 +20,11 @@ mod state;
 mod stored;
 pub(crate) mod torch;
 pub(crate) mod transformers;
+mod vectors;
 
 pub use checkpoint::Checkpoint;
 pub(crate) use contents::{HEADS, OUTPUT, OUTPUT_BIAS, TABLES, is_weight, slot_prefix};
-pub use description::{DICTIONARY_ROLES, Description};
+pub use description::{DICTIONARY_ROLES, Description, label_role};
 pub use ema::EmaChoice;
 pub(crate) use ema::is_of_ema;
 pub use export::{ExportFormat, ExportType};
@@ -35,3 +36,5 @@ pub use state::{
     AdamState, LossScale, MicroBatchLimit, OptimizerState, Patience, RunningMean, TrainingState,
 };
 pub(crate) use stored::{LazyTensor, LazyTensors};
+pub(crate) use vectors::CENTRES;
+pub use vectors::{FEATURES, VectorFile, save_vectors};

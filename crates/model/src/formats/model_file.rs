@@ -173,7 +173,7 @@ impl ModelFile {
     }
 
     fn other_dictionary(&self, role: &str, difference: &str) -> Error {
-        let help = if role == "label" {
+        let help = if role.starts_with("label") {
             "give it the labels that it was trained on, or for a new run choose another --save-dir"
         } else {
             "check the languages' direction, or run `preprocess` with --vocab-from and the model, or with its dictionaries as --srcdict and --tgtdict"

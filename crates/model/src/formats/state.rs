@@ -46,6 +46,14 @@ pub struct TrainingState {
     #[doc(hidden)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub micro_batch_limit: Option<MicroBatchLimit>,
+    /// Where the run's generator stands, if its task has drawn from that.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generator: Option<String>,
+    /// By a weight's name, the steps that Adam has left it out of, as it does a dropped layer.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub skipped_steps: BTreeMap<String, u64>,
 }
 
 impl Default for TrainingState {
@@ -67,6 +75,8 @@ impl Default for TrainingState {
             seconds: 0.0,
             origin: None,
             micro_batch_limit: None,
+            generator: None,
+            skipped_steps: BTreeMap::new(),
         }
     }
 }

@@ -25,7 +25,7 @@ pub(crate) struct GradientSinks<'a> {
     pub(crate) memory: Option<Tensor>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct AttentionLayer {
     pub(crate) query: Linear,
     pub(crate) key_value: Linear,

@@ -8,7 +8,7 @@ use ferroseq_kernels::{
 use super::{DropoutSite, Linear, Pass};
 use crate::Result;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct FeedForward {
     pub(crate) expand: Linear,
     pub(crate) activation: Activation,

@@ -34,6 +34,16 @@ impl ActivationFn {
         reader.choice("activation_fn", default, &choices)
     }
 
+    /// What Transformers calls it.
+    pub(crate) fn transformers_name(self) -> &'static str {
+        match self {
+            Self::Relu => "relu",
+            Self::Gelu => "gelu",
+            Self::GeluAccurate => "gelu_pytorch_tanh",
+            Self::Swish => "swish",
+        }
+    }
+
     fn kernel(self) -> Activation {
         match self {
             Self::Relu => Activation::Relu,

@@ -14,14 +14,14 @@ use super::{
 };
 use crate::Result;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 #[expect(clippy::large_enum_variant, reason = "a model has a few dozen")]
 pub(crate) enum Body {
     Attention(AttentionLayer),
     FeedForward(FeedForward),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Sublayer {
     pub(crate) body: Body,
     /// Projects the body's result back to the stack's width.
@@ -117,6 +117,17 @@ impl Stack {
     fn sublayers_of(&self, layer: usize) -> Range<usize> {
         let count = self.sublayers.len() / self.layers.len();
         layer * count..(layer + 1) * count
+    }
+
+    /// A stack of only these `layers`, as for LayerDrop. It reports its progress by its own count.
+    pub(crate) fn only(&self, layers: &[usize]) -> Self {
+        let sublayers = layers.iter().flat_map(|&layer| &self.sublayers[self.sublayers_of(layer)]);
+        let first = self.layers.start;
+        Self {
+            sublayers: sublayers.cloned().collect(),
+            layers: first..first + layers.len(),
+            ..*self
+        }
     }
 
     fn open(&self, pass: Pass<'_>, residual: Tensor) -> Result<(Carried, Option<Normed>)> {

@@ -172,21 +172,32 @@ impl Layout {
         self.add_stacked(&[name], shape, init)
     }
 
-    /// A vector that is saved with the model, and never changes.
+    /// A vector that is saved with the model and starts at `value`, but has no gradient.
+    pub(crate) fn add_buffer(&mut self, name: String, length: usize, value: f32) -> WeightId {
+        let id = self.add(name, &[length], Init::Constant(value));
+        self.named.last_mut().expect("it has just been added").role = Role::Buffer;
+        id
+    }
+
+    /// One that never changes.
     pub(crate) fn add_constant(&mut self, name: String, length: usize) -> WeightId {
-        let id = self.add(name, &[length], Init::Constant(0.0));
+        let id = self.add_buffer(name, length, 0.0);
         let weight = self.named.last_mut().expect("it has just been added");
-        weight.role = Role::Buffer;
         weight.is_frozen = true;
         weight.is_constant = true;
         id
     }
 
-    /// Freezes all that has been declared, but for the adapters, which alone are optional.
-    pub(crate) fn freeze_all_but_adapters(&mut self) {
-        for weight in self.named.iter_mut().filter(|weight| !weight.is_optional) {
+    /// Freezes those of the weights declared so far that `select` accepts.
+    pub(crate) fn freeze_declared(&mut self, select: impl Fn(&Weight) -> bool) {
+        for weight in self.named.iter_mut().filter(|weight| select(weight)) {
             weight.is_frozen = true;
         }
+    }
+
+    /// Freezes all that has been declared, but for the adapters, which alone are optional.
+    pub(crate) fn freeze_all_but_adapters(&mut self) {
+        self.freeze_declared(|weight| !weight.is_optional);
     }
 
     /// A table with a row for each symbol or position.

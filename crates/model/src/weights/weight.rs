@@ -103,7 +103,8 @@ impl Weight {
     }
 
     /// Whether any of its names is `module`, or lies in it.
-    pub(crate) fn is_in(&self, module: &str) -> bool {
+    #[doc(hidden)]
+    pub fn is_in(&self, module: &str) -> bool {
         let mut rests = self.names.iter().filter_map(|name| name.strip_prefix(module));
         rests.any(|rest| rest.is_empty() || rest.starts_with('.'))
     }

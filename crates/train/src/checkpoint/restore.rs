@@ -238,7 +238,10 @@ impl Start {
                 state.loss_scale = saved.loss_scale;
             }
             match optimizer {
-                Some(optimizer) => updater.restore(&self.file, optimizer, parameters)?,
+                Some(optimizer) => {
+                    updater.restore(&self.file, optimizer, parameters)?;
+                    updater.skipped_steps.clone_from(&saved.skipped_steps);
+                }
                 None => log::warn!(
                     "{path} has no state for {}, which therefore starts afresh",
                     updater.title()
@@ -253,6 +256,7 @@ impl Start {
             state.batches_done = saved.batches_done;
             state.batches_in_epoch = saved.batches_in_epoch;
             state.unfinished_validation = saved.unfinished_validation;
+            state.generator.clone_from(&saved.generator);
         }
         if keeps(flags.reset_meters) {
             state.seconds = saved.seconds;

@@ -19,7 +19,7 @@ const GROUPS: &[Group] = &[
             fp16-no-flatten-grads on-cpu-convert-precision amp-batch-retries= amp-init-scale=
             amp-scale-window= empty-cache-freq= all-gather-list-size= profile reset-logging
             suppress-crashes use-plasma-view plasma-path=",
-        refused: "tpu user-dir=musicbert model-parallel-size=1 quantization-config-path=
+        refused: "tpu user-dir=musicbert|avhubert model-parallel-size=1 quantization-config-path=
             fp16-scale-tolerance=0 sentencepiece-enable-sampling sentencepiece-alpha=",
     },
     Group { commands: &["preprocess", "generate", "interactive"], no_effect: "log-file= tensorboard-logdir=", refused: "" },
@@ -113,6 +113,16 @@ impl Flag {
     pub fn accepted(&self) -> Option<&'static str> {
         self.value.filter(|values| !["", "?"].contains(values))
     }
+
+    /// Whether the value `given` is one of those.
+    pub(crate) fn accepts(&self, given: &str) -> bool {
+        let is_given = |value: &str| {
+            // A folder such as --user-dir may be named by a path.
+            std::path::Path::new(given).ends_with(value)
+                || value.parse::<f64>().is_ok_and(|number| given.parse() == Ok(number))
+        };
+        self.accepted().is_some_and(|values| values.split('|').any(is_given))
+    }
 }
 
 /// Those of `command`.
@@ -152,20 +162,14 @@ pub(crate) fn check(command: &clap::Command, matches: &ArgMatches) -> Result<Vec
             continue;
         }
         let Some(given) = matches.get_one::<String>(flag.name) else { continue };
-        let accepted = flag.accepted();
-        let is_given = |value: &str| {
-            // A folder such as --user-dir may be named by a path.
-            std::path::Path::new(given).ends_with(value)
-                || value.parse::<f64>().is_ok_and(|number| given.parse() == Ok(number))
-        };
         if !flag.is_refused {
             idle.push(format!("--{}", flag.name));
-        } else if !accepted.is_some_and(|values| values.split('|').any(is_given)) {
+        } else if !flag.accepts(given) {
             if flag.name == "user-dir" {
                 return Err(Error::unknown_extension("Python in --user-dir", given));
             }
             let spelled = format!("--{} {given}", flag.name);
-            let help = match accepted {
+            let help = match flag.accepted() {
                 Some(values) => format!("it can only be {}", values.replace('|', " or ")),
                 None => "it would change the result, so it is not ignored; leave it out".to_owned(),
             };

@@ -51,6 +51,12 @@ pub fn is_switch(flag: &Arg) -> bool {
     flag.get_num_args().is_some_and(|counts| counts.min_values() == 0)
 }
 
+/// Whether it is a switch that can also be given as `--name=false`.
+pub fn takes_bool(flag: &Arg) -> bool {
+    flag.get_action().takes_values()
+        && flag.get_value_parser().type_id() == std::any::TypeId::of::<bool>()
+}
+
 /// Prefixes will do, and a repeated flag's last value wins.
 fn like_argparse(command: Command) -> Command {
     command

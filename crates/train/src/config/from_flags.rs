@@ -78,7 +78,8 @@ impl RunSpec {
         })?;
         let added_flags = registry.read_flags(command, matches)?;
         let mut spec = Self { model, task, training, compute, log, added_flags, ..Self::new(data) };
-        if matches.try_contains_id("user-dir").unwrap_or(false) {
+        let user_dir = matches.try_get_one::<String>("user-dir").ok().flatten();
+        if user_dir.is_some_and(|folder| Path::new(folder).ends_with("musicbert")) {
             spec.take_musicbert_environment()?;
         }
         Ok(spec)

@@ -13,13 +13,13 @@ pub struct MusicOptions {
     /// Binarised data: `complete` packs whole lines into a sample, and `eos` takes one each
     #[arg(long, value_name = "MODE")]
     pub sample_break_mode: Option<String>,
-    /// Binarised data: leave out faulty lines instead of refusing them
+    /// Binarised data, and HuBERT's manifests: leave out faulty lines instead of refusing them
     #[arg(long)]
     pub skip_invalid_lines: bool,
     /// What one decision to mask covers: bar, compound or element, or several joined by + [default: bar]
     #[arg(long, value_name = "NAMES")]
     pub mask_strategy: Option<String>,
-    /// The share of tokens to predict [default: 0.15]
+    /// The share of tokens to predict [default: 0.15]. HuBERT: the share of frames that its spans would cover if none overlapped [default: 0.65]
     #[arg(long, value_name = "X")]
     pub mask_prob: Option<f64>,
     /// The share of those that stay as they are [default: 0.1]
@@ -51,7 +51,8 @@ pub struct MusicOptions {
     #[arg(long)]
     pub keep_duplicates: bool,
     /// MIDI files: a CSV or TSV with a header, a column of files and one of labels, and for notes an
-    /// onset and a pitch. Without it, a song's label is its folder's name
+    /// onset and a pitch. Without it, a song's label is its folder's name. HuBERT: the names
+    /// of its sets of labels, as in km or '["km"]'
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     pub labels: Option<PathBuf>,

@@ -108,6 +108,10 @@ impl<T: Copy> PerEpoch<T> {
         self.0[(epoch as usize).clamp(1, self.0.len()) - 1]
     }
 
+    pub(crate) fn map(&self, change: impl Fn(T) -> T) -> Self {
+        Self(self.values().map(change).collect())
+    }
+
     pub(crate) fn values(&self) -> impl ExactSizeIterator<Item = T> {
         self.0.iter().copied()
     }

@@ -13,10 +13,10 @@ use super::music::MusicOptions;
 #[non_exhaustive]
 pub struct TaskOptions {
     /// translation, translation_multi_simple_epoch (the default with --lang-pairs), masked_lm (the default for MusicBERT and MIDI files), sentence_prediction,
-    /// sentence_prediction_multilabel or note_prediction (the default with --note-labels)
+    /// sentence_prediction_multilabel, note_prediction (the default with --note-labels), hubert_pretraining or av_hubert_pretraining
     #[arg(long, value_name = "NAME")]
     pub task: Option<String>,
-    /// The loss: cross_entropy or label_smoothed_cross_entropy, or for MusicBERT the task's name
+    /// The loss: cross_entropy or label_smoothed_cross_entropy, for MusicBERT the task's name, and for HuBERT the architecture's
     #[arg(long, value_name = "NAME")]
     pub criterion: Option<String>,
     /// R-Drop: run each training batch twice, and add this times a quarter of the two KL divergences to the mean loss
@@ -70,8 +70,9 @@ impl TaskOptions {
     /// The first of the `given` flags that a task which has `used` these settings has not read.
     pub(crate) fn first_unused<'a>(&self, given: &'a Settings, used: &Settings) -> Option<&'a str> {
         // A path is not stored, so a table shows that it was read by its column.
-        let is_table_unused = self.music.labels.is_some() && !used.contains("label_column");
-        given.keys().find(|key| !used.contains(key)).or(is_table_unused.then_some("labels"))
+        let are_labels_used = used.contains("label_column") || used.contains("labels");
+        let unused_labels = self.music.labels.as_ref().filter(|_| !are_labels_used);
+        given.keys().find(|key| !used.contains(key)).or(unused_labels.map(|_| "labels"))
     }
 }
 

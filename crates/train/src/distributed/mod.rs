@@ -3,6 +3,7 @@
 mod all_reduce;
 mod connections;
 mod environment;
+mod fitting;
 mod followers;
 mod handshake;
 mod placement;

@@ -58,13 +58,13 @@ impl DistributedOptions {
             None => self.by_flags(asked.unwrap_or(1))?,
         };
         let Placement { rank, ranks, .. } = placement;
-        if rank >= ranks || asked.is_some_and(|asked| asked != ranks) {
+        if rank >= ranks || asked.is_some_and(|asked| !asked.is_multiple_of(ranks)) {
             return Err(Error::settings(
                 format!(
                     "this is rank {rank} of {ranks}, and --distributed-world-size is {}",
                     asked.unwrap_or(ranks)
                 ),
-                "ranks count from 0, and the flag must agree with the launcher's number of processes",
+                "ranks count from 0, and the flag must be a multiple of the launcher's number of processes",
             ));
         }
         if let Some(address) = self.distributed_listen_address {
@@ -87,7 +87,7 @@ impl DistributedOptions {
         Some((host.trim_matches(['[', ']']).to_owned(), port.parse().ok()?))
     }
 
-    fn by_launcher(&self) -> Result<Option<Placement>> {
+    pub(super) fn by_launcher(&self) -> Result<Option<Placement>> {
         let (mut placement, is_one_machine) = match number("RANK")?.zip(number("WORLD_SIZE")?) {
             Some((rank, ranks)) => {
                 let placement =
@@ -129,6 +129,10 @@ impl DistributedOptions {
         if (nodes == Some(tasks) || tasks == 1) && !self.distributed_no_spawn {
             let asked = self.distributed_world_size.map(|ranks| ranks / tasks);
             let each = self.nprocs_per_node.or(asked).unwrap_or_else(visible_gpus);
+            // A recipe may have been written for larger nodes.
+            let most =
+                [asked, Some(visible_gpus())].into_iter().flatten().filter(|&most| most > 0).min();
+            let each = most.map_or(each, |most| largest_divisor(each, most));
             if each > 1 {
                 return Ok(Placement::new(task.saturating_mul(each), tasks.saturating_mul(each))
                     .leading(each));
@@ -169,4 +173,9 @@ impl DistributedOptions {
 
 pub(super) fn visible_gpus() -> usize {
     ferroseq_kernels::cards().map_or(0, |cards| cards.len())
+}
+
+/// The most ranks, up to `most`, that the work of `ranks` divides evenly among.
+pub(super) fn largest_divisor(ranks: usize, most: usize) -> usize {
+    (1..=most.min(ranks)).rfind(|&fewer| ranks.is_multiple_of(fewer)).unwrap_or(1)
 }

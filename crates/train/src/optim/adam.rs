@@ -1,8 +1,10 @@
 //! fairseq's Adam, as one fused pass over the flat buffers.
 
+use std::collections::BTreeSet;
+
 use candle_core::Tensor;
 use ferroseq_kernels::{AdamBuffers, AdamStep};
-use ferroseq_model::{AdamState, Settings, Weight};
+use ferroseq_model::{AdamState, Settings};
 use serde::{Deserialize, Serialize};
 
 use super::{Optimizer, Step};
@@ -45,10 +47,16 @@ impl Optimizer for Adam {
     }
 
     fn step(&mut self, step: &Step<'_>) -> Result<()> {
-        let kernel = self.kernel(step);
         let parameters = step.parameters;
+        let layout = parameters.layout();
+        let numbers: BTreeSet<u64> = layout.weights().iter().filter_map(step.own_number).collect();
+        let runs = numbers.into_iter().flat_map(|number| {
+            let ranges = layout.ranges(|weight| (step.own_number)(weight) == Some(number));
+            ranges.into_iter().map(move |range| (number, range))
+        });
         let [first, second] = AdamState::SLOTS;
-        for range in parameters.layout().ranges(Weight::is_trainable) {
+        for (number, range) in runs {
+            let kernel = AdamStep { step: number, ..self.kernel(step) };
             let part = |buffer: &Tensor| buffer.narrow(0, range.start, range.len());
             kernel.apply(AdamBuffers {
                 weights: &part(parameters.weights())?,

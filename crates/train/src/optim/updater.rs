@@ -1,8 +1,10 @@
 //! What is done around any optimiser: its slots, clipping, and the weights that it leaves alone.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 
 use candle_core::Tensor;
+use ferroseq_kernels::blend_into;
 use ferroseq_model::{ModelFile, OptimizerState, Parameters, Weight};
 
 use super::{Optimizer, Step};
@@ -15,6 +17,8 @@ pub(crate) struct Updater<'a> {
     /// By name, each laid out like the gradients.
     pub(crate) slots: Vec<(String, Tensor)>,
     steps: u64,
+    /// By a weight's name, how many of those have left it out.
+    pub(crate) skipped_steps: BTreeMap<String, u64>,
 }
 
 impl<'a> Updater<'a> {
@@ -25,7 +29,7 @@ impl<'a> Updater<'a> {
     ) -> Result<Self> {
         let slot = |&name: &&str| Ok((name.to_owned(), parameters.gradients()?.zeros_like()?));
         let slots = optimizer.slots().iter().map(slot).collect::<Result<_>>()?;
-        Ok(Self { options, optimizer, slots, steps: 0 })
+        Ok(Self { options, optimizer, slots, steps: 0, skipped_steps: BTreeMap::new() })
     }
 
     /// The optimiser's name, as a sentence has it.
@@ -90,27 +94,45 @@ impl<'a> Updater<'a> {
         if limit > 0.0 { (limit / (norm + 1e-6)).min(1.0) } else { 1.0 }
     }
 
-    /// Updates the weights from the gradients times `gradient_scale`, and clears the gradients. Each
-    /// buffer moves by the mean of the changes that so many `micro_batches` have made to it.
+    /// Moves each buffer by the mean of the changes that so many `micro_batches` have made to it.
+    pub(crate) fn move_buffers(&self, parameters: &Parameters, micro_batches: usize) -> Result<()> {
+        for range in parameters.layout().ranges(Weight::is_live_buffer) {
+            let part = |values: &Tensor| values.narrow(0, range.start, range.len());
+            let share = (1.0 / micro_batches.max(1) as f64) as f32;
+            blend_into(&part(parameters.gradients()?)?, &part(parameters.weights())?, 1.0, share)?;
+        }
+        Ok(())
+    }
+
+    /// Updates the weights from the gradients times `gradient_scale`, and clears the gradients. As in
+    /// fairseq, Adam leaves the `skipped_modules` alone, moments and all.
     pub(crate) fn step(
         &mut self,
         parameters: &Parameters,
         learning_rate: f64,
         gradient_scale: f64,
-        micro_batches: usize,
+        skipped_modules: &[&str],
     ) -> Result<()> {
         let layout = parameters.layout();
         let gradients = parameters.gradients()?;
-        let buffers = layout.ranges(Weight::is_live_buffer);
-        for range in &buffers {
-            let change =
-                (gradients.narrow(0, range.start, range.len())? / micro_batches.max(1) as f64)?;
-            let moved = (parameters.weights().narrow(0, range.start, range.len())? + change)?;
-            parameters.weights().slice_set(&moved, 0, range.start)?;
+        let is_adam = self.options.name == OptimizerOptions::ADAM;
+        let is_skipped = |weight: &Weight| {
+            is_adam
+                && weight.is_trainable()
+                && skipped_modules.iter().any(|name| weight.is_in(name))
+        };
+        for weight in layout.weights().iter().filter(|weight| is_skipped(weight)) {
+            *self.skipped_steps.entry(weight.name().to_owned()).or_default() += 1;
         }
         self.steps += 1;
+        let own_number = |weight: &Weight| {
+            let skipped = self.skipped_steps.get(weight.name()).copied().unwrap_or(0);
+            (weight.is_trainable() && !is_skipped(weight))
+                .then(|| self.steps.saturating_sub(skipped).max(1))
+        };
         let step = Step {
             number: self.steps,
+            own_number: &own_number,
             learning_rate,
             parameters,
             slots: &self.slots,
@@ -124,7 +146,7 @@ impl<'a> Updater<'a> {
         for range in layout.ranges(|weight| !(was_fused && weight.is_trainable())) {
             gradients.narrow(0, range.start, range.len())?.zero_set()?;
         }
-        if !was_fused || !buffers.is_empty() {
+        if !was_fused || layout.weights().iter().any(Weight::is_live_buffer) {
             parameters.refresh_half_weights()?;
         }
         Ok(())

@@ -44,6 +44,8 @@ impl Kind {
 pub(crate) struct AddedFlags {
     pub(super) kind: Kind,
     pub(super) name: String,
+    /// A built-in family's flags stand under their `name`, since several of its tasks share them.
+    is_built_in: bool,
     augment: fn(Command) -> Command,
     read: fn(&ArgMatches) -> std::result::Result<Settings, clap::Error>,
 }
@@ -52,12 +54,20 @@ impl AddedFlags {
     pub(super) fn of<F: Args + Serialize>(kind: Kind, name: &str) -> Self {
         let read =
             |matches: &_| F::from_arg_matches(matches).map(|flags| Settings::with_nulls(&flags));
-        Self { kind, name: name.to_owned(), augment: F::augment_args, read }
+        Self { kind, name: name.to_owned(), is_built_in: false, augment: F::augment_args, read }
     }
 
-    /// The flag and the value that choose them.
+    pub(super) fn built_in<F: Args + Serialize>(kind: Kind, heading: &str) -> Self {
+        Self { is_built_in: true, ..Self::of::<F>(kind, heading) }
+    }
+
+    /// In the help; for an extension's, the flag and the value that choose them.
     pub(super) fn heading(&self) -> String {
-        format!("--{} {}", self.kind.flag(), self.name)
+        if self.is_built_in {
+            self.name.clone()
+        } else {
+            format!("--{} {}", self.kind.flag(), self.name)
+        }
     }
 
     /// A command that has these flags and no others.

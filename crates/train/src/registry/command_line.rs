@@ -94,6 +94,15 @@ impl Registry {
                 command = add_to_help(command, key, &shared_help(flag, &flags.heading()));
             }
         }
+        for flags in self.built_in_flags.iter().filter(|flags| flags.belongs_to(&built_in)) {
+            for flag in flags.command().get_arguments() {
+                if !command.get_arguments().any(|other| clash(flag, other)) {
+                    command =
+                        command.arg(flag.clone().help_heading(flags.heading()).display_order(None));
+                }
+            }
+        }
+        command = self.with_refused_architectures(command);
         for kind in [Kind::Family, Kind::Task, Kind::Criterion] {
             let names = self.added_names(kind);
             if !names.is_empty() {
@@ -107,11 +116,27 @@ impl Registry {
         Ok(command)
     }
 
+    fn with_refused_architectures(&self, command: Command) -> Command {
+        let added = self.added_names(Kind::Family);
+        let refused =
+            self.refused_architectures.iter().filter(|entry| !added.contains(&entry.name));
+        let refused: Vec<_> = refused.map(|entry| (entry.name, entry.value)).collect();
+        let parse = move |name: &str| match refused.iter().find(|entry| entry.0 == name) {
+            Some((_, refusal)) => Err(format!("{} ({})", refusal(name), refusal(name).help())),
+            None => Ok(name.to_owned()),
+        };
+        command.mut_args(|flag| match flag.get_id().as_str() {
+            "arch" => flag.value_parser(parse.clone()),
+            _ => flag,
+        })
+    }
+
     /// The values of the added flags that were given to `command`.
     #[doc(hidden)]
     pub fn read_flags(&self, command: &Command, matches: &ArgMatches) -> Result<Settings> {
         let mut given = Settings::default();
-        for flags in self.flags.iter().filter(|flags| flags.belongs_to(command)) {
+        let all = self.flags.iter().chain(&self.built_in_flags);
+        for flags in all.filter(|flags| flags.belongs_to(command)) {
             let heading = flags.heading();
             let is_own = |flag: &&Arg| {
                 let key = flag.get_id().as_str();

@@ -21,6 +21,9 @@ type BuildCriterion = Box<dyn Fn(&Settings) -> Result<Box<dyn Criterion>>>;
 type BuildOptimizer =
     Box<dyn Fn(&OptimizerOptions, &Settings) -> Result<(Box<dyn Optimizer>, Settings)>>;
 
+/// The error for a name.
+type Refusal = fn(&str) -> Error;
+
 /// The families, tasks, criteria and optimisers that a program has. The default has the built-in
 /// ones. One that is added takes the place of any other of its kind and name.
 ///
@@ -34,6 +37,10 @@ pub struct Registry {
     pub(super) optimizers: Vec<Named<BuildOptimizer>>,
     pub(super) architectures: Vec<Named<Settings>>,
     pub(super) flags: Vec<AddedFlags>,
+    /// They yield to an extension's of the same name, which may be older.
+    pub(super) built_in_flags: Vec<AddedFlags>,
+    /// Names that fairseq has, each with why it is refused.
+    pub(super) refused_architectures: Vec<Named<Refusal>>,
 }
 
 pub(super) struct Named<T> {
@@ -86,7 +93,7 @@ pub struct TaskRequest<'a> {
     /// Limits on the lengths of sentences, besides the model's.
     pub(crate) max_lengths: Sides<usize>,
     /// All the given flags that an added struct of flags may have.
-    pub(super) given: &'a Settings,
+    pub(crate) given: &'a Settings,
     pub(super) registry: &'a Registry,
 }
 
@@ -100,6 +107,8 @@ impl Registry {
             optimizers: Vec::new(),
             architectures: Vec::new(),
             flags: Vec::new(),
+            built_in_flags: Vec::new(),
+            refused_architectures: Vec::new(),
         }
     }
 
@@ -181,6 +190,21 @@ impl Registry {
 
     pub(crate) fn add_optimizer(&mut self, name: &'static str, build: BuildOptimizer) {
         self.optimizers.push(Named { name, value: build });
+    }
+
+    /// Adds a built-in task's flags, to `train` and `validate`. It finds them in [`TaskRequest::given`].
+    pub(crate) fn add_task_flags<F: clap::Args + Serialize>(&mut self, heading: &str) {
+        self.built_in_flags.push(AddedFlags::built_in::<F>(Kind::Task, heading));
+    }
+
+    /// The same for flags that only `train` has.
+    pub(crate) fn add_model_flags<F: clap::Args + Serialize>(&mut self, heading: &str) {
+        self.built_in_flags.push(AddedFlags::built_in::<F>(Kind::Family, heading));
+    }
+
+    /// Refuses `--arch NAME` before the flags that go with it are found to be unknown.
+    pub(crate) fn refuse_architecture(&mut self, name: &'static str, refusal: Refusal) {
+        self.refused_architectures.push(Named { name, value: refusal });
     }
 
     fn add_flags_of<F: clap::Args + Serialize>(&mut self, kind: Kind, name: &str) {

@@ -1,8 +1,9 @@
 //! A task whose checkpoints also say what the registry made it from.
 
-use ferroseq_data::{Batches, Confusion};
+use ferroseq_data::{Batches, Confusion, Draws};
 use ferroseq_model::{Description, Layout, Settings};
 
+use crate::tasks::{Drawn, Visiting};
 use crate::{Job, Meters, Outcome, Prepared, Result, Size, SplitPlan, Task, Totals};
 
 pub(crate) struct Recorded {
@@ -44,6 +45,19 @@ impl Task for Recorded {
 
     fn prepare(&self, job: &Job<'_>) -> Result<Option<Prepared>> {
         self.task.prepare(job)
+    }
+
+    fn draw(
+        &self,
+        visiting: Visiting<'_>,
+        examples: &[u32],
+        generator: &mut Draws,
+    ) -> Option<Drawn> {
+        self.task.draw(visiting, examples, generator)
+    }
+
+    fn read_ahead(&self, visiting: Visiting<'_>, examples: &mut dyn Iterator<Item = u32>) {
+        self.task.read_ahead(visiting, examples);
     }
 
     fn accumulator_size(&self) -> usize {

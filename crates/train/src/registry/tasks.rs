@@ -10,6 +10,7 @@ use super::command_line::without_taken;
 use super::entries::{Resolved, find};
 use super::{Recorded, Registry, TaskRequest};
 use crate::checkpoint::{Start, names_a_model};
+use crate::config::flags::flags_of;
 use crate::{Error, Result, Task, TaskOptions, TrainOptions};
 
 const NO_LIMITS: Sides<usize> = Sides { source: usize::MAX, target: usize::MAX };
@@ -101,7 +102,7 @@ impl Registry {
         };
         let task = self.build_task(name, request)?;
         request.refuse_unused(&settings, &*task, name)?;
-        self.refuse_unused_added(added, &task.description(), &training.optimizer.name)?;
+        self.refuse_unused_added(added, &task.description(), name, &training.optimizer.name)?;
         Ok(task)
     }
 
@@ -210,17 +211,22 @@ impl Registry {
         &self,
         added: &Settings,
         description: &Description,
+        task: &str,
         optimizer: &str,
     ) -> Result<()> {
         let mut used = flat(&description.settings);
         used.extend(self.resolve(Kind::Optimizer, optimizer, &Settings::default(), added)?.values);
-        let Some(key) = added.keys().find(|key| !used.contains(key)) else { return Ok(()) };
+        let is_unused = |key: &&str| !used.contains(key) && !is_fairseqs_default(key, added);
+        let Some(key) = added.keys().find(is_unused) else { return Ok(()) };
         let flag = key.replace('_', "-");
         Err(match self.flags.iter().find(|flags| flags.has(key)) {
             Some(owner) => Error::settings(
                 format!("--{flag} applies only to --{} {}", owner.kind.flag(), owner.name),
                 "add that, or leave the flag out",
             ),
+            None if self.built_in_flags.iter().any(|flags| flags.has(key)) => {
+                not_for_task(key, task)
+            }
             None => Error::settings(
                 format!("nothing in the registry has a flag --{flag}"),
                 "add what it belongs to",
@@ -238,16 +244,24 @@ impl TaskRequest<'_> {
         name: &str,
     ) -> Result<()> {
         match self.options.first_unused(given, &flat(&task.description().settings)) {
-            Some(key) => Err(Error::settings(
-                format!(
-                    "--{} does not apply to --task {name} with this data",
-                    key.replace('_', "-")
-                ),
-                "leave it out, or check --task and --arch",
-            )),
+            Some(key) => Err(not_for_task(key, name)),
             None => Ok(()),
         }
     }
+}
+
+fn not_for_task(key: &str, task: &str) -> Error {
+    Error::settings(
+        format!("--{} does not apply to --task {task} with this data", key.replace('_', "-")),
+        "leave it out, or check --task and --arch",
+    )
+}
+
+/// Whether a flag that only some families implement is `given` the value that the others accept.
+fn is_fairseqs_default(key: &str, given: &Settings) -> bool {
+    let Ok(Some(number)) = given.get::<f64>(key) else { return false };
+    flags_of("train")
+        .any(|flag| flag.name == key.replace('_', "-") && flag.accepts(&number.to_string()))
 }
 
 /// The `settings`, with the added flags among them under their own names.

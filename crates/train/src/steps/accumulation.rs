@@ -11,6 +11,7 @@ use super::accumulator::Accumulator;
 use super::micro_batches::{Joined, MicroBatcher, say_that_memory_is_short};
 use crate::distributed::{GradientAllReduce, ProcessGroup};
 use crate::logging::Reporter;
+use crate::tasks::Drawn;
 use crate::{Job, Outcome, Prepared, Result, Task, Totals};
 
 /// A rank may have to wait for rank 0 to save a large checkpoint.
@@ -23,6 +24,8 @@ pub(crate) struct Update<'a> {
     /// The indices of its batches, over all ranks, and of those of the update after it.
     pub(crate) indices: &'a [usize],
     pub(crate) next_indices: &'a [usize],
+    /// For each of the `indices`.
+    pub(crate) drawn: &'a [Option<Drawn>],
     pub(crate) epoch: u32,
     pub(crate) seed: DropoutSeed,
     pub(crate) loss_scale: f64,
@@ -141,6 +144,8 @@ impl<'a> Accumulation<'a> {
         };
         let layers_done = |first| all_reduce.layers_done(first);
         let shard = jobs_of(update.indices, batcher);
+        // A task that draws joins no batches, so its jobs are its batches.
+        let mut drawn = group.shard(update.drawn);
         let ahead = self.ahead.take();
         let mut outcome = Outcome::default();
         let mut done = 0;
@@ -148,6 +153,7 @@ impl<'a> Accumulation<'a> {
         while done < shard.len() && reporter.observer.interruption().is_none() {
             group.check_alive()?;
             let mut job = Job { examples: &shard[done].examples, ..job };
+            job.drawn = drawn.next().and_then(Option::as_ref);
             if done == 0 {
                 job.prepared = ahead.as_ref();
             }

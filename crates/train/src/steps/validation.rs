@@ -6,9 +6,11 @@ use ferroseq_data::{
 use ferroseq_model::{Budget, Compute, ModelFile, Parameters, Pass};
 
 use super::accumulator::Accumulator;
+use super::generator::Generator;
 use super::micro_batches::MicroBatcher;
 use crate::distributed::ProcessGroup;
 use crate::logging::Window;
+use crate::tasks::Visiting;
 use crate::{
     BatchOptions, BestOptions, Error, ErrorKind, Job, Meters, Observer, Record, Result, SplitPlan,
     Stage, Task, Totals, TrainOptions,
@@ -99,6 +101,7 @@ impl ValidationSplit {
     pub(crate) fn run(
         &self,
         validator: Validator<'_>,
+        generator: &mut Generator,
         epoch: u32,
         most_batches: usize,
         interruption: impl Fn() -> Option<String>,
@@ -106,7 +109,11 @@ impl ValidationSplit {
         let Validator { task, parameters, group, mut batcher } = validator;
         let mut window = Window::new(Meters::for_validation());
         let mut totals = Vec::new();
-        for examples in group.shard(self.batches.iter().take(most_batches)) {
+        let visiting = Visiting { split: &self.name, epoch, is_training: false };
+        let batches = || self.batches.iter().take(most_batches);
+        let drawn = generator.draw(task, visiting, batches());
+        task.read_ahead(visiting, &mut group.shard(batches()).flatten().copied());
+        for (examples, drawn) in group.shard(batches().zip(&drawn)) {
             if interruption().is_some() {
                 break;
             }
@@ -116,13 +123,14 @@ impl ValidationSplit {
             check_mapped_files()?;
             totals.push(loop {
                 let accumulator = Accumulator::new(task, parameters.compute())?;
-                let job = Job::new(
+                let mut job = Job::new(
                     &self.name,
                     examples,
                     epoch,
                     Pass::inference(parameters),
                     &accumulator.of_task,
                 );
+                job.drawn = drawn.as_ref();
                 if let Some(outcome) = batcher.run(task, &job)? {
                     break accumulator.read(outcome)?.0;
                 }
@@ -205,8 +213,11 @@ pub fn validate_with_seed(
     let validator =
         Validator { task, parameters: &parameters, group: &ProcessGroup::alone(), batcher };
     start_progress(splits.iter().map(|split| split.batches.count()).sum(), "batch");
+    let generator = &mut Generator::new(seed);
     for split in &splits {
-        if let Validated::Done(mut window) = split.run(validator, 1, usize::MAX, || None)? {
+        if let Validated::Done(mut window) =
+            split.run(validator, generator, 1, usize::MAX, || None)?
+        {
             window.count_as_one_batch();
             check_mapped_files()?;
             let record = split.record(task, &window);

@@ -8,6 +8,7 @@ use candle_nn::VarBuilder;
 use ferroseq_kernels::{Dropout, Sequences, dropout};
 use ferroseq_model::Pass;
 
+use super::Drawn;
 use crate::{Error, Result};
 
 /// What [`Task::prepare`](crate::Task::prepare) has made of a batch.
@@ -31,6 +32,7 @@ pub struct Job<'a> {
     #[deprecated(note = "use `accumulator()`")]
     pub tally: &'a Tensor,
     pub(crate) prepared: Option<&'a Prepared>,
+    pub(crate) drawn: Option<&'a Drawn>,
 }
 
 #[expect(deprecated, reason = "the field's name is released")]
@@ -42,7 +44,16 @@ impl<'a> Job<'a> {
         pass: Pass<'a>,
         accumulator: &'a Tensor,
     ) -> Self {
-        Self { split, examples, epoch, pass, loss_scale: None, tally: accumulator, prepared: None }
+        Self {
+            split,
+            examples,
+            epoch,
+            pass,
+            loss_scale: None,
+            tally: accumulator,
+            prepared: None,
+            drawn: None,
+        }
     }
 
     /// An f32 vector on the device to add sums to. It is read once, when the update ends.

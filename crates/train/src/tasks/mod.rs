@@ -5,10 +5,11 @@ mod job;
 pub(crate) mod music;
 mod outcome;
 mod rdrop;
+pub(crate) mod speech;
 mod task;
 pub(crate) mod translation;
 
 pub use criterion::{Criterion, Decoded};
 pub use job::{Job, Prepared};
 pub use outcome::{Counts, Outcome, Totals};
-pub use task::{Size, SplitPlan, Task};
+pub use task::{Drawn, Size, SplitPlan, Task, Visiting};

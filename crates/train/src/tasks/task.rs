@@ -1,8 +1,9 @@
 //! What the loop needs of a task.
 
+use std::any::Any;
 use std::f64::consts::LN_2;
 
-use ferroseq_data::{BatchLimits, Batches, Confusion, Overlong};
+use ferroseq_data::{BatchLimits, Batches, Confusion, Draws, Overlong};
 use ferroseq_model::{Description, Layout};
 
 use super::{Job, Outcome, Prepared, Totals};
@@ -46,6 +47,16 @@ pub trait Task {
         Ok(None)
     }
 
+    /// What a batch takes from the run's one generator, which is saved with the run.
+    #[doc(hidden)]
+    fn draw(&self, _: Visiting<'_>, _examples: &[u32], _generator: &mut Draws) -> Option<Drawn> {
+        None
+    }
+
+    /// Says which `examples` this rank runs next, in their order, so that they can be decoded meanwhile.
+    #[doc(hidden)]
+    fn read_ahead(&self, _: Visiting<'_>, _examples: &mut dyn Iterator<Item = u32>) {}
+
     /// How many sums [`run`](Self::run) keeps in [`Job::accumulator`]. By default there is one, the loss.
     fn accumulator_size(&self) -> usize {
         #[expect(deprecated, reason = "a task may implement the old name")]
@@ -77,6 +88,23 @@ pub trait Task {
     fn confusion(&self, _meters: &Meters) -> Option<Confusion> {
         None
     }
+}
+
+/// One pass over a split.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy)]
+pub struct Visiting<'a> {
+    pub(crate) split: &'a str,
+    pub(crate) epoch: u32,
+    pub(crate) is_training: bool,
+}
+
+/// What a task has drawn for a whole batch. Each of its micro-batches gets that.
+#[doc(hidden)]
+pub struct Drawn {
+    pub(crate) plan: Box<dyn Any>,
+    /// The layers that LayerDrop leaves out.
+    pub(crate) skipped_modules: Vec<String>,
 }
 
 /// How large an example is.

@@ -5,7 +5,7 @@ mod setup;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use ferroseq_data::{InputError, check_mapped_files};
+use ferroseq_data::check_mapped_files;
 use ferroseq_model::{Compute, DropoutSeed, Parameters, Patience, Settings, TrainingState};
 
 use crate::checkpoint::{Checkpointer, SaveReason, checkpoint_path, limit};
@@ -14,9 +14,10 @@ use crate::distributed::ProcessGroup;
 use crate::logging::{Reporter, Status, log_path};
 use crate::optim::{Ema, LossScaler, Schedule, Updater};
 use crate::steps::{
-    self, Accumulation, Epochs, Gradients, Update, Validated, ValidationSplit, Validator,
+    self, Accumulation, Epochs, Generator, Gradients, Update, Validated, ValidationSplit, Validator,
 };
-use crate::{Error, Observer, Record, Registry, Result, RunSpec, Task, TrainOptions};
+use crate::tasks::Visiting;
+use crate::{Error, ErrorKind, Observer, Record, Registry, Result, RunSpec, Task, TrainOptions};
 
 /// Where a run has ended.
 #[derive(Debug, Clone)]
@@ -175,11 +176,19 @@ impl<'a> Trainer<'a> {
     fn update(&mut self, indices: &[usize], next_indices: &[usize]) -> Result<Updated> {
         let started = Instant::now();
         let loss_scale = self.loss_scale().unwrap_or(1.0);
+        let (split, batches) = (&*self.options.train_subset, &self.epochs.batches);
+        let visiting = Visiting { split, epoch: self.state.epoch, is_training: true };
+        let mut generator = Generator::of(&self.state, self.options.seed);
+        let drawn =
+            generator.draw(self.task, visiting, indices.iter().map(|&index| batches.get(index)));
+        let coming = self.group.shard(indices).chain(self.group.shard(next_indices));
+        self.task.read_ahead(visiting, &mut coming.flat_map(|&index| batches.get(index)).copied());
         let update = Update {
-            split: &self.options.train_subset,
-            batches: &self.epochs.batches,
+            split,
+            batches,
             indices,
             next_indices,
+            drawn: &drawn,
             epoch: self.state.epoch,
             seed: DropoutSeed { seed: self.options.seed, update: self.state.updates as u32 },
             loss_scale,
@@ -187,12 +196,12 @@ impl<'a> Trainer<'a> {
         let gradients = check_mapped_files().map_err(Error::from).and_then(|()| {
             self.accumulation.run(&update, &self.parameters, &self.group, &self.reporter)
         });
-        if let Err(error) = check_mapped_files() {
-            return Err(self.stop_for_changed_data(error));
-        }
-        let Some(Gradients { totals, squares, micro_batches }) = gradients? else {
+        let Some(Gradients { totals, squares, micro_batches }) =
+            self.unless_data_failed(gradients)?
+        else {
             return Ok(Updated::Interrupted);
         };
+        generator.commit(&mut self.state);
 
         let to_mean = 1.0 / (loss_scale * totals.counts.sample_size.max(1) as f64);
         let norm = f64::from(squares).sqrt() * to_mean;
@@ -203,7 +212,13 @@ impl<'a> Trainer<'a> {
 
         let rate = self.rate(self.state.epoch);
         let gradient_scale = to_mean * self.updater.clipping(norm);
-        self.updater.step(&self.parameters, rate, gradient_scale, micro_batches)?;
+        self.updater.move_buffers(&self.parameters, micro_batches)?;
+        self.updater.step(
+            &self.parameters,
+            rate,
+            gradient_scale,
+            &steps::skipped_by_all(&drawn),
+        )?;
         self.state.updates += 1;
         if let Some(ema) = &self.ema {
             ema.update(&self.parameters, self.state.updates)?;
@@ -303,22 +318,27 @@ impl<'a> Trainer<'a> {
             group: &self.group,
             batcher: self.accumulation.batcher,
         };
+        let mut generator = Generator::of(&self.state, self.options.seed);
         let mut records = Vec::new();
+        let mut interruption = Ok(None);
         for split in &self.validation_splits {
-            let interruption = || self.reporter.observer.interruption();
-            let validated =
-                split.run(validator, self.state.validations + 1, most_batches, interruption);
-            if let Err(error) = check_mapped_files() {
-                return Err(self.stop_for_changed_data(error));
-            }
-            match validated? {
-                Validated::Done(window) => records.push(split.record(self.task, &window)),
-                Validated::Interrupted(reason) => {
-                    self.accumulation.interruption = Some(reason);
-                    return Ok(None);
+            let asked = || self.reporter.observer.interruption();
+            let number = self.state.validations + 1;
+            interruption = match split.run(validator, &mut generator, number, most_batches, asked) {
+                Ok(Validated::Done(window)) => {
+                    records.push(split.record(self.task, &window));
+                    continue;
                 }
-            }
+                Ok(Validated::Interrupted(reason)) => Ok(Some(reason)),
+                Err(error) => Err(error),
+            };
+            break;
         }
+        if let Some(reason) = self.unless_data_failed(interruption)? {
+            self.accumulation.interruption = Some(reason);
+            return Ok(None);
+        }
+        generator.commit(&mut self.state);
         self.state.validations += 1;
         Ok(Some(records))
     }
@@ -374,20 +394,26 @@ impl<'a> Trainer<'a> {
         let mut slots = &[][..];
         if !self.options.checkpoints.no_save_optimizer_state {
             state.set_optimizer(Some(self.updater.state()));
+            state.skipped_steps.clone_from(&self.updater.skipped_steps);
             slots = &self.updater.slots;
         }
         let ema = self.ema.as_ref().map(|ema| &ema.values);
         self.checkpointer.save(&self.parameters, slots, ema, &state, reason)
     }
 
-    /// The weights have seen nothing of the new data, so a run of one rank saves them first.
-    fn stop_for_changed_data(&mut self, error: InputError) -> Error {
-        if self.group.size == 1
+    /// The `result` of some work, unless data has changed under it or could not be read. The weights
+    /// have seen nothing of that, so a run of one rank saves them first.
+    fn unless_data_failed<T>(&mut self, result: Result<T>) -> Result<T> {
+        let result = check_mapped_files().map_err(Error::from).and(result);
+        if let Err(error) = &result
+            && [ErrorKind::BadInput, ErrorKind::NotFound, ErrorKind::Io].contains(&error.kind())
+            && self.group.size == 1
+            && self.state.updates > 0
             && let Err(failure) = self.save(SaveReason::interruption(self.state.epoch))
         {
             log::warn!("{failure}");
         }
-        error.into()
+        result
     }
 
     /// Fails unless every weight is finite.

@@ -11,7 +11,6 @@ mod infilling;
 mod model;
 mod predicting;
 mod structured_init;
-mod vectors;
 
 pub use batch::{OctupleBatch, Targets};
 pub use config::{HeadType, MusicBertConfig, TargetScale};
@@ -19,4 +18,3 @@ pub use family::MusicBertFamily;
 pub use inference::MusicBertInference;
 pub use infilling::Infill;
 pub use model::{EncoderTape, MusicBert};
-pub use vectors::{VectorFile, save_vectors};

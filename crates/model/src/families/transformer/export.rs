@@ -47,7 +47,8 @@ pub(super) fn write(export: &Export<'_>) -> Result<()> {
         return export.write_tensors(&tensors);
     }
     let arguments = fairseq_arguments(settings, &config);
-    Ok(torch::write(export.path, &arguments, true, export.layout, &tensors, export.number_type)?
+    let configuration = torch::Configuration::Arguments { arguments: &arguments, has_cfg: true };
+    Ok(torch::write(export.path, &configuration, export.layout, &tensors, export.number_type)?
         .commit()?)
 }
 

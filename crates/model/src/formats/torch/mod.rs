@@ -11,4 +11,4 @@ mod writing;
 pub(super) use archive::recognizes;
 pub(super) use reading::{read, read_state_dictionary};
 pub(super) use writing::is_ours;
-pub(crate) use writing::write;
+pub(crate) use writing::{BATCH_COUNTER, Configuration, write};

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferroseq_data::{InputError, Result};
+use ferroseq_data::{Dictionary, InputError, Result, UNK};
 use memmap2::Mmap;
 
 use super::settings;
 use super::value::{Archive, NoTensor, ONLY_FLOATS, Value};
+use super::writing::BATCH_COUNTER;
 use crate::formats::contents::{Contents, damaged, is_marker, slot_prefix, unsupported};
+use crate::formats::label_role;
 use crate::formats::stored::Stored;
 use crate::{AdamState, Description, LossScale, RunningMean, Settings, TrainingState};
 
@@ -25,16 +27,18 @@ pub(in crate::formats) fn read(file: &Arc<Mmap>) -> Result<Contents> {
         ));
     };
     let architecture = settings.value("arch").and_then(|name| name.as_str()).unwrap_or("not named");
-    let weights = named_weights(model, &format!("; its architecture is {architecture}"))?;
+    let mut weights = named_weights(model, &format!("; its architecture is {architecture}"))?;
+    weights.retain(|(name, _)| !name.ends_with(BATCH_COUNTER));
     note_missing_closing_norms(&weights, &mut settings);
 
     let mut training = training_state(checkpoint);
     let mut tensors = BTreeMap::new();
     let optimizer = checkpoint.get("last_optimizer_state");
-    if let Some((state, (adam, moments))) =
+    if let Some((state, Adam { state: adam, moments, skipped_steps })) =
         training.as_mut().zip(optimizer.and_then(|o| adam(o, &trained(&weights, &settings))))
     {
         state.adam = Some(adam);
+        state.skipped_steps = skipped_steps;
         for (prefix, moments) in AdamState::SLOTS.map(slot_prefix).iter().zip(moments) {
             tensors.extend(
                 modernize(moments).map(|(name, tensor)| (format!("{prefix}{name}"), tensor)),
@@ -43,11 +47,31 @@ pub(in crate::formats) fn read(file: &Arc<Mmap>) -> Result<Contents> {
     }
     tensors.extend(modernize(weights));
     Ok(Contents {
-        description: Description { settings, ..Description::default() },
+        description: Description {
+            settings,
+            dictionaries: label_dictionaries(checkpoint)?,
+            ..Description::default()
+        },
         tensors,
         ema: modernize(ema(checkpoint).unwrap_or_default()).collect(),
         training,
     })
+}
+
+/// The dictionaries of labels that a task has stored, by their roles.
+fn label_dictionaries(checkpoint: Value<'_>) -> Result<BTreeMap<String, Dictionary>> {
+    let stored = checkpoint.get("task_state").and_then(|state| state.get("dictionaries"));
+    let read = |(set, dictionary): (usize, Value<'_>)| {
+        let symbols = dictionary.get("symbols").map(Value::elements).unwrap_or_default();
+        let lines = symbols
+            .into_iter()
+            .skip(UNK as usize + 1)
+            .map(|symbol| Some(format!("{} 1\n", symbol.text()?)));
+        let text: String =
+            lines.collect::<Option<_>>().ok_or_else(|| damaged("a label is not text"))?;
+        Ok((label_role(set), Dictionary::parse(&text, "its dictionary of labels")?))
+    };
+    stored.map(Value::elements).unwrap_or_default().into_iter().enumerate().map(read).collect()
 }
 
 /// A file that has nothing but tensors by their names.
@@ -133,11 +157,22 @@ fn trained<'a>(weights: &'a Named, settings: &Settings) -> Vec<&'a (String, Stor
         }
         _ => false,
     };
-    weights.iter().filter(|(name, _)| !is_marker(name) && !is_tied(name)).collect()
+    let is_buffer = |name: &str| name.ends_with(".running_mean") || name.ends_with(".running_var");
+    weights
+        .iter()
+        .filter(|(name, _)| !is_marker(name) && !is_tied(name) && !is_buffer(name))
+        .collect()
 }
 
-/// Adam's state, if that is the optimiser and its state fits `weights`.
-fn adam(optimizer: Value<'_>, weights: &[&(String, Stored)]) -> Option<(AdamState, [Named; 2])> {
+struct Adam {
+    state: AdamState,
+    moments: [Named; 2],
+    skipped_steps: BTreeMap<String, u64>,
+}
+
+/// Adam's state, if that is the optimiser and its state fits `weights`. torch counts each weight's own
+/// steps, and has no state for one that has never had a gradient.
+fn adam(optimizer: Value<'_>, weights: &[&(String, Stored)]) -> Option<Adam> {
     let group = *optimizer.get("param_groups")?.elements().first()?;
     let states: BTreeMap<i64, Value<'_>> = optimizer
         .get("state")?
@@ -145,33 +180,47 @@ fn adam(optimizer: Value<'_>, weights: &[&(String, Stored)]) -> Option<(AdamStat
         .into_iter()
         .filter_map(|(key, state)| Some((key.integer()?, state)))
         .collect();
-    let states: Vec<Value<'_>> = group
-        .get("params")?
-        .elements()
-        .into_iter()
-        .map(|key| states.get(&key.integer()?).copied())
-        .collect::<Option<_>>()?;
+    let keys = group.get("params")?.elements();
+    let states: Vec<Option<Value<'_>>> =
+        keys.into_iter().map(|key| states.get(&key.integer()?).copied()).collect();
 
     // An f16 run has one entry for all the weights, end to end.
     let is_flat = states.len() == 1;
+    let state_of = |index: usize| states.get(if is_flat { 0 } else { index }).copied();
     let moments = |key: &str| -> Option<Named> {
         let mut offset = 0;
         let of_weight = |(index, (name, weight)): (usize, &&(String, Stored))| {
-            let stored = states.get(if is_flat { 0 } else { index })?.get(key)?.tensor().ok()?;
-            let moment = if is_flat { stored.part(offset, weight.shape())? } else { stored };
+            let moment = match state_of(index)? {
+                Some(state) if is_flat => {
+                    state.get(key)?.tensor().ok()?.part(offset, weight.shape())?
+                }
+                Some(state) => state.get(key)?.tensor().ok()?,
+                None => {
+                    Stored::of_values(&vec![0.0; weight.length()], weight.shape().to_vec()).ok()?
+                }
+            };
             offset += weight.length();
             Some((name.clone(), moment))
         };
         weights.iter().enumerate().map(of_weight).collect()
     };
+    let steps_of = |state: Option<Value<'_>>| Some(state?.get("step")?.number()? as u64);
     let betas = group.get("betas")?.to_json();
     let state = AdamState {
-        step: states.first()?.get("step")?.number()? as u64,
+        step: states.iter().copied().filter_map(steps_of).max()?,
         betas: [betas[0].as_f64()?, betas[1].as_f64()?],
         epsilon: group.get("eps")?.number()?,
         weight_decay: group.get("weight_decay")?.number()?,
     };
-    Some((state, [moments("exp_avg")?, moments("exp_avg_sq")?]))
+    let skipped = |(index, (name, _)): (usize, &&(String, Stored))| {
+        let own = steps_of(state_of(index)?).unwrap_or(0);
+        (own < state.step).then(|| (name.clone(), state.step - own))
+    };
+    Some(Adam {
+        state,
+        moments: [moments("exp_avg")?, moments("exp_avg_sq")?],
+        skipped_steps: weights.iter().enumerate().filter_map(skipped).collect(),
+    })
 }
 
 fn training_state(checkpoint: Value<'_>) -> Option<TrainingState> {

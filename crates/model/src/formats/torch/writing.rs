@@ -3,13 +3,25 @@
 use std::io::Write;
 use std::path::Path;
 
-use ferroseq_data::{AtomicFile, InputError};
+use ferroseq_data::{AtomicFile, BOS, Dictionary, EOS, InputError, PAD, UNK};
 use serde_json::{Value, json};
 use zip::write::SimpleFileOptions;
 
 use crate::formats::LazyTensors;
 use crate::formats::stored::contiguous_strides;
 use crate::{ExportType, Layout, Result, Settings};
+
+/// How the name of a batch norm's count of batches ends. It is an i64, and decides nothing.
+pub(crate) const BATCH_COUNTER: &str = ".num_batches_tracked";
+
+/// How a checkpoint holds its settings.
+pub(crate) enum Configuration<'a> {
+    /// Flat, in `args`, which fairseq of any age reads. Some tools look only in `cfg`, but the fairseq
+    /// that MusicBERT uses fails on one that is a plain dictionary.
+    Arguments { arguments: &'a Settings, has_cfg: bool },
+    /// In the groups of `cfg`, with the dictionaries of labels in `task_state`.
+    Groups { cfg: Value, dictionaries: Vec<&'a Dictionary> },
+}
 
 /// A pickle of protocol 2 being written. Each method leaves one object on the reader's stack.
 struct Pickle(Vec<u8>);
@@ -53,8 +65,45 @@ impl Pickle {
         }
     }
 
-    fn namespace(&mut self, settings: &Settings) -> &mut Self {
-        self.global("argparse", "Namespace").code(b")\x81").value(&json!(settings)).code(b"b")
+    fn object(&mut self, module: &str, class: &str, attributes: &Value) -> &mut Self {
+        self.global(module, class).code(b")\x81").value(attributes).code(b"b")
+    }
+
+    fn dictionary(&mut self, dictionary: &Dictionary) -> &mut Self {
+        let ids = 0..dictionary.size() as u32;
+        let symbols: Vec<_> = ids.clone().map(|id| dictionary.symbol(id)).collect();
+        let indices: serde_json::Map<_, _> =
+            ids.map(|id| (dictionary.symbol(id).to_owned(), id.into())).collect();
+        let mut attributes = json!({"count": vec![1; symbols.len()], "symbols": symbols, "indices": indices, "nspecial": UNK + 1});
+        for (name, id) in [("bos", BOS), ("pad", PAD), ("eos", EOS), ("unk", UNK)] {
+            attributes[format!("{name}_word")] = dictionary.symbol(id).into();
+            attributes[format!("{name}_index")] = id.into();
+        }
+        self.object("fairseq.data.dictionary", "Dictionary", &attributes)
+    }
+
+    /// Unlike the others, this leaves the keys and values of some entries.
+    fn configuration(&mut self, configuration: &Configuration<'_>) {
+        match configuration {
+            Configuration::Arguments { arguments, has_cfg } => {
+                let arguments = &json!(arguments);
+                self.text("args").object("argparse", "Namespace", arguments);
+                if *has_cfg {
+                    self.text("cfg")
+                        .code(b"}")
+                        .text("model")
+                        .object("argparse", "Namespace", arguments)
+                        .code(b"s");
+                }
+            }
+            Configuration::Groups { cfg, dictionaries } => {
+                self.text("args").value(&Value::Null).text("cfg").value(cfg);
+                if !dictionaries.is_empty() {
+                    self.text("task_state").code(b"}").text("dictionaries").code(b"](");
+                    dictionaries.iter().copied().fold(self, Self::dictionary).code(b"es");
+                }
+            }
+        }
     }
 
     fn tensor(&mut self, storage_class: &str, key: usize, shape: &[usize]) -> &mut Self {
@@ -79,14 +128,10 @@ pub(in crate::formats) fn is_ours(bytes: &[u8]) -> bool {
     bytes.windows(PICKLE_START.len()).take(256).any(|window| window == PICKLE_START)
 }
 
-/// Writes a checkpoint of a fairseq run with these `arguments`. Returns the file, for the caller to commit.
-///
-/// fairseq of any age reads `args`, and some tools look only in `cfg`. The fairseq that MusicBERT uses fails
-/// on a `cfg` that is a plain dictionary, so a file for it goes without.
+/// Writes a checkpoint of a fairseq run. Returns the file, for the caller to commit.
 pub(crate) fn write(
     path: &Path,
-    arguments: &Settings,
-    has_cfg: bool,
+    configuration: &Configuration<'_>,
     layout: &Layout,
     tensors: &LazyTensors<'_>,
     number_type: ExportType,
@@ -108,10 +153,7 @@ pub(crate) fn write(
     };
 
     let mut pickle = Pickle(PICKLE_START.to_vec());
-    pickle.text("args").namespace(arguments);
-    if has_cfg {
-        pickle.text("cfg").code(b"}").text("model").namespace(arguments).code(b"s");
-    }
+    pickle.configuration(configuration);
     pickle.text("optimizer_history").value(&json!([{
         "criterion_name": "",
         "optimizer_name": "FairseqAdam",
@@ -123,7 +165,8 @@ pub(crate) fn write(
         .value(&json!({"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}}));
     pickle.text("model").global("collections", "OrderedDict").code(b")R(");
     for (name, tensor) in tensors {
-        pickle.text(name).tensor(storage_class, key(name), &tensor.shape);
+        let class = if name.ends_with(BATCH_COUNTER) { "LongStorage" } else { storage_class };
+        pickle.text(name).tensor(class, key(name), &tensor.shape);
     }
     pickle.code(b"uu.");
 
@@ -145,7 +188,13 @@ pub(crate) fn write(
     for (index, (name, tensor)) in
         tensors.iter().enumerate().filter(|&(index, (name, _))| key(name) == index)
     {
-        add(&format!("data/{index}"), &number_type.encode(name, &(tensor.values)()?)?)?;
+        let values = (tensor.values)()?;
+        let bytes = if name.ends_with(BATCH_COUNTER) {
+            values.into_iter().flat_map(|count| (count as i64).to_le_bytes()).collect()
+        } else {
+            number_type.encode(name, &values)?
+        };
+        add(&format!("data/{index}"), &bytes)?;
     }
     add("version", b"3\n")?;
     archive.finish().map_err(|cause| failure(cause.into()))?;

@@ -170,6 +170,7 @@ impl Reading<'_> {
             ("true" | "yes" | "on" | "1", false) => format!("--{name}"),
             ("false" | "no" | "off" | "0", false) => return Ok(None),
             (_, false) => return Err(format!("it is true or false, not {text}")),
+            ("true" | "false", true) if flags::takes_bool(flag) => format!("--{name}={text}"),
             ("true", true) if counts.min_values() == 0 => format!("--{name}"),
             ("false", true) if counts.min_values() == 0 => return Ok(None),
             _ => format!("--{name}={text}"),
@@ -202,7 +203,12 @@ impl Reading<'_> {
             )
         };
         let mut chosen: BTreeMap<&str, Choice<'_>> = BTreeMap::new();
-        for (key, entry) in &self.entries {
+        // An architecture that is refused explains the keys that are unknown.
+        let (of_architecture, others): (Vec<_>, Vec<_>) = self
+            .entries
+            .iter()
+            .partition(|(key, _)| ["model", "model._name", "model.arch"].contains(&key.as_str()));
+        for (key, entry) in of_architecture.into_iter().chain(others) {
             let group = key.split('.').next().unwrap_or_default();
             let named = is_choice(key).then(|| format!("{key}._name"));
             // fairseq's architecture is the model's `_name` only if there is no `arch`.

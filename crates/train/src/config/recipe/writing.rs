@@ -157,7 +157,9 @@ impl RunSpec {
         model.extend(stored.filtered(|key| flags.contains(key)));
 
         // A resumed run takes its split from its checkpoint.
-        let music = Settings::with_nulls(&self.task.music);
+        let mut music = Settings::with_nulls(&self.task.music);
+        // HuBERT's are names, not a file.
+        music.set("labels", true);
         let mut own = groups(self, &options, model);
         own[TASK].1.extend(stored.filtered(|key| music.contains(key)));
 

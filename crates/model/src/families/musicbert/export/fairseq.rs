@@ -60,7 +60,8 @@ pub(in crate::families::musicbert) fn write_pt(export: &Export<'_>) -> Result<()
     arguments.extend(settings.filtered(|key| !key.ends_with("_flags") && key != TargetScale::KEY));
     arguments.set("task", task);
     arguments.set("criterion", task);
-    Ok(torch::write(export.path, &arguments, false, export.layout, &tensors, export.number_type)?
+    let configuration = torch::Configuration::Arguments { arguments: &arguments, has_cfg: false };
+    Ok(torch::write(export.path, &configuration, export.layout, &tensors, export.number_type)?
         .commit()?)
 }
 

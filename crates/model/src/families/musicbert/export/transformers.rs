@@ -9,7 +9,7 @@ use super::portable_settings;
 use crate::families::transformers_folder::json_file;
 use crate::formats::HEADS;
 use crate::formats::transformers::{CONFIG, MUSICBERT, MUSICBERT_KEYS, OWN_SETTINGS};
-use crate::layers::{ActivationFn, FIRST_POSITION};
+use crate::layers::FIRST_POSITION;
 use crate::{Export, Result};
 
 const MODULE: &str = "modeling_musicbert";
@@ -60,12 +60,7 @@ fn configuration(export: &Export<'_>, config: &MusicBertConfig, class: &str) -> 
         "auto_map": classes,
         "vocab_size": VOCABULARY,
         "max_position_embeddings": config.max_tokens() + FIRST_POSITION as usize,
-        "hidden_act": match config.architecture.activation_fn {
-            ActivationFn::Relu => "relu",
-            ActivationFn::Gelu => "gelu",
-            ActivationFn::GeluAccurate => "gelu_pytorch_tanh",
-            ActivationFn::Swish => "swish",
-        },
+        "hidden_act": config.architecture.activation_fn.transformers_name(),
         "hidden_fields": config.hidden_fields().iter().map(Field::name).collect::<Vec<_>>(),
         "bos_token_id": BOS,
         "pad_token_id": PAD,

@@ -7,7 +7,6 @@ use super::class::Class;
 use super::order::Order;
 use super::weights::{has_two_vocabularies, max_positions};
 use crate::formats::transformers::{GENERATION, with_ids};
-use crate::layers::ActivationFn;
 use crate::{
     DICTIONARY_ROLES, Description, Export, ExportType, Result, Settings, Tagging, TransformerConfig,
 };
@@ -37,12 +36,7 @@ pub(super) fn model(
 ) -> Settings {
     let vocabularies = order.sizes;
     let architecture = &config.architecture;
-    let activation = match architecture.activation_fn {
-        ActivationFn::Relu => "relu",
-        ActivationFn::Gelu => "gelu",
-        ActivationFn::GeluAccurate => "gelu_pytorch_tanh",
-        ActivationFn::Swish => "swish",
-    };
+    let activation = architecture.activation_fn.transformers_name();
     let dtype = match export.number_type {
         ExportType::F32 | ExportType::Int8 => "float32",
         ExportType::F16 => "float16",

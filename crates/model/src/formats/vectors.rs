@@ -1,4 +1,4 @@
-//! The safetensors files of `embed` and of `midi encode`.
+//! The safetensors files of `embed`, `midi encode` and `speech kmeans`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,6 +9,11 @@ use safetensors::Dtype;
 use serde_json::json;
 
 use crate::Result;
+
+/// The tensor that `embed` writes for speech.
+pub const FEATURES: &str = "features";
+/// That of `speech kmeans`.
+pub(crate) const CENTRES: &str = "centres";
 
 /// Readers of the format refuse a longer header.
 const MAX_HEADER_BYTES: usize = 100_000_000;

@@ -1,0 +1,90 @@
+//! Finding an mp4 file's H.264 track.
+//!
+//! `re_mp4` parses the boxes. Its own list of samples panics on tables that disagree, so the places of
+//! the frames are worked out here.
+
+use std::io::{Read, Seek};
+use std::ops::Range;
+
+use re_mp4::{BoxHeader, BoxType, MoovBox, ReadBox, StblBox, StsdBoxContent, skip_box};
+
+pub(super) struct Track {
+    pub(super) width: usize,
+    pub(super) height: usize,
+    /// The `avcC` record, which has the parameter sets.
+    pub(super) configuration: Vec<u8>,
+    /// The bytes of each frame, in the order of decoding.
+    pub(super) frames: Vec<Range<u64>>,
+}
+
+/// The first H.264 track of a file of this `length`, or else why there is none.
+pub(super) fn read_track(file: &mut (impl Read + Seek), length: u64) -> Result<Track, String> {
+    let movie = read_movie(file, length)?;
+    if movie.mvex.is_some() {
+        return Err("it is a fragmented mp4 file".to_owned());
+    }
+    for track in &movie.traks {
+        let tables = &track.mdia.minf.stbl;
+        let StsdBoxContent::Avc1(description) = &tables.stsd.contents else { continue };
+        let frames = frame_places(tables, length).ok_or("its tables of frames do not agree")?;
+        let whole = frames.iter().filter(|frame| frame.end <= length).count();
+        if whole < frames.len() {
+            return Err(format!("it is cut short, and has {whole} of its {} frames", frames.len()));
+        }
+        return Ok(Track {
+            width: description.width.into(),
+            height: description.height.into(),
+            configuration: description.avcc.raw.clone(),
+            frames,
+        });
+    }
+    Err("it has no H.264 video".to_owned())
+}
+
+fn read_movie(file: &mut (impl Read + Seek), length: u64) -> Result<MoovBox, String> {
+    let mut is_mp4 = false;
+    while let Ok(BoxHeader { name, size }) = BoxHeader::read(file) {
+        is_mp4 |= name == BoxType::FtypBox;
+        if !is_mp4 || size < re_mp4::HEADER_SIZE || size > length {
+            break;
+        }
+        if name == BoxType::MoovBox {
+            return MoovBox::read_box(file, size)
+                .map_err(|cause| format!("its index of frames is cut short or damaged ({cause})"));
+        }
+        skip_box(file, size).map_err(|cause| cause.to_string())?;
+    }
+    Err(if is_mp4 {
+        "it is cut short, and has no index of frames"
+    } else {
+        "it is not an mp4 file"
+    }
+    .to_owned())
+}
+
+/// Frames lie end to end in chunks, and each run of chunks has so many in each.
+fn frame_places(tables: &StblBox, length: u64) -> Option<Vec<Range<u64>>> {
+    let count = tables.stsz.sample_count as usize;
+    if count as u64 > length {
+        return None;
+    }
+    let chunks: Vec<u64> = match (&tables.stco, &tables.co64) {
+        (Some(short), _) => short.entries.iter().map(|&start| start.into()).collect(),
+        (None, long) => long.as_ref()?.entries.clone(),
+    };
+    let runs = &tables.stsc.entries;
+    let mut frames = Vec::new();
+    for (number, mut start) in (1..).zip(chunks) {
+        let run = runs[..runs.partition_point(|run| run.first_chunk <= number)].last()?;
+        for _ in 0..(run.samples_per_chunk as usize).min(count - frames.len()) {
+            let size = match tables.stsz.sample_size {
+                0 => *tables.stsz.sample_sizes.get(frames.len())?,
+                same => same,
+            };
+            let end = start.checked_add(size.into())?;
+            frames.push(start..end);
+            start = end;
+        }
+    }
+    (frames.len() == count).then_some(frames)
+}
