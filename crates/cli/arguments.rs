@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::{CommandFactory, FromArgMatches};
 use ferroseq_commands::{
     Average, Classify, Embed, Export, Fill, Generate, Inspect, Interactive, Midi, Preprocess,
-    Score, Tokenizer, Translate, Validate,
+    Score, Speech, Tokenizer, Translate, Validate,
 };
 use ferroseq_model::{Error, Result};
 use ferroseq_train::flags::{self, TrainFlags};
@@ -15,7 +15,7 @@ use ferroseq_train::{LogOptions, Registry};
 use crate::doctor::Doctor;
 use crate::prefixes;
 
-/// Trains translation transformers and MusicBERT, with fairseq's flags, data and checkpoints.
+/// Trains translation transformers, MusicBERT and HuBERT, with fairseq's flags, data and checkpoints.
 #[derive(Debug, clap::Parser)]
 #[command(name = "ferroseq", version)]
 pub(crate) enum Command {
@@ -70,7 +70,10 @@ pub(crate) enum Command {
     /// Turn MIDI files into octuples, and back
     #[command(subcommand)]
     Midi(Midi),
-    /// Write MusicBERT's vector for each note and each song
+    /// Make HuBERT's manifests, features, clusters and labels
+    #[command(subcommand)]
+    Speech(Box<Speech>),
+    /// Write MusicBERT's vector for each note and each song, or HuBERT's for each frame
     Embed(Embed),
     /// Let MusicBERT predict masked tokens, or rewrite bars of a MIDI file
     Fill(Fill),

@@ -7,8 +7,8 @@ use ferroseq_train::{Registry, RunSpec};
 
 use crate::arguments::{self, Command};
 use crate::console::print;
-use crate::demo;
 use crate::training_log::Log;
+use crate::{demo, progress};
 
 /// Carries out a command line, whose first word is the program's name.
 pub(crate) fn run(words: Vec<OsString>, registry: &Registry) -> Result<()> {
@@ -35,6 +35,7 @@ pub(crate) fn run(words: Vec<OsString>, registry: &Registry) -> Result<()> {
         Command::Export(command) => command.run(registry).map(drop),
         Command::Inspect(command) => command.run(registry, output),
         Command::Midi(command) => command.run(output),
+        Command::Speech(command) => progress::shown(|| command.run(output)),
         Command::Embed(command) => command.run(),
         Command::Fill(command) => command.run(output),
         Command::Classify(command) => command.run(output),

@@ -22,6 +22,7 @@ mod faults;
 #[cfg(test)]
 mod flag_table;
 mod prefixes;
+mod progress;
 mod signals;
 mod training_log;
 

@@ -11,8 +11,9 @@ from ferroseq import _native
 
 FUNCTIONS = (
     "preprocess train validate generate score average export embed classify fill tokenizer.train"
-    " tokenizer.encode tokenizer.decode midi.tokens midi.encode load Model.translate Model.score"
-    " Model.embed Model.classify Model.fill"
+    " tokenizer.encode tokenizer.decode midi.tokens midi.encode speech.manifest speech.features"
+    " speech.kmeans speech.labels load Model.translate Model.score Model.embed Model.classify"
+    " Model.fill"
 )
 HEADER = '''"""The keywords, for type checkers. write_flags.py writes them from the flags."""
 

@@ -1,5 +1,5 @@
 //! What a program that outlives its calls, such as Python, needs of the long ones: that they can be
-//! cancelled, and say how far they are. The command has no caller, and simply ends on a signal.
+//! cancelled, and say how far they are. Most commands have no caller; all simply end on a signal.
 
 use std::cell::OnceCell;
 use std::sync::Arc;

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::Arg;
-use ferroseq_train::flags::is_switch;
+use ferroseq_train::flags::{is_switch, takes_bool};
 use pyo3::prelude::*;
 
 use crate::definitions::Definition;
@@ -23,9 +23,10 @@ fn annotation(flag: &Arg) -> &'static str {
         takes::<i64>,
     ];
     match flag.get_num_args().unwrap_or_default() {
-        counts if !counts.takes_values() => "bool",
+        counts if !counts.takes_values() || takes_bool(flag) => "bool",
         _ if is_switch(flag) => "bool | Value",
         _ if takes_several(flag) || flag.get_value_delimiter().is_some() => "Value",
+        _ if flag.get_id() == "labels" => "Value",
         _ if takes::<PathBuf>(flag) => "StrPath",
         _ if integers.iter().any(|takes| takes(flag)) => "int",
         _ if takes::<f32>(flag) || takes::<f64>(flag) => "float",

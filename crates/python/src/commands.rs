@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use ferroseq_commands::{
     Average, Classify, Embed, Export, Fill, Generate, Inspect, Midi, Output, Preprocess, Score,
-    Tokenizer,
+    Speech, Tokenizer,
 };
 use ferroseq_model::Result;
 use ferroseq_train::Registry;
@@ -56,6 +56,9 @@ pub(crate) fn run(function: &str, flags: &Bound<'_, PyDict>) -> PyResult<OsStrin
             }
             "midi.tokens" | "midi.encode" | "midi.decode" => {
                 printed(|output| definition.parse::<Midi>(arguments)?.run(output))
+            }
+            "speech.manifest" | "speech.features" | "speech.kmeans" | "speech.labels" => {
+                printed(|output| definition.parse::<Speech>(arguments)?.run(output))
             }
             function => unreachable!("{function} has its own entry"),
         };

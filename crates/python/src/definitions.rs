@@ -5,10 +5,11 @@ use std::sync::{LazyLock, OnceLock};
 
 use clap::{Args, Command, FromArgMatches, Subcommand};
 use ferroseq_commands::{
-    Average, Classify, ClassifyMusic, Direction, Embed, Export, Fill, FillMusic, Generate, Inspect,
-    Load, Midi, Pooling, Preprocess, Score, ScorePairs, Tokenizer, TranslateLines, Validate,
+    Average, Classify, ClassifyMusic, Direction, Embed, Embedding, Export, Fill, FillMusic,
+    Generate, Inspect, Load, Midi, Preprocess, Score, ScorePairs, Speech, Tokenizer,
+    TranslateLines, Validate,
 };
-use ferroseq_model::{Error, Result};
+use ferroseq_model::{Error, Result, Settings};
 use ferroseq_train::flags::{self, TrainFlags};
 use ferroseq_train::{LogOptions, Registry, usage_error};
 use pyo3::PyResult;
@@ -65,10 +66,14 @@ static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
         define("midi.tokens", "midi tokens", Midi::augment_subcommands),
         define("midi.encode", "midi encode", Midi::augment_subcommands),
         define("midi.decode", "midi decode", Midi::augment_subcommands),
+        define("speech.manifest", "speech manifest", Speech::augment_subcommands),
+        define("speech.features", "speech features", Speech::augment_subcommands),
+        define("speech.kmeans", "speech kmeans", Speech::augment_subcommands),
+        define("speech.labels", "speech labels", Speech::augment_subcommands),
         define("load", "translate", LoadFlags::augment_args),
         define("Model.translate", "translate", TranslateLines::augment_args),
         define("Model.score", "translate", ScorePairs::augment_args),
-        define("Model.embed", "embed", Pooling::augment_args),
+        define("Model.embed", "embed", Embedding::augment_args),
         define("Model.classify", "classify", ClassifyMusic::augment_args),
         define("Model.fill", "fill", FillMusic::augment_args),
     ]
@@ -103,6 +108,14 @@ impl Definition {
 
     /// Parses and checks `arguments`, as the command does. It may log, so it is for a worker's thread.
     pub(crate) fn parse<T: FromArgMatches>(&self, arguments: Vec<OsString>) -> Result<T> {
+        Ok(self.parse_with_added(arguments)?.0)
+    }
+
+    /// The same, with the flags that the registry adds.
+    pub(crate) fn parse_with_added<T: FromArgMatches>(
+        &self,
+        arguments: Vec<OsString>,
+    ) -> Result<(T, Settings)> {
         let refusal = |error| {
             let help = format!("`ferroseq {} --help` describes each flag", self.command_line);
             Error::settings(usage_error(error).to_string(), help)
@@ -110,6 +123,7 @@ impl Definition {
         let words = self.subcommand().map(OsString::from).into_iter().chain(arguments);
         let matches = self.command().clone().try_get_matches_from(words).map_err(refusal)?;
         flags::check(self.command(), &matches)?;
-        T::from_arg_matches(&matches).map_err(refusal)
+        let added = Registry::default().read_flags(self.command(), &matches)?;
+        Ok((T::from_arg_matches(&matches).map_err(refusal)?, added))
     }
 }

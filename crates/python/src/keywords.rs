@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::Arg;
-use ferroseq_train::flags::{is_switch, spellings};
+use ferroseq_train::flags::{is_switch, spellings, takes_bool};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyMapping, PyString};
@@ -83,6 +83,9 @@ impl Definition {
             match value.extract::<bool>() {
                 _ if value.is_none() => {}
                 _ if flag.is_positional() => positionals.extend(keyword.words(&value)?),
+                Ok(switch) if takes_bool(flag) => {
+                    arguments.push(format!("--{long}={switch}").into())
+                }
                 Ok(true) if is_switch(flag) => arguments.push(format!("--{long}").into()),
                 Ok(false) if is_switch(flag) => arguments.extend(self.switch_off(long)),
                 _ => match keyword.spelled(long, &value)? {
@@ -157,7 +160,8 @@ impl Keyword<'_> {
             return Ok(items);
         }
         let delimiter = self.flag.get_value_delimiter();
-        if delimiter.is_none() && takes::<PathBuf>(self.flag) {
+        // MusicBERT's labels are a file, and HuBERT's are names.
+        if delimiter.is_none() && takes::<PathBuf>(self.flag) && self.name != "labels" {
             return Err(self.refuse(value));
         }
         if delimiter == Some(',')

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::FromArgMatches;
-use ferroseq_commands::{ClassifyMusic, FillMusic, LoadedModel, Pooling};
+use ferroseq_commands::{ClassifyMusic, Embedding, FillMusic, LoadedModel};
 use ferroseq_data::music::{Field, Note, Reach, read_song};
 use ferroseq_model::{Error, Result};
 use ferroseq_train::Registry;
@@ -159,14 +159,25 @@ impl Model {
         flags: &Bound<'py, PyDict>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let song = match song.extract() {
-            Ok(path) => Song::File(path),
-            Err(_) => Song::Notes(notes_of(song)?),
+            _ if song.is_none() => None,
+            Ok(path) => Some(Song::File(path)),
+            Err(_) => Some(Song::Notes(notes_of(song)?)),
         };
-        let (values, shape) =
-            self.with_flags("Model.embed", flags, |model, pooling: Pooling| {
-                let vectors = pooling.embed(model.music()?, &song.notes()?)?;
-                Ok((vectors.flatten_all()?.to_vec1()?, vectors.dims().to_vec()))
-            })?;
+        let (values, shape) = self.with_flags("Model.embed", flags, |model, job: Embedding| {
+            let vectors = match song {
+                Some(song) if !job.is_of_speech() => {
+                    job.pooling.embed(model.music()?, &song.notes()?)?
+                }
+                None if job.is_of_speech() => job.of_speech(model.speech()?)?,
+                _ => {
+                    return Err(Error::settings(
+                        "embed() takes either a song or a clip",
+                        "name a clip with audio=, video= or both",
+                    ));
+                }
+            };
+            Ok((vectors.flatten_all()?.to_vec1()?, vectors.dims().to_vec()))
+        })?;
         array(flags.py(), &values, &shape)
     }
 

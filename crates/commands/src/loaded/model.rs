@@ -1,15 +1,19 @@
 //! Loading a model of any family.
 
-use std::path::Path;
-
 use ferroseq_model::{
-    ComputeOptions, ComputeType, Error, Family, ModelFile, ModelOptions, MusicBertFamily, Result,
+    ComputeOptions, ComputeType, Error, Family, HubertKind, ModelFile, ModelOptions,
+    MusicBertFamily, Result,
 };
 use ferroseq_train::Registry;
 
 use super::LoadedTranslation;
 use super::weights::Weights;
 use crate::music::LoadedMusic;
+use crate::speech::LoadedSpeech;
+
+const TRANSLATION: &str = "a translation model";
+const MUSIC: &str = "a MusicBERT";
+const SPEECH: &str = "a model of speech";
 
 /// Loading a model for many jobs.
 #[derive(Debug, clap::Args)]
@@ -34,6 +38,7 @@ pub struct LoadedModel {
 enum Kind {
     Translation(LoadedTranslation),
     Music(Box<LoadedMusic>),
+    Speech(Box<LoadedSpeech>),
 }
 
 impl Load {
@@ -48,6 +53,8 @@ impl Load {
         let is_music = families.of_file(&files[0])?.name() == MusicBertFamily.name();
         let kind = if is_music && !is_ensemble {
             Kind::Music(Box::new(LoadedMusic::load(files.remove(0), &compute)?))
+        } else if HubertKind::of(&files[0]).is_some() && !is_ensemble {
+            Kind::Speech(Box::new(LoadedSpeech::load(files.remove(0), &compute)?))
         } else {
             Kind::Translation(LoadedTranslation::load(families, files, &compute)?)
         };
@@ -74,25 +81,31 @@ impl LoadedModel {
 
     /// Fails unless it translates.
     pub fn translation(&self) -> Result<&LoadedTranslation> {
-        match &self.kind {
-            Kind::Translation(model) => Ok(model),
-            Kind::Music(_) => {
-                Err(wrong_kind(self.file().path(), "a MusicBERT", "a translation model"))
-            }
-        }
+        let Kind::Translation(model) = &self.kind else { return Err(self.wrong_kind(TRANSLATION)) };
+        Ok(model)
     }
 
     /// Fails unless it is a MusicBERT.
     pub fn music(&self) -> Result<&LoadedMusic> {
-        match &self.kind {
-            Kind::Music(model) => Ok(model),
-            Kind::Translation(_) => {
-                Err(wrong_kind(self.file().path(), "a translation model", "a MusicBERT"))
-            }
-        }
+        let Kind::Music(model) = &self.kind else { return Err(self.wrong_kind(MUSIC)) };
+        Ok(model)
     }
-}
 
-fn wrong_kind(path: &Path, found: &str, needed: &str) -> Error {
-    Error::input(format!("{} holds {found}", path.display()), format!("this needs {needed}"))
+    /// Fails unless it is a HuBERT or an AV-HuBERT.
+    pub fn speech(&self) -> Result<&LoadedSpeech> {
+        let Kind::Speech(model) = &self.kind else { return Err(self.wrong_kind(SPEECH)) };
+        Ok(model)
+    }
+
+    fn wrong_kind(&self, needed: &str) -> Error {
+        let found = match self.kind {
+            Kind::Translation(_) => TRANSLATION,
+            Kind::Music(_) => MUSIC,
+            Kind::Speech(_) => SPEECH,
+        };
+        Error::input(
+            format!("{} holds {found}", self.file().path().display()),
+            format!("this needs {needed}"),
+        )
+    }
 }

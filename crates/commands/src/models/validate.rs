@@ -21,7 +21,7 @@ pub struct Validate {
     /// The trained model.
     #[command(flatten)]
     pub model: ModelOptions,
-    /// Decides the masks of binarised music, in place of the checkpoint's seed
+    /// Decides the masks of binarised music and of speech, in place of the checkpoint's seed
     #[arg(long, value_name = "N")]
     pub seed: Option<u32>,
     /// Limits on length.

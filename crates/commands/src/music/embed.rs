@@ -1,4 +1,4 @@
-//! `embed`.
+//! `embed` for music.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -10,7 +10,7 @@ use ferroseq_data::music::{FIELDS, Field, ListedSong, Note, Song, SongStream};
 use ferroseq_data::{AtomicFile, table_cell};
 use ferroseq_model::{Error, MusicBertInference, Resolver, Result, VectorFile, Writes};
 
-use super::inputs::{LoadedMusic, MusicInputs, MusicModel};
+use super::inputs::{LoadedMusic, MusicInputs};
 
 /// What a row of vectors stands for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -100,7 +100,7 @@ impl Pool {
 pub struct Pooling {
     /// Take the vectors after this layer, from 1; 0 is before the first [default: the last]
     #[arg(long, value_name = "N")]
-    layer: Option<usize>,
+    pub(crate) layer: Option<usize>,
     /// With MIDI files: what a row stands for
     #[arg(long, value_name = "UNIT", default_value = "note")]
     pool: Pool,
@@ -125,23 +125,10 @@ impl Pooling {
 }
 
 /// Writing a vector for each note or bar, and for each song.
-#[derive(Debug, clap::Args)]
-#[command(mut_args = refuse_pooled_tokens)]
-pub struct Embed {
-    /// The safetensors file to write: notes.i for line or song i, and song.i, the mean of a song's notes.
-    /// For MIDI files, NAME.rows.tsv beside it says what each row is
-    #[arg(long, value_name = "FILE")]
-    out: PathBuf,
-    #[command(flatten)]
-    pooling: Pooling,
-    #[command(flatten)]
-    music: MusicInputs,
-    #[command(flatten)]
-    model: MusicModel,
-}
-
-fn refuse_pooled_tokens(flag: clap::Arg) -> clap::Arg {
-    if flag.get_id() == "pool" { flag.conflicts_with("tokens") } else { flag }
+pub(crate) struct SongVectors<'a> {
+    pub(crate) out: &'a PathBuf,
+    pub(crate) pooling: &'a Pooling,
+    pub(crate) music: &'a MusicInputs,
 }
 
 /// Fails if there is a file at `path` that `embed` did not write, or to which columns have been added.
@@ -159,11 +146,9 @@ fn check_table(path: &Path) -> Result<()> {
     ))
 }
 
-impl Embed {
-    /// Carries the command out.
-    pub fn run(self) -> Result<()> {
-        let loaded = self.model.load()?;
-        self.music.guard([&self.out], Writes::Vectors, &loaded)?;
+impl SongVectors<'_> {
+    pub(crate) fn write(&self, loaded: &LoadedMusic) -> Result<()> {
+        self.music.guard([self.out], Writes::Vectors, loaded)?;
         let model = &loaded.model;
         let layer = self.pooling.layer_of(model)?;
         if self.music.tokens.is_some() {
@@ -179,7 +164,7 @@ impl Embed {
             (format!("notes.{index}"), vec![line.len() / FIELDS, model.width()])
         };
         let shapes: Vec<_> = lines.iter().map(shape).collect();
-        let mut file = VectorFile::create(&self.out, &shapes, &BTreeMap::new())?;
+        let mut file = VectorFile::create(self.out, &shapes, &BTreeMap::new())?;
         for (_, line) in &lines {
             file.write(&model.embed_line_at(layer, line)?)?;
         }
@@ -201,7 +186,7 @@ impl Embed {
             shapes.push((format!("song.{index}"), vec![width]));
             paths.insert(format!("file.{index}"), song.path.clone());
         }
-        let mut file = VectorFile::create(&self.out, &shapes, &paths)?;
+        let mut file = VectorFile::create(self.out, &shapes, &paths)?;
         let mut table = AtomicFile::with_contents(&table_path, pool.header().as_bytes())?;
         for (index, song) in stream.songs().enumerate() {
             let song = song?;

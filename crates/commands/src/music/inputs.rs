@@ -37,7 +37,7 @@ impl LoadedMusic {
 
 /// The flags that name the music.
 #[derive(Debug, clap::Args)]
-pub(super) struct MusicInputs {
+pub(crate) struct MusicInputs {
     /// MIDI files, folders and archives
     #[arg(required_unless_present = "tokens", conflicts_with = "tokens")]
     pub(super) inputs: Vec<PathBuf>,

@@ -215,7 +215,7 @@ impl AudioSource {
             return Ok(());
         }
         Err(InputError::new(
-            format!("{self} has a sample rate of {found} Hz, and the model takes {wanted} Hz"),
+            format!("{self} has a sample rate of {found} Hz, but {wanted} Hz is needed"),
             format!(
                 "resample it with `ffmpeg -i FILE -ar {wanted} NEW.wav`; a new HuBERT can be trained at another rate with --sample-rate"
             ),

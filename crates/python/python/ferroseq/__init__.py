@@ -7,7 +7,7 @@ A function's keywords are its command's flags, with underscores: `ferroseq COMMA
 describes them.
 """
 
-from . import midi, tokenizer
+from . import midi, speech, tokenizer
 from ._commands import (
     average,
     classify,
@@ -44,6 +44,7 @@ __all__ = [
     "midi",
     "preprocess",
     "score",
+    "speech",
     "tokenizer",
     "train",
     "validate",

@@ -59,7 +59,7 @@ def inspect(path: StrPath) -> str:
 def embed(
     inputs: Paths | None = None, *, path: StrPath, out: StrPath, **flags: Unpack[_flags.Embed]
 ) -> Path:
-    """Writes MusicBERT's vectors for any number of songs to `out`, and returns that."""
+    """Writes the vectors of some songs, or of a clip of speech, to `out`, and returns that."""
     _native.run("embed", {"inputs": inputs, "path": path, "out": out, **flags})
     return Path(out)
 

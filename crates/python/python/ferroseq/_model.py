@@ -28,7 +28,7 @@ def load(path: Paths, **flags: Unpack[_flags.Load]) -> Model:
 
 
 class Model:
-    """A translation model or a MusicBERT, on its device. Several threads may use it at once."""
+    """A model of any family, on its device. Several threads may use it at once."""
 
     def __init__(self, path: Paths, **flags: Unpack[_flags.Load]) -> None:
         self._path = path
@@ -106,10 +106,11 @@ class Model:
         return np.array([math.nan if tokens is None else sum(tokens) for tokens in pairs])
 
     def embed(
-        self, song: StrPath | Octuples, **flags: Unpack[_flags.ModelEmbed]
+        self, song: StrPath | Octuples | None = None, **flags: Unpack[_flags.ModelEmbed]
     ) -> NDArray[np.float32]:
         """MusicBERT's vectors for a MIDI file or for rows of octuples: [notes, width], or with
-        `pool` [bars, width] or [width]."""
+        `pool` [bars, width] or [width]. HuBERT's for `audio`, `video` or both: [width], or with
+        `frames` [frames, width]."""
         return self._loaded.embed(song, dict(flags))
 
     def classify(

@@ -15,7 +15,7 @@ pub use fairseq_flags::{Flag, flags_of};
 /// The flags of `train`.
 #[derive(Debug, clap::Args)]
 pub struct TrainFlags {
-    /// The --destdir of `preprocess`, or for MusicBERT a folder or an archive of MIDI files
+    /// The --destdir of `preprocess`, for MusicBERT a folder or an archive of MIDI files, or for HuBERT the folder of its manifests
     #[arg(required_unless_present = "config")]
     pub(super) data: Option<PathBuf>,
     /// A recipe in fairseq's YAML; flags override it

@@ -1,12 +1,11 @@
 //! What the loop needs of a task.
 
-use std::any::Any;
 use std::f64::consts::LN_2;
 
 use ferroseq_data::{BatchLimits, Batches, Confusion, Draws, Overlong};
 use ferroseq_model::{Description, Layout};
 
-use super::{Job, Outcome, Prepared, Totals};
+use super::{Drawn, Job, Outcome, Prepared, Totals, Visiting};
 use crate::{Meters, Result};
 
 /// A kind of data, a model for it and a loss.
@@ -88,23 +87,6 @@ pub trait Task {
     fn confusion(&self, _meters: &Meters) -> Option<Confusion> {
         None
     }
-}
-
-/// One pass over a split.
-#[doc(hidden)]
-#[derive(Debug, Clone, Copy)]
-pub struct Visiting<'a> {
-    pub(crate) split: &'a str,
-    pub(crate) epoch: u32,
-    pub(crate) is_training: bool,
-}
-
-/// What a task has drawn for a whole batch. Each of its micro-batches gets that.
-#[doc(hidden)]
-pub struct Drawn {
-    pub(crate) plan: Box<dyn Any>,
-    /// The layers that LayerDrop leaves out.
-    pub(crate) skipped_modules: Vec<String>,
 }
 
 /// How large an example is.

@@ -20,6 +20,7 @@ const MOST_PASSES: usize = 100;
 const PATIENCE: usize = 100;
 
 const VERSION_KEY: &str = "ferroseq_kmeans";
+const VERSION: &str = "1";
 const FEATURES_KEY: &str = "features";
 
 /// The centres of some clusters.
@@ -124,10 +125,9 @@ impl Centres {
     }
 
     /// The file, for the caller to commit. It notes which `features` they are the centres of.
-    pub fn write(&self, path: &Path, features: &str) -> Result<AtomicFile> {
-        let metadata = [(VERSION_KEY, "1"), (FEATURES_KEY, features)];
-        let metadata =
-            BTreeMap::from(metadata.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    pub fn write(&self, path: &Path, features: Option<&str>) -> Result<AtomicFile> {
+        let mut metadata = BTreeMap::from([(VERSION_KEY.to_owned(), VERSION.to_owned())]);
+        metadata.extend(features.map(|features| (FEATURES_KEY.to_owned(), features.to_owned())));
         let mut file = VectorFile::create(
             path,
             &[(CENTRES.to_owned(), vec![self.count(), self.width])],
