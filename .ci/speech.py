@@ -11,6 +11,7 @@ import logging
 import os
 import random
 import sys
+import warnings
 import zipfile
 from functools import cache
 from pathlib import Path
@@ -24,6 +25,7 @@ from safetensors.torch import load_file
 
 os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
 logging.disable(logging.INFO)
+warnings.simplefilter("ignore")
 
 TRAIN = (
     'train data --task hubert_pretraining --arch hubert --criterion hubert --labels ["km"] --cpu'
@@ -142,8 +144,9 @@ def compare_features(flags: str) -> None:
     model, report = HubertModel.from_pretrained(folder, output_loading_info=True)
     assert not any(report.values()), report
     extractor = AutoFeatureExtractor.from_pretrained(folder)
-    inputs = extractor(samples, sampling_rate=8000, return_tensors="pt")
-    output = model.eval()(**inputs, output_hidden_states=True)
+    assert (extractor.sampling_rate, extractor.do_normalize) == (8000, task.cfg.normalize)
+    # The extractor itself adds 1e-7 to the variance, where fairseq adds 1e-5.
+    output = model.eval()(sound, output_hidden_states=True)
     assert_close(embedded(own, None), output.last_hidden_state[0], folder)
     assert_close(embedded(own, 2), output.hidden_states[2][0], folder)
 

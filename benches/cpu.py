@@ -20,6 +20,7 @@ from itertools import pairwise, product
 from pathlib import Path
 
 from measuring import measure, twin
+from random_speech import FILM_FRAMES, write_films, write_sounds
 from shapes import SHAPES
 from taking_turns import Timed, in_turns
 
@@ -33,6 +34,10 @@ TRAIN = (
 SMALL = (
     " --encoder-layers 4 --decoder-layers 4 --encoder-embed-dim 128 --encoder-ffn-embed-dim 256"
     " --encoder-attention-heads 4 --decoder-attention-heads 4"
+)
+SPEECH = (
+    '--cpu --labels ["km"] --label-rate 100 --optimizer adam --lr 0.0001 --max-update 4'
+    " --disable-validation --no-save --log-format json --log-interval 1"
 )
 PREPROCESS = "-s en -t de --joined-dictionary --workers 2"
 
@@ -129,6 +134,37 @@ def musicbert() -> None:
     layer = 4 * width**2 + 2 * width * shape.ffn_width + 2 * shape.length * width
     head = 0.15 * width * (2 * width + 1237)
     compare_with_the_limit(speed, shape.layers * layer / 8 + width**2 + head)
+
+
+def hubert() -> None:
+    """The published base model and its regularisation, but for LayerDrop, which would skip work."""
+    for clips, seconds in [(2, 4), (4, 12)]:
+        folder = Path(f"sounds-{seconds}").resolve()
+        write_sounds(folder, 4 * clips, seconds * 16_000)
+        line = (
+            f"train {folder} --label-dir {folder} --max-tokens {clips * seconds * 16_000} {SPEECH}"
+            " --task hubert_pretraining --arch hubert --criterion hubert --max-sample-size 250000"
+            " --mask-prob 0.8 --final-dim 256 --untie-final-proj --dropout-input 0.1"
+            " --feature-grad-mult 0.1 --loss-weights [10] --clip-norm 10 --num-workers 0"
+            " --valid-subset train"
+        )
+        job = f"Train HuBERT base, {clips} clips of {seconds} s"
+        compare(job, "fairseq", each_round(both(line)), 1)
+
+
+def lips() -> None:
+    """Ours also decodes, and has an encoder too small to count. Every frame is a token."""
+    clips = 16
+    write_films(Path("films"), 4 * clips)
+    own = ours(
+        f"train films --arch av_hubert --modalities video --max-tokens {clips * FILM_FRAMES}"
+        f" {SPEECH} --encoder-layers 1 --encoder-embed-dim 16 --encoder-ffn-embed-dim 16"
+        " --encoder-attention-heads 1 --masking-type feature --pred-nomask-weight 1"
+    )
+    script = [sys.executable, str(BENCHES / "lips_twin.py"), str(clips), str(FILM_FRAMES), "4"]
+    for peer, flags in {"PyTorch": [], "PyTorch, channels last": ["--channels-last"]}.items():
+        job = f"Train AV-HuBERT's video front end, {clips * FILM_FRAMES} frames"
+        compare(job, peer, each_round([script + flags, own]), 1)
 
 
 def trained(name: str, flags: str) -> str:
@@ -262,7 +298,8 @@ def threads() -> None:
     compare("Train the small model on all cores", "One thread", lambda _: commands, 5)
 
 
-ALL = [small, base, musicbert, translate_small, translate_base, preprocess, start, threads]
+TRAINING = [small, base, musicbert, hubert, lips]
+ALL = [*TRAINING, translate_small, translate_base, preprocess, start, threads]
 OF_PYTHON = [python_lines, python_sentence, python_train]
 JOBS = {job.__name__: job for job in ALL + OF_PYTHON}
 

@@ -1,8 +1,10 @@
-//! Beside the outputs of the original MusicBERT. They are not ours to distribute, so these tests
-//! run only when asked for, with the folder that has `reference/musicbert` and `data/midi`:
+//! Beside the outputs of the original MusicBERT and AV-HuBERT. Those and their data are not ours to
+//! distribute, so these tests run only when asked for, with the folder that has `reference/musicbert`,
+//! `data/midi` and `data/speech`:
 //!
 //!     FERROSEQ_SHARED=../shared cargo test --release --test original -- --ignored
 
+mod av_hubert;
 mod commands;
 mod model;
 #[expect(dead_code, reason = "the other test binary uses the rest")]
