@@ -58,7 +58,10 @@ def data() -> None:
             chosen = draws.sample(names, draws.randint(1, 8))
             digits = [soundfile.read(io.BytesIO(archive.read(name)))[0] for name in chosen]
             ending = "wav" if clip % 3 else "flac"
-            soundfile.write(f"clips/{clip}.{ending}", np.concatenate(digits), 8000)
+            sound = np.concatenate(digits)
+            # Some have one size, which leaves their order to the seed.
+            sound = sound if clip % 2 else sound[:12_000]
+            soundfile.write(f"clips/{clip}.{ending}", sound, 8000)
     ferroseq("speech manifest clips --out data --held-out 20")
     for name, clusters in {"km": 20, "few": 5}.items():
         ferroseq(f"speech kmeans data --clusters {clusters} --starts 2 --out {name}.safetensors")

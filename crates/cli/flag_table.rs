@@ -16,6 +16,7 @@ describes those that are implemented, some of which are ferroseq's own.
 | Entry | Meaning |
 |---|---|
 | yes | Implemented. |
+| HuBERT | For HuBERT and AV-HuBERT. [Their page](hubert.md#flags) names those that have no effect or are refused. |
 | no effect | Accepted, and named in a message. It cannot change the result here. |
 | refused | It would change the result, so it is an error. |
 | only X | Accepted with this value, and otherwise refused. |
@@ -29,12 +30,17 @@ fn the_manual_lists_every_flag() {
     let definition = definition(&Default::default()).unwrap();
     for (column, name) in COMMANDS.into_iter().enumerate() {
         for flag in definition.find_subcommand(name).unwrap().get_arguments() {
+            let is_huberts =
+                flag.get_help_heading().is_some_and(|heading| heading.starts_with("HuBERT"));
             for long in spellings(flag) {
-                rows.entry(long.to_owned()).or_default()[column] = "yes".to_owned();
+                rows.entry(long.to_owned()).or_default()[column] =
+                    if is_huberts { "HuBERT" } else { "yes" }.to_owned();
             }
         }
         for flag in flags_of(name) {
-            rows.get_mut(flag.name).unwrap()[column] = match (flag.is_refused, flag.accepted()) {
+            let cell = &mut rows.get_mut(flag.name).unwrap()[column];
+            *cell = match (flag.is_refused, flag.accepted()) {
+                (_, Some(value)) if cell == "HuBERT" => format!("HuBERT, else only {value}"),
                 (false, _) => "no effect".to_owned(),
                 (true, None) => "refused".to_owned(),
                 (true, Some(values)) => format!("only {}", values.replace('|', ", ")),

@@ -90,27 +90,28 @@ mod tests {
         }
     }
 
-    fn assert_listed(path: &str, command: &Command) {
+    /// The group of the flags that are not listed.
+    fn unlisted(path: &str, command: &Command) -> String {
         let listed: BTreeSet<_> = groups(path).into_iter().flatten().collect();
         let own: BTreeSet<_> = command.get_arguments().flat_map(spellings).collect();
         let gone: Vec<_> = listed.difference(&own).collect();
         assert!(gone.is_empty(), "`{path}` has lost {gone:?}");
         let new: Vec<_> = own.difference(&listed).copied().collect();
-        assert!(new.is_empty(), "append to flags_by_age.txt:\n[{path}]\n{}", new.join(" "));
+        if new.is_empty() { String::new() } else { format!("\n[{path}]\n{}\n", new.join(" ")) }
     }
 
     #[test]
     fn every_flag_is_listed_and_none_has_gone() {
-        fn visit(path: &str, command: &Command) {
+        fn visit(path: &str, command: &Command) -> String {
             if !command.has_subcommands() {
-                assert_listed(path, command);
+                return unlisted(path, command);
             }
-            for inner in command.get_subcommands().filter(|inner| inner.get_name() != "help") {
-                visit(format!("{path} {}", inner.get_name()).trim(), inner);
-            }
+            let inner = command.get_subcommands().filter(|inner| inner.get_name() != "help");
+            inner.map(|inner| visit(format!("{path} {}", inner.get_name()).trim(), inner)).collect()
         }
         let mut definition = definition(&Registry::default()).unwrap();
         definition.build();
-        visit("", &definition);
+        let new = visit("", &definition);
+        assert!(new.is_empty(), "append to flags_by_age.txt:\n{new}");
     }
 }

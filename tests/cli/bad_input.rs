@@ -14,7 +14,7 @@ fn flags_that_cannot_work_are_refused_by_name() {
         ("--label-smoothing 0.1", "add --criterion label_smoothed_cross_entropy"),
         ("--lr-scheduler polynomial_decay", "--total-num-update"),
         ("--best-checkpoint-metric bleu", "choose one of loss, ppl"),
-        ("--encoder-layerdrop 0.2", "--encoder-layerdrop 0.2 is not supported"),
+        ("--encoder-layerdrop 0.2", "--encoder-layerdrop does not apply to --task translation"),
         ("--max-tokns 10", "--max-tokens"),
         ("--restore-file typo.pt", "cannot read typo.pt"),
         ("--restore-file models/pre.pt", "its encoder.embed_tokens.weight is"),

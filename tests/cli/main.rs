@@ -41,6 +41,7 @@ mod settings;
 mod shortfalls;
 mod simulator;
 mod song_targets;
+mod speech;
 mod stopping;
 mod support;
 mod tokenizers;

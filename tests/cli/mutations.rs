@@ -1,5 +1,6 @@
 //! Seeded damage to each kind of file: the result is a success or a refusal, and never a panic.
 
+use ferroseq::data::speech::Video;
 use rand_mt::Mt;
 
 use crate::midi::with_songs;
@@ -56,6 +57,45 @@ fn model_files() {
     for file in ["models/ancient.pt", "models/omegaconf.pt", "format/v1-checkpoint.safetensors"] {
         assert_never_panics(&sandbox, file, &format!("inspect {file}"));
     }
+}
+
+#[test]
+fn sound_video_and_their_labels() {
+    let sandbox = Sandbox::with_speech();
+    for file in ["speech/clips/valid0.wav", "speech/clips/valid1.flac", "speech/hubert.pt"] {
+        let clip = if file.ends_with(".pt") { "speech/clips/valid0.wav" } else { file };
+        assert_never_panics(
+            &sandbox,
+            file,
+            &format!("embed --path speech/hubert.pt --audio {clip} --out x"),
+        );
+    }
+    let line = "validate speech --path speech/hubert.pt --max-tokens 16000";
+    for file in ["speech/valid.tsv", "speech/valid.km"] {
+        assert_never_panics(&sandbox, file, line);
+    }
+    sandbox.run("speech features speech --out mfcc");
+    for file in ["speech/kmeans.safetensors", "mfcc/valid_0_1.npy", "mfcc/valid_0_1.len"] {
+        assert_never_panics(
+            &sandbox,
+            file,
+            "speech labels speech --kmeans speech/kmeans.safetensors --features mfcc --out new",
+        );
+    }
+}
+
+/// A model that takes video is too large to load each time.
+#[test]
+fn videos() {
+    let sandbox = Sandbox::with_speech();
+    let mut draws = Mt::new(7);
+    let mut refusals = 0;
+    for round in 0..600 {
+        let original = sandbox.read(&format!("speech/clips/train{}.mp4", round % 3));
+        sandbox.write("damaged.mp4", damaged(&original, &mut draws));
+        refusals += usize::from(Video::read(&sandbox.path("damaged.mp4")).is_err());
+    }
+    assert!(refusals > 0);
 }
 
 #[test]

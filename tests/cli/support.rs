@@ -48,12 +48,14 @@ impl Sandbox {
         Self(tempfile::tempdir().unwrap())
     }
 
-    /// Starts with a copy of the fixtures' folders, except those of the releases and of Transformers.
+    /// Starts with a copy of the fixtures' folders, except those of the releases, Transformers and speech.
     pub(crate) fn new() -> Self {
         let sandbox = Self::empty();
         for folder in fs::read_dir(fixtures()).unwrap().flatten() {
             let name = folder.file_name().into_string().unwrap();
-            if folder.path().is_dir() && !name.starts_with(RELEASE_PREFIX) && name != "pretrained" {
+            let is_apart =
+                name.starts_with(RELEASE_PREFIX) || ["pretrained", "speech"].contains(&&*name);
+            if folder.path().is_dir() && !is_apart {
                 sandbox.copy_folder(&folder.path(), &name);
             }
         }
@@ -67,6 +69,13 @@ impl Sandbox {
         for model in models {
             sandbox.copy_folder(&fixtures().join("pretrained").join(model), model);
         }
+        sandbox
+    }
+
+    /// Starts with the clips, their labels and a HuBERT in `speech`.
+    pub(crate) fn with_speech() -> Self {
+        let sandbox = Self::empty();
+        sandbox.copy_folder(&fixtures().join("speech"), "speech");
         sandbox
     }
 
@@ -123,7 +132,8 @@ impl Sandbox {
     /// The command, on the CPU in any build.
     pub(crate) fn on_cpu<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Command {
         let mut command = self.command(arguments);
-        let name = command.get_args().next().unwrap();
+        // The first word that is no group of commands.
+        let name = command.get_args().find(|&word| word != "speech").unwrap();
         if cfg!(feature = "cuda")
             && [
                 "train",
@@ -134,6 +144,9 @@ impl Sandbox {
                 "embed",
                 "fill",
                 "classify",
+                "features",
+                "kmeans",
+                "labels",
             ]
             .iter()
             .any(|computes| name == *computes)

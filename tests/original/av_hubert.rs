@@ -30,7 +30,7 @@ fn with_drawn_weights(masking: &str) -> Sandbox {
     std::fs::create_dir(sandbox.path("data")).unwrap();
     let lines = |name: &str, skipped: usize| {
         let text = std::fs::read_to_string(grid(name)).unwrap();
-        // A batch has clips of one size in the reverse of their shuffled order.
+        // A batch has clips of one size in an order of the seed's.
         text.lines()
             .skip(skipped)
             .take(2)

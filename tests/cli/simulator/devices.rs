@@ -1,6 +1,7 @@
 //! Drivers and cards that will not do, and what each kind of card is offered.
 
 use super::simulate;
+use crate::ranks::assert_same_numbers;
 use crate::support::{Sandbox, TINY, assert_close};
 
 #[test]
@@ -21,7 +22,11 @@ fn each_fault_of_a_device_is_refused_with_its_cause() {
     }
     simulate(&sandbox, "CUDASIM_MEMORY=100M train joined --max-tokens 100")
         .refused(&["the GPU has free", "the decoder 403.6 MB"]);
-    simulate(&sandbox, &format!("train joined {TINY} --distributed-world-size 9")).refused(&["9 "]);
+    simulate(
+        &sandbox,
+        &format!("CUDASIM_DEVICES=0 train joined {TINY} --distributed-world-size 9 --fp16"),
+    )
+    .refused(&["9 GPUs", "common.cpu=true"]);
     assert!(!sandbox.path("checkpoints").exists());
 
     let report = simulate(&sandbox, "CUDASIM_DEVICES=2 doctor").succeeded().stdout;
@@ -32,6 +37,20 @@ fn each_fault_of_a_device_is_refused_with_its_cause() {
         "{report}"
     );
     assert_eq!(simulate(&sandbox, "CUDASIM_DRIVER=12080 doctor").code, Some(1));
+}
+
+#[test]
+#[ignore = "needs the CUDA simulator"]
+fn fewer_gpus_than_are_asked_for_accumulate_to_the_same_update() {
+    let sandbox = Sandbox::new();
+    let line = format!(
+        "train joined {TINY} --max-tokens 30 --max-update 2 --log-interval 1 --max-valid-steps 0 --no-save"
+    );
+    let fitted =
+        simulate(&sandbox, &format!("CUDASIM_DEVICES=3 {line} --distributed-world-size 4"))
+            .succeeded();
+    assert!(fitted.stderr.contains("asks for 4 GPUs and has 2 ranks"), "{}", fitted.stderr);
+    assert_same_numbers(&fitted, &sandbox.run(&format!("{line} --update-freq 4")));
 }
 
 #[test]

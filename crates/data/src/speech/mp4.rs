@@ -3,7 +3,7 @@
 //! `re_mp4` parses the boxes. Its own list of samples panics on tables that disagree, so the places of
 //! the frames are worked out here.
 
-use std::io::{Read, Seek};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use re_mp4::{BoxHeader, BoxType, MoovBox, ReadBox, StblBox, StsdBoxContent, skip_box};
@@ -41,6 +41,26 @@ pub(super) fn read_track(file: &mut (impl Read + Seek), length: u64) -> Result<T
     Err("it has no H.264 video".to_owned())
 }
 
+/// `re_mp4` reads a box that claims no size for ever. A sound index has far fewer seeks than bytes.
+struct Rationed<R> {
+    file: R,
+    seeks_left: u64,
+}
+
+impl<R: Read> Read for Rationed<R> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.file.read(bytes)
+    }
+}
+
+impl<R: Seek> Seek for Rationed<R> {
+    fn seek(&mut self, place: SeekFrom) -> io::Result<u64> {
+        self.seeks_left =
+            self.seeks_left.checked_sub(1).ok_or_else(|| io::Error::other("a box has no size"))?;
+        self.file.seek(place)
+    }
+}
+
 fn read_movie(file: &mut (impl Read + Seek), length: u64) -> Result<MoovBox, String> {
     let mut is_mp4 = false;
     while let Ok(BoxHeader { name, size }) = BoxHeader::read(file) {
@@ -49,7 +69,7 @@ fn read_movie(file: &mut (impl Read + Seek), length: u64) -> Result<MoovBox, Str
             break;
         }
         if name == BoxType::MoovBox {
-            return MoovBox::read_box(file, size)
+            return MoovBox::read_box(&mut Rationed { file, seeks_left: size }, size)
                 .map_err(|cause| format!("its index of frames is cut short or damaged ({cause})"));
         }
         skip_box(file, size).map_err(|cause| cause.to_string())?;

@@ -186,29 +186,35 @@ impl<'a> MatrixMut<'a> {
     }
 }
 
-/// Floats that start at a cache line, so that no vector straddles two.
+/// Floats that start at a cache line, so that no vector straddles two. They start within a spare first
+/// line, since glibc cannot give a freed block to the next aligned request of its size.
 #[derive(Debug, Default)]
-pub(super) struct Scratch(Vec<CacheLine>);
+pub(super) struct Scratch(Vec<[f32; LINE]>);
 
-#[derive(Debug, Clone, Copy)]
-#[repr(C, align(64))]
-struct CacheLine([f32; 16]);
+/// The floats in a cache line.
+const LINE: usize = 16;
 
 impl Scratch {
     /// Room for `length` floats, cleared on all threads.
     pub(super) fn zeroed(length: usize) -> Self {
-        let lines = (0..length.div_ceil(16)).into_par_iter().with_min_len(1 << 11);
-        Self(lines.map(|_| CacheLine([0.0; 16])).collect())
+        let lines = (0..length.div_ceil(LINE) + 1).into_par_iter().with_min_len(1 << 11);
+        Self(lines.map(|_| [0.0; LINE]).collect())
     }
 
-    /// `length` floats, with whatever they last held.
+    #[inline(always)]
+    fn start(&self) -> usize {
+        (self.0.as_ptr().addr() / size_of::<f32>()).wrapping_neg() % LINE
+    }
+
+    /// `length` floats, with whatever they last held unless they are more than ever.
     #[inline(always)]
     pub(super) fn take(&mut self, length: usize) -> &mut [f32] {
-        if self.0.len() * 16 < length {
-            self.0.resize(length.div_ceil(16), CacheLine([0.0; 16]));
+        let lines = length.div_ceil(LINE) + 1;
+        if self.0.len() < lines {
+            self.0.resize(lines, [0.0; LINE]);
         }
-        // SAFETY: cache lines are floats without padding, and there are enough of them.
-        unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr().cast(), length) }
+        let start = self.start();
+        &mut self.0.as_flattened_mut()[start..][..length]
     }
 
     #[inline(always)]
@@ -217,12 +223,12 @@ impl Scratch {
     }
 
     pub(super) fn as_slice(&self) -> &[f32] {
-        // SAFETY: cache lines are floats without padding.
-        unsafe { std::slice::from_raw_parts(self.as_ptr(), 16 * self.0.len()) }
+        let Some(lines) = self.0.len().checked_sub(1) else { return &[] };
+        &self.0.as_flattened()[self.start()..][..lines * LINE]
     }
 
     #[inline(always)]
     pub(super) fn as_ptr(&self) -> *const f32 {
-        self.0.as_ptr().cast()
+        self.0.as_ptr().cast::<f32>().wrapping_add(self.start())
     }
 }

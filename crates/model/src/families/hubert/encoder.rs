@@ -27,7 +27,6 @@ struct PositionConv {
 struct PositionTape {
     input: Tensor,
     lengths: Moments,
-    weight: Parameter,
     convolved: Tensor,
 }
 
@@ -89,22 +88,26 @@ impl PositionConv {
         }
     }
 
-    /// The input plus its positions.
-    fn forward(&self, pass: Pass<'_>, input: Tensor, grid: Grid) -> Result<(Tensor, PositionTape)> {
-        let parameters = pass.parameters;
+    /// The backward pass computes it again, since it is as large as a layer's activations.
+    fn weight(&self, parameters: &Parameters, lengths: &Moments) -> Result<Tensor> {
         let directions = parameters[self.directions].value();
-        let by_tap = self.by_tap(directions)?;
-        let lengths = Moments::of_lengths(&by_tap)?;
-        let weight =
-            self.weight_norm(parameters, &lengths).forward(&by_tap)?.reshape(directions.shape())?;
-        let weight = match pass.dropout_seed() {
-            Some(_) => Parameter::trainable(weight, None, directions.zeros_like()?),
-            None => Parameter::for_inference(weight, None),
-        };
+        let weight = self.weight_norm(parameters, lengths).forward(&self.by_tap(directions)?)?;
+        Ok(weight.reshape(directions.shape())?)
+    }
+
+    /// The input plus its positions.
+    fn forward(
+        &self,
+        parameters: &Parameters,
+        input: Tensor,
+        grid: Grid,
+    ) -> Result<(Tensor, PositionTape)> {
+        let lengths = Moments::of_lengths(&self.by_tap(parameters[self.directions].value())?)?;
+        let weight = Parameter::for_inference(self.weight(parameters, &lengths)?, None);
         let convolved = self.convolution(parameters, &weight, grid).forward(&input)?;
         let output = gelu(&convolved)?;
         add_into(&input, &output)?;
-        Ok((output, PositionTape { input, lengths, weight, convolved }))
+        Ok((output, PositionTape { input, lengths, convolved }))
     }
 
     fn backward(
@@ -115,7 +118,9 @@ impl PositionConv {
         gradient: Tensor,
         sums: &mut PendingSums,
     ) -> Result<Tensor> {
-        let PositionTape { input, lengths, weight, convolved } = tape;
+        let PositionTape { input, lengths, convolved } = tape;
+        let weight = self.weight(parameters, &lengths)?;
+        let weight = Parameter::trainable(weight.clone(), None, weight.zeros_like()?);
         let of_convolved =
             gelu_backward(&convolved, ferroseq_kernels::copy_as(&gradient, gradient.dtype())?)?;
         let result = self.convolution(parameters, &weight, grid).backward(
@@ -202,7 +207,7 @@ impl Encoder {
             batch.ids.iter().copied().zip(batch.real_frames.iter().copied()),
             device,
         )?;
-        let (values, positions) = self.positions.forward(pass, input, grid_of(batch))?;
+        let (values, positions) = self.positions.forward(pass.parameters, input, grid_of(batch))?;
         let values = real.forward(values)?;
         let open = |norm: LayerNorm| norm.alone(pass.parameters).forward(values.clone(), None);
         let opened = self.opening_norm.map(open).transpose()?;

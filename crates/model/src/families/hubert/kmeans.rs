@@ -19,6 +19,9 @@ const MOST_PASSES: usize = 100;
 /// It stops after so many batches in which the smoothed distance has not fallen.
 const PATIENCE: usize = 100;
 
+/// Then come so many of Lloyd's passes over all frames, since batches hardly move a centre by then.
+const WHOLE_PASSES: usize = 10;
+
 const VERSION_KEY: &str = "ferroseq_kmeans";
 const VERSION: &str = "1";
 const FEATURES_KEY: &str = "features";
@@ -152,14 +155,19 @@ impl Centres {
                 .iter()
                 .map(|&bytes| f32::from_le_bytes(bytes))
                 .collect();
-            let metadata = SafeTensors::read_metadata(&bytes).ok()?.1.metadata().clone();
-            let features = metadata.and_then(|mut metadata| metadata.remove(FEATURES_KEY));
-            values
-                .iter()
-                .all(|value| value.is_finite())
-                .then_some((Self { values, width }, features))
+            values.iter().all(|value| value.is_finite()).then_some(Self { values, width })
         };
-        parse().ok_or_else(|| {
+        let header = SafeTensors::read_metadata(&bytes).ok();
+        let mut metadata =
+            header.and_then(|header| header.1.metadata().clone()).unwrap_or_default();
+        if let Some(version) = metadata.get(VERSION_KEY).filter(|&version| version != VERSION) {
+            let message = format!(
+                "{} has the format {version:?}, which is newer than this ferroseq",
+                path.display()
+            );
+            return Err(Error::input(message, "upgrade ferroseq"));
+        }
+        parse().map(|centres| (centres, metadata.remove(FEATURES_KEY))).ok_or_else(|| {
             Error::input(
                 format!("{} is no safetensors file with a finite f32 matrix named {CENTRES}", path.display()),
                 "`ferroseq speech kmeans` writes one; of scikit-learn's model, save cluster_centers_ under that name",
@@ -236,6 +244,11 @@ impl KMeans {
                 break;
             }
         }
+        start_progress(WHOLE_PASSES, "pass");
+        for _ in 0..WHOLE_PASSES {
+            step(&mut centres, &mut vec![0; self.clusters], frames)?;
+            advance_progress(1);
+        }
         Ok(centres)
     }
 
@@ -286,11 +299,11 @@ fn pad_trials(distances: &[f32]) -> [f32; 16] {
 fn step(centres: &mut Centres, seen: &mut [u64], batch: &[f32]) -> Result<f64> {
     let width = centres.width;
     let nearest = centres.nearest(batch)?;
-    let mut shifts = vec![0.0; centres.values.len()];
+    let mut shifts = vec![0.0f64; centres.values.len()];
     for (frame, &Nearest { centre, .. }) in batch.chunks(width).zip(&nearest) {
         seen[centre] += 1;
         let own = shifts[centre * width..].iter_mut().zip(&centres.values[centre * width..]);
-        own.zip(frame).for_each(|((shift, old), value)| *shift += value - old);
+        own.zip(frame).for_each(|((shift, old), value)| *shift += f64::from(value - old));
     }
     for ((centre, shift), &count) in
         centres.values.chunks_mut(width).zip(shifts.chunks(width)).zip(&*seen)
@@ -298,7 +311,7 @@ fn step(centres: &mut Centres, seen: &mut [u64], batch: &[f32]) -> Result<f64> {
         centre
             .iter_mut()
             .zip(shift)
-            .for_each(|(value, shift)| *value += shift / count.max(1) as f32);
+            .for_each(|(value, shift)| *value += (shift / count.max(1) as f64) as f32);
     }
     Ok(mean_distance(&nearest))
 }

@@ -1,7 +1,7 @@
 //! HuBERT's front end: strided convolutions over the waveform, each with a GELU.
 //!
-//! Its activations are most of a model's, so only each convolution's output is kept. The norms and the
-//! GELUs run again in the backward pass, which costs little beside the convolutions.
+//! Its activations are most of a model's, so only the convolutions' outputs are kept, and not even the
+//! first's. That, the norms and the GELUs run again in the backward pass, which costs little.
 
 use candle_core::Tensor;
 use ferroseq_kernels::{
@@ -44,8 +44,8 @@ pub(super) struct WaveformFrontEnd {
 
 pub(super) struct WaveformTape {
     waveform: Tensor,
-    /// For each block, its input's grid and its convolution's output.
-    blocks: Vec<(Grid, Tensor)>,
+    /// For each block, its input's grid and its convolution's output, if that is kept.
+    blocks: Vec<(Grid, Option<Tensor>)>,
 }
 
 fn over_time<'a>(
@@ -145,9 +145,8 @@ impl WaveformFrontEnd {
         for block in &self.blocks {
             let convolution = block.conv.on(pass.parameters, grid);
             values = convolution.forward(&values)?;
-            if pass.dropout_seed().is_some() {
-                blocks.push((grid, values.clone()));
-            }
+            let is_kept = pass.dropout_seed().is_some() && !blocks.is_empty();
+            blocks.push((grid, is_kept.then(|| values.clone())));
             values = block.activate(pass.parameters, &values, grid.items)?.0;
             grid = convolution.output;
         }
@@ -164,6 +163,8 @@ impl WaveformFrontEnd {
         // The convolution whose output `gradient` belongs to, once the last block has been passed.
         let mut later: Option<ferroseq_kernels::Convolution<'_>> = None;
         for (block, (grid, convolved)) in self.blocks.iter().zip(tape.blocks).rev() {
+            let convolve_again = || block.conv.on(parameters, grid).forward(&tape.waveform);
+            let convolved = convolved.map_or_else(convolve_again, Ok)?;
             let (output, norm_tape) = block.activate(parameters, &convolved, grid.items)?;
             if let Some(later) = later {
                 gradient = later.backward(output, &gradient, None, sums)?;

@@ -193,7 +193,9 @@ fn no_flag_that_decides_the_results_is_forgotten() {
     let model = Settings::with_nulls(&ArchitectureOptions::default());
     let options = TrainOptions::default();
     let groups = groups(&RunSpec::new(""), &options, model);
-    let command = crate::config::flags::train_command(&crate::Registry::default()).unwrap();
+    // The flags that a registry adds are written as one.
+    let command =
+        <crate::config::flags::TrainFlags as clap::Args>::augment_args(clap::Command::new("train"));
     let flags = command
         .get_arguments()
         .filter(|flag| !flag.is_hide_set())

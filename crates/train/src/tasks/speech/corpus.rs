@@ -1,5 +1,7 @@
 //! A split's clips and labels, checked against each other and against the files before any is trained on.
 
+use std::cmp::Reverse;
+
 use ferroseq_data::speech::{Labels, Manifest};
 use ferroseq_data::{Batches, Dictionary, InputError, check_cancelled, checksum, shuffle};
 use ferroseq_model::HubertConfig;
@@ -265,12 +267,13 @@ impl Corpus {
         Ok(())
     }
 
-    /// fairseq's batches: the longest clips first, and those of one size in the reverse of a shuffle.
+    /// fairseq's batches: the longest clips first. Among those of one size, a permutation gives each
+    /// clip its rank, where other tasks take it for their order.
     pub(super) fn batches(&self, plan: &SplitPlan<'_>, options: &DataOptions) -> Result<Batches> {
         let mut order: Vec<u32> = (0..self.count() as u32).collect();
-        shuffle(&mut order, plan.seed);
-        order.sort_by_key(|&example| self.size(example));
-        order.reverse();
+        let mut ranks = order.clone();
+        shuffle(&mut ranks, plan.seed);
+        order.sort_by_key(|&example| Reverse((self.size(example), ranks[example as usize])));
         let limit = if options.pads { usize::MAX } else { options.crop_limit };
         let tokens: Vec<usize> =
             order.iter().map(|&example| self.size(example).min(limit)).collect();
