@@ -205,14 +205,21 @@ fn every_recipe_trains_and_says_its_tokens_and_its_score() {
     let recipes: Vec<_> =
         std::fs::read_dir(std::path::absolute("configs").unwrap()).unwrap().flatten().collect();
     assert!(recipes.len() >= 9);
+    let speech = Sandbox::with_speech();
     let splits = "--trainpref languages/train --validpref languages/valid";
     sandbox.run(&format!("preprocess --lang-pairs en-de,en-fr,en-cs {splits} --destdir many"));
     for recipe in recipes {
         let name = recipe.file_name().into_string().unwrap();
         let text = std::fs::read_to_string(recipe.path()).unwrap();
         assert!(text.contains("# Tokens per update: ") && text.contains("# Score: "), "{name}");
+        let is_for_speech = name.contains("hubert");
+        let sandbox = if is_for_speech { &speech } else { &sandbox };
         sandbox.write(&name, text);
+        let short = "--min-sample-size 1 --max-tokens 9000 --batch-size 1 --distributed-world-size 1";
+        let [sounds, lips] = ["speech --sample-rate 16000", "speech/lips --label-dir speech"].map(|data| format!("{data} {short}"));
         let data = match &name {
+            name if name.starts_with("hubert") => &sounds,
+            name if name.starts_with("av_hubert") => &lips,
             name if name.starts_with("musicbert") => "songs",
             name if name.starts_with("pop909") => "duets",
             name if name.contains("multilingual") => "many --decoder-layers 1",
