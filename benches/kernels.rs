@@ -183,6 +183,42 @@ fn optimizer(group: &mut Group<'_>) {
     group.time("adam", 32 * COUNT, buffers, |buffers| step.apply(buffers));
 }
 
+/// HuBERT's second layer and its positions, and the ResNet's stem and its first stage.
+fn convolutions(group: &mut Group<'_>) {
+    let cube = |kernel, stride, padding| Window { kernel, stride, padding };
+    for (name, window, input, [outputs, channels], groups) in [
+        ("1-d", Window::along_sequence(3, 2, 0), Grid::of_sequences(2, 6400), [512, 512], 1),
+        ("grouped", Window::along_sequence(128, 1, 64), Grid::of_sequences(2, 600), [768, 48], 16),
+        (
+            "3-d",
+            cube([5, 7, 7], [1, 2, 2], [2, 3, 3]),
+            Grid { items: 2, size: [25, 88, 88] },
+            [64, 1],
+            1,
+        ),
+        (
+            "2-d",
+            cube([1, 3, 3], [1; 3], [0, 1, 1]),
+            Grid { items: 100, size: [1, 22, 22] },
+            [64, 64],
+            1,
+        ),
+    ] {
+        let weight = &parameter(&[outputs, channels, window.taps()]);
+        let output = window.output(input);
+        let convolution = Convolution { weight, bias: None, groups, window, input, output };
+        let flops = 2 * output.rows() * outputs * channels * window.taps();
+        let [input, gradient] = [[input.rows(), groups * channels], [output.rows(), outputs]]
+            .map(|shape| values(&shape));
+        let name = format!("convolution, {name}");
+        group.time(&name, flops, || (), |()| convolution.forward(&input));
+        let backward = |()| {
+            PendingSums::scope(|sums| convolution.backward_for_weights(&input, &gradient, sums))
+        };
+        group.time(&format!("{name}, the weight's gradient"), flops, || (), backward);
+    }
+}
+
 fn decoding(group: &mut Group<'_>) {
     const BEAMS: usize = 320;
     let logits = values(&[BEAMS, VOCABULARY]);
@@ -215,6 +251,6 @@ fn main() {
         }
         group.group.finish();
     };
-    run("arithmetic", Throughput::Elements, &[gemms, attention]);
+    run("arithmetic", Throughput::Elements, &[gemms, attention, convolutions]);
     run("memory", Throughput::Bytes, &[layers, optimizer, decoding]);
 }

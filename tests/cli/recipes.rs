@@ -215,8 +215,10 @@ fn every_recipe_trains_and_says_its_tokens_and_its_score() {
         let is_for_speech = name.contains("hubert");
         let sandbox = if is_for_speech { &speech } else { &sandbox };
         sandbox.write(&name, text);
-        let short = "--min-sample-size 1 --max-tokens 9000 --batch-size 1 --distributed-world-size 1";
-        let [sounds, lips] = ["speech --sample-rate 16000", "speech/lips --label-dir speech"].map(|data| format!("{data} {short}"));
+        let short =
+            "--min-sample-size 1 --max-tokens 9000 --batch-size 1 --distributed-world-size 1";
+        let [sounds, lips] = ["speech --sample-rate 16000", "speech/lips --label-dir speech"]
+            .map(|data| format!("{data} {short}"));
         let data = match &name {
             name if name.starts_with("hubert") => &sounds,
             name if name.starts_with("av_hubert") => &lips,

@@ -105,3 +105,18 @@ fn files_as_an_editor_saves_them_give_the_same_run() {
         assert_eq!(saved.series(key), clean.series(key));
     }
 }
+
+#[test]
+fn inspect_checks_the_clips_and_their_labels() {
+    let sandbox = Sandbox::with_speech();
+    let report = sandbox.run("inspect speech").stdout;
+    assert!(
+        report.contains(
+            "train.tsv: 5 clips, 2.3 seconds at 16000 Hz\ntrain.km: 218 labels of 8 classes"
+        ),
+        "{report}"
+    );
+    assert!(sandbox.run("inspect speech/lips").stdout.contains("valid.tsv: 2 clips with video"));
+    cut("valid1.flac")(&sandbox);
+    sandbox.refuse("inspect speech", &["valid.tsv, line 3"]);
+}

@@ -14,10 +14,15 @@ fn embedded(sandbox: &Sandbox, flags: &str) -> Vec<f32> {
 fn each_kind_of_video_has_ffmpegs_grey_values() {
     let sandbox = Sandbox::with_speech();
     let sums = expected(&sandbox)["grey_sums"].as_object().unwrap().clone();
-    assert_eq!(sums.len(), 7);
+    assert_eq!(sums.len(), 8);
     for (name, sum) in sums {
-        let video = Video::read(&sandbox.path("speech/clips").join(&name)).unwrap();
+        let video = Video::read(&sandbox.path(&name)).unwrap();
         assert_eq!(video.grey.iter().map(|&grey| u64::from(grey)).sum::<u64>(), sum, "{name}");
+    }
+    assert_eq!(Video::probe(&sandbox.path("speech/odd/cut.mp4")).unwrap().frames, 9);
+    for (name, cause) in [("turned", "turned or mirrored"), ("rgb", "coded as RGB")] {
+        let error = Video::probe(&sandbox.path(&format!("speech/odd/{name}.mp4"))).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
     }
 }
 
@@ -39,15 +44,52 @@ fn the_features_are_fairseqs_from_its_file_and_from_ours() {
 }
 
 #[test]
-fn stereo_and_24_bits_are_the_same_sound() {
+fn a_sound_is_the_same_however_it_was_saved() {
     let sandbox = Sandbox::with_speech();
+    let plain = sandbox.read("speech/clips/train0.wav");
     let wide: Vec<u8> =
         first_sound(&sandbox).chunks(2).flat_map(|two| [0, two[0], two[1]].repeat(2)).collect();
-    sandbox.write("wide.wav", wav(16_000, 2, 24, &wide));
-    let [plain, wide] = ["speech/clips/train0.wav", "wide.wav"].map(|clip| {
-        embedded(&sandbox, &format!("--path speech/hubert.pt --frames --audio {clip}"))
-    });
-    assert_eq!(plain, wide);
+    let of = |bytes: &[u8]| {
+        sandbox.write("clip", bytes);
+        embedded(&sandbox, "--path speech/hubert.pt --frames --audio clip")
+    };
+    let tag = b"ID3\x04\0\0\0\0\x01\x02".iter().copied().chain([0; 130]).collect::<Vec<_>>();
+    for (how, bytes) in [
+        ("in stereo and 24 bits", wav(16_000, 2, 24, &wide)),
+        ("with an odd chunk", [&plain[..36], b"iXML\x03\0\0\0<a>\0", &plain[36..]].concat()),
+        ("with a chunk at its end", [&plain[..], b"LIST\x04\0\0\0INFO"].concat()),
+        ("through a pipe", [&plain[..40], &[0xFF; 4], &plain[44..]].concat()),
+        ("with a tag", [&tag[..], &plain].concat()),
+    ] {
+        assert_eq!(of(&bytes), of(&plain), "{how}");
+    }
+    let flac = sandbox.read("speech/clips/valid1.flac");
+    assert_eq!(of(&[&tag[..], &flac].concat()), of(&flac));
+}
+
+#[test]
+fn a_model_of_one_modality_is_never_shown_the_other() {
+    let sandbox = Sandbox::with_speech();
+    sandbox
+        .run(&format!("train {LIPS} --modalities audio --max-update 1 --no-save-optimizer-state"));
+    sandbox.refuse(
+        &format!("embed --path {LAST} --video speech/clips/valid0.mp4 --out x"),
+        &["trained without video"],
+    );
+    sandbox.run(&format!("speech features speech/lips --splits valid --path {LAST} --out stored"));
+    let heard =
+        embedded(&sandbox, &format!("--path {LAST} --audio speech/clips/valid0.wav --frames"));
+    let heard: Vec<u8> = heard.into_iter().flat_map(f32::to_le_bytes).collect();
+    assert!(sandbox.read("stored/valid_0_1.npy")[128..].starts_with(&heard));
+}
+
+#[test]
+fn an_export_takes_only_its_own_dictionaries() {
+    let sandbox = Sandbox::with_speech();
+    let line = "export speech/hubert.pt --format fairseq --data speech --out again.pt";
+    sandbox.run(line);
+    sandbox.write("speech/dict.km.txt", "3 1\n2 1\n1 1\n0 1\n");
+    sandbox.refuse(line, &["dictionary"]);
 }
 
 #[test]
@@ -85,7 +127,11 @@ fn what_embed_cannot_do_is_refused() {
     let sandbox = Sandbox::with_speech();
     sandbox.write("short.wav", wav(16_000, 1, 16, &[0; 100]));
     sandbox.write("slow.wav", wav(8000, 1, 16, &first_sound(&sandbox)));
+    let mut doubles = wav(16_000, 1, 64, &first_sound(&sandbox));
+    doubles[20] = 3;
+    sandbox.write("doubles.wav", doubles);
     for (flags, part) in [
+        ("--audio doubles.wav", "32"),
         ("--audio short.wav", "too short"),
         ("--audio slow.wav", "8000 Hz"),
         ("--audio speech/train.km", "neither WAV nor FLAC"),

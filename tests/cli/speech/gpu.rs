@@ -9,7 +9,7 @@ fn assert_follows_the_cpu(model: &str, clip: &str) {
     let sandbox = Sandbox::with_speech();
     let line = format!("train {model} --log-interval 1 --max-valid-steps 0");
     let cpu = sandbox.run(&line);
-    for (flag, tolerance) in [("", 0.002), ("--fp16 --fp16-init-scale 1", 0.03), ("--bf16", 0.2)] {
+    for (flag, tolerance) in [("", 0.002), ("--fp16 --fp16-init-scale 1", 0.02), ("--bf16", 0.05)] {
         let gpu = on_gpu(&sandbox, &format!("{line} --save-dir unused --no-save {flag}"));
         for key in ["loss", "valid_loss"] {
             assert_close(
@@ -42,7 +42,7 @@ fn hubert_follows_the_cpu() {
 }
 
 #[test]
-#[ignore = "needs the cuda feature, and takes the simulator minutes"]
+#[ignore = "needs the cuda feature, and is slow on the simulator"]
 fn slow_so_do_a_large_hubert_and_av_hubert() {
     let large = "--pad-audio --extractor-mode layer_norm --conv-bias --layer-norm-first --mask-channel-prob 0.3 --mask-channel-length 2";
     assert_follows_the_cpu(
@@ -54,7 +54,7 @@ fn slow_so_do_a_large_hubert_and_av_hubert() {
 }
 
 #[test]
-#[ignore = "needs the cuda feature, and takes the simulator minutes"]
+#[ignore = "needs the cuda feature, and is slow on the simulator"]
 fn slow_half_precision_resumes_to_the_same_bits() {
     let sandbox = Sandbox::with_speech();
     let line = format!("train {SOUNDS} --fp16 --validate-interval-updates 2 --max-update");

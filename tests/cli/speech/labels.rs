@@ -129,3 +129,32 @@ fn nothing_else_is_overwritten_and_faults_are_named() {
     );
     assert_eq!(sandbox.list("speech"), before);
 }
+
+#[test]
+fn stored_features_are_not_taken_for_others_and_stale_splits_are_named() {
+    let sandbox = Sandbox::with_speech();
+    let store = |layer: usize, flags: &str| {
+        sandbox.run(&format!("speech features speech --path speech/hubert.pt --layer {layer} --out stored --num-shards 2 {flags}"))
+    };
+    store(1, "--shard-id 0");
+    store(2, "--shard-id 1");
+    let learn = "speech kmeans speech --features stored --clusters 3 --out three";
+    sandbox.refuse(learn, &["other features than the first shard"]);
+    store(1, "--shard-id 1");
+    sandbox.run(learn);
+    sandbox.refuse(
+        "speech labels speech --kmeans three --path speech/hubert.pt --layer 2",
+        &["clusters of layer 1"],
+    );
+    let label = "speech labels speech --kmeans three --features stored --splits train";
+    assert!(sandbox.run(label).stderr.contains("valid.km is left as it was"));
+    let swapped = sandbox
+        .text("speech/train.tsv")
+        .replace("train1", "x")
+        .replace("train2", "train1")
+        .replace("\nx", "\ntrain2");
+    sandbox.write("speech/train.tsv", swapped);
+    sandbox.refuse(label, &["which are not the 5 that"]);
+    let all = sandbox.run("speech manifest speech/clips --audio-only --held-out 0 --out speech");
+    assert!(all.stderr.contains("valid.tsv is left as it was"));
+}

@@ -180,3 +180,12 @@ fn a_member_of_an_archive_is_the_file_itself() {
         .write("speech/train.tsv", sandbox.text("speech/train.tsv").replace("train0.wav", &member));
     assert_eq!(sandbox.run(&line).series("train_loss"), plain.series("train_loss"));
 }
+
+#[test]
+fn the_validation_at_a_stop_changes_no_later_mask() {
+    let sandbox = Sandbox::with_speech();
+    for (updates, folder) in [(5, "whole"), (2, "parts"), (5, "parts")] {
+        sandbox.run(&format!("train {SOUNDS} --max-update {updates} --save-dir {folder}"));
+    }
+    assert!(last(&sandbox, "whole") == last(&sandbox, "parts"));
+}

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use ferroseq_data::TokenizerOptions;
 use ferroseq_model::{
-    EmaChoice, ExportFormat, ExportType, LanguageOptions, Layout, Result, Writes, output_path,
+    EmaChoice, ExportFormat, ExportType, HubertKind, LanguageOptions, Layout, Result, Writes,
+    output_path,
 };
 use ferroseq_train::Registry;
 
@@ -57,7 +58,12 @@ impl Export {
         let families = registry.families();
         let mut file = registry.open(&self.checkpoint)?;
         self.ema.apply(&mut file)?;
-        let data = self.languages.choose(self.data.as_deref(), std::slice::from_mut(&mut file))?;
+        let mut folder = self.data.as_deref();
+        if let Some((kind, labels)) = HubertKind::of(&file).zip(folder) {
+            kind.take_dictionaries(&mut file, labels)?;
+            folder = None;
+        }
+        let data = self.languages.choose(folder, std::slice::from_mut(&mut file))?;
         if let Some(data) = &data {
             let model = families.of_file(&file)?.seq2seq(&file, &mut Layout::default())?;
             file.check_vocabularies(model.vocabulary_sizes(), data.dictionaries())?;

@@ -1,8 +1,9 @@
 //! `inspect`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ferroseq_data::music::{Collection, Duplicates, Reach, holds_midi};
+use ferroseq_data::speech::{Manifest, describe_speech};
 use ferroseq_data::{DataFolder, describe_folder};
 use ferroseq_model::{ModelFile, Result};
 use ferroseq_train::Registry;
@@ -19,6 +20,14 @@ const MODELS: [&str; 3] =
 pub struct Inspect {
     /// A data folder, MIDI files, a save folder, a checkpoint, an export, or a model of Transformers
     pub path: PathBuf,
+}
+
+fn describe_data(folder: &Path) -> Result<Vec<String>> {
+    Ok(if Manifest::peek(folder).is_some() {
+        describe_speech(folder)?
+    } else {
+        describe_folder(folder)?
+    })
 }
 
 impl Inspect {
@@ -42,7 +51,7 @@ impl Inspect {
             output(&format!(
                 "{}\n{}\n",
                 self.path.display(),
-                describe_folder(&self.path)?.join("\n")
+                describe_data(&self.path)?.join("\n")
             ))?;
         }
         let path = model.unwrap_or_else(|| self.path.clone());
@@ -56,7 +65,7 @@ impl Inspect {
             let notes: usize = collection.songs.iter().map(|song| song.notes.len()).sum();
             vec![format!("{} usable songs, {notes} notes", collection.songs.len())]
         } else if !is_model && path.is_dir() {
-            describe_folder(&path)?
+            describe_data(&path)?
         } else {
             registry.families().describe(&registry.open(&path)?)?
         };

@@ -70,6 +70,14 @@ impl SpeechClip {
                 Some((Video::read(path)?, crop))
             }
         };
+        for (modality, path) in [("audio", &self.audio), ("video", &self.video)] {
+            if path.is_some() && !model.has_learned(modality) {
+                return holds(
+                    &format!("a model that was trained without {modality}"),
+                    &format!("leave --{modality} out"),
+                );
+            }
+        }
         let read = |path: &PathBuf| AudioSource::new(path).read_at(input.sound_rate());
         let samples = self.audio.as_ref().map(read).transpose()?;
         if let Some((samples, (video, _))) = samples.as_ref().zip(video.as_ref()) {

@@ -53,13 +53,16 @@ impl WriteFeatures {
                 source.features(split, manifest, (bound(shard)..bound(shard + 1)).collect())?,
             ));
         }
+        // A reader that stops early must not end the work.
+        let mut report = String::new();
         for (split, features) in checked {
             let mut writer =
                 FeatureWriter::create(&self.out, split, [shard, shards], features.width)?;
             features.each(|rows| Ok(writer.add(rows).map(ControlFlow::Continue)?))?;
-            let (path, frames) = writer.commit()?;
-            output(&format!("{}: {frames} frames of {} values\n", path.display(), features.width))?;
+            let (path, frames) = writer.commit(features.origin.as_ref())?;
+            report +=
+                &format!("{}: {frames} frames of {} values\n", path.display(), features.width);
         }
-        Ok(())
+        output(&report)
     }
 }

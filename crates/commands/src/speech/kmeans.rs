@@ -90,7 +90,7 @@ impl LearnClusters {
                 "only {used} of the clusters have any frame; the features may be too few, or alike"
             );
         }
-        centres.write(&self.out, source.describe().as_deref())?.commit()?;
+        centres.write(&self.out, features.describe())?.commit()?;
         output(&format!(
             "{}: {} clusters, with a mean squared distance of {distance:.4}\n",
             self.out.display(),

@@ -6,9 +6,10 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use ferroseq_data::AtomicFile;
+use ferroseq_data::speech::Manifest;
 use ferroseq_model::{Centres, Error, Result};
 
-use super::source::{Features, Source, SourceOptions, file_name, read_splits};
+use super::source::{Features, SourceOptions, file_name, read_splits};
 use crate::Output;
 
 /// The flags of `speech labels`.
@@ -62,37 +63,35 @@ fn write_split(features: &Features<'_>, centres: &Centres, file: &mut AtomicFile
 }
 
 impl WriteLabels {
-    fn other_features(&self, learned: &str, given: &str) -> Error {
-        Error::settings(
+    /// Fails unless the `centres`, which were `learned` from some features, suit these.
+    fn check(
+        &self,
+        features: &Features<'_>,
+        centres: &Centres,
+        learned: Option<&str>,
+    ) -> Result<()> {
+        let widths =
+            [centres.width(), features.width].map(|width| format!("features of {width} values"));
+        let (learned, given) = learned.zip(features.describe()).unwrap_or((&widths[0], &widths[1]));
+        if learned == given && widths[0] == widths[1] {
+            return Ok(());
+        }
+        Err(Error::settings(
             format!("{} has clusters of {learned}, but these are {given}", self.kmeans.display()),
             "give the --path and --layer, or the --features, that `speech kmeans` was given",
-        )
-    }
-
-    fn read_centres(&self, source: &Source) -> Result<Centres> {
-        let (centres, learned) = Centres::read(&self.kmeans)?;
-        match learned.zip(source.describe()) {
-            Some((learned, given)) if learned != given => {
-                Err(self.other_features(&learned, &given))
-            }
-            _ => Ok(centres),
-        }
+        ))
     }
 
     pub(super) fn run(self, output: Output<'_>) -> Result<()> {
         let splits = read_splits(&self.data, &self.splits)?;
         let source = self.source.open(self.features.as_deref(), &splits[0].1)?;
-        let centres = self.read_centres(&source)?;
+        let (centres, learned) = Centres::read(&self.kmeans)?;
         let folder = self.out.as_ref().unwrap_or(&self.data);
         let name = &self.name;
         let mut checked = Vec::new();
         for (split, manifest) in &splits {
             let features = source.features(split, manifest, (0..manifest.clips.len()).collect())?;
-            if features.width != centres.width() {
-                let [learned, given] = [centres.width(), features.width]
-                    .map(|width| format!("features of {width} values"));
-                return Err(self.other_features(&learned, &given));
-            }
+            self.check(&features, &centres, learned.as_deref())?;
             checked.push((features, create(&folder.join(format!("{split}.{name}")))?));
         }
         let mut dictionary = create(&folder.join(format!("dict.{name}.txt")))?;
@@ -109,6 +108,15 @@ impl WriteLabels {
             files.push(file);
         }
         AtomicFile::commit_all(files)?;
+        for split in Manifest::splits_in(&self.data) {
+            let path = folder.join(format!("{split}.{name}"));
+            if path.exists() && splits.iter().all(|(written, _)| written != split) {
+                log::warn!(
+                    "{} is left as it was; make it again unless it is of the same clusters",
+                    path.display()
+                );
+            }
+        }
         output(&report)?;
         if let Some(rate) = source.frame_rate() {
             log::info!("train on them with --labels {name} --label-rate {rate}");

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ferroseq_data::speech::{Listing, Splitting};
+use ferroseq_data::speech::{Listing, Splitting, duration};
 use ferroseq_model::{Resolver, Result};
 
 use super::source::file_name;
@@ -43,7 +43,7 @@ impl WriteManifests {
             ));
         }
         let listing = Listing::of(&self.folder, self.audio_dir.as_deref(), self.audio_only)?;
-        log::info!("{:.1} minutes of sound at {} Hz", listing.seconds / 60.0, listing.rate);
+        log::info!("{} of sound at {} Hz", duration(listing.seconds), listing.rate);
         let held_out = Splitting::HeldOut { percent: self.held_out, seed: self.seed };
         for (path, clips) in
             listing.write(&self.out, self.split.as_deref().map_or(held_out, Splitting::One))?

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use ferroseq_data::speech::{FeatureFiles, MFCC_RATE, MFCC_WIDTH, Manifest, Video, mfccs};
+use ferroseq_data::speech::{FeatureFiles, MFCC_RATE, MFCC_WIDTH, Manifest, Origin, Video, mfccs};
 use ferroseq_data::{advance_progress, check_cancelled, checksum, start_progress};
 use ferroseq_model::{ComputeOptions, Error, ModelOptions, Result};
 use rayon::prelude::*;
@@ -21,10 +21,9 @@ pub(super) fn file_name(text: &str) -> std::result::Result<String, &'static str>
 
 /// The splits that are `named`, or else the usual ones that `data` has, each with its manifest.
 pub(super) fn read_splits(data: &Path, named: &[String]) -> Result<Vec<(String, Manifest)>> {
-    let is_there = |split: &&str| Manifest::path_of(data, split).exists();
     let mut splits: Vec<&str> = named.iter().map(String::as_str).collect();
     if splits.is_empty() {
-        splits.extend(["train", "valid", "test"].into_iter().filter(is_there));
+        splits = Manifest::splits_in(data);
     }
     if splits.is_empty() {
         splits.push("train");
@@ -74,7 +73,7 @@ impl SourceOptions {
             return Ok(Source::Layer(Box::new(loaded), self.layer));
         }
         let sound = first.audio(0);
-        let rate = sound.probe().map_err(|error| error.within(first.place(0)))?.rate;
+        let rate = first.first_rate()?;
         if !rate.is_multiple_of(MFCC_RATE) || !(4000..=384_000).contains(&rate) {
             return Err(Error::input(
                 format!(
@@ -89,24 +88,6 @@ impl SourceOptions {
 }
 
 impl Source {
-    /// What tells its features from others, if that is known.
-    pub(super) fn describe(&self) -> Option<String> {
-        match self {
-            Self::Mfccs(rate) => Some(format!("MFCCs of sound at {rate} Hz")),
-            Self::Layer(loaded, layer) => {
-                // Every update changes this weight.
-                let values =
-                    loaded.file.weight_values("encoder.pos_conv.0.weight_v").unwrap_or_default();
-                let place = layer.map_or("the output".to_owned(), |layer| format!("layer {layer}"));
-                Some(format!(
-                    "{place} of the model with checksum {:08x}",
-                    checksum(values.into_iter().map(f32::to_bits))
-                ))
-            }
-            Self::Stored(_) => None,
-        }
-    }
-
     /// Its frames in a second, if that is known.
     pub(super) fn frame_rate(&self) -> Option<f64> {
         match self {
@@ -128,49 +109,70 @@ impl Source {
         manifest: &'a Manifest,
         clips: Vec<usize>,
     ) -> Result<Features<'a>> {
-        let (sound_rate, side, width) = match self {
-            Self::Mfccs(rate) => (*rate, None, MFCC_WIDTH),
-            Self::Layer(loaded, _) => {
+        let origin = |features| Some(Origin { features, manifest: manifest.checksum() });
+        let mut features = Features {
+            source: self,
+            manifest,
+            clips,
+            sound_rate: None,
+            side: None,
+            files: None,
+            width: MFCC_WIDTH,
+            origin: None,
+        };
+        match self {
+            Self::Mfccs(rate) => {
+                features.sound_rate = Some(*rate);
+                features.origin = origin(format!("MFCCs of sound at {rate} Hz"));
+            }
+            Self::Layer(loaded, layer) => {
                 let config = loaded.model.config();
-                (config.input.sound_rate(), config.input.picture_side(), config.width())
+                features.sound_rate =
+                    loaded.model.has_learned("audio").then(|| config.input.sound_rate());
+                features.side =
+                    config.input.picture_side().filter(|_| loaded.model.has_learned("video"));
+                features.width = config.width();
+                features.origin = origin(describe_layer(loaded, *layer));
             }
             Self::Stored(folder) => {
-                let files = FeatureFiles::open(folder, split)?;
-                if files.count() != manifest.clips.len() {
-                    return Err(Error::input(
-                        format!(
-                            "{} has the features of {} clips of {split}, but {} lists {}",
-                            folder.display(),
-                            files.count(),
-                            manifest.path().display(),
-                            manifest.clips.len()
-                        ),
-                        "write them again with `ferroseq speech features`",
-                    ));
-                }
-                return Ok(Features {
-                    source: self,
-                    manifest,
-                    clips,
-                    width: files.width,
-                    files: Some(files),
-                });
+                let files = open_stored(folder, split, manifest)?;
+                features.width = files.width;
+                features.origin.clone_from(&files.origin);
+                features.files = Some(files);
             }
-        };
-        if side.is_some() {
-            manifest.require_video()?;
         }
-        let fault = |&clip: &usize| {
-            let checked = check_cancelled().and_then(|()| manifest.check_audio(clip, sound_rate));
-            checked
-                .and_then(|()| side.map_or(Ok(()), |side| manifest.check_video(clip, side)))
-                .err()
-        };
-        match clips.par_iter().find_map_first(fault) {
-            Some(error) => Err(error.into()),
-            None => Ok(Features { source: self, manifest, clips, width, files: None }),
-        }
+        features.check()?;
+        Ok(features)
     }
+}
+
+fn describe_layer(loaded: &LoadedSpeech, layer: Option<usize>) -> String {
+    // Every update changes this weight.
+    let values = loaded.file.weight_values("encoder.pos_conv.0.weight_v").unwrap_or_default();
+    let place = layer.map_or("the output".to_owned(), |layer| format!("layer {layer}"));
+    format!(
+        "{place} of the model with checksum {:08x}",
+        checksum(values.into_iter().map(f32::to_bits))
+    )
+}
+
+fn open_stored(folder: &Path, split: &str, manifest: &Manifest) -> Result<FeatureFiles> {
+    let files = FeatureFiles::open(folder, split)?;
+    let are_others =
+        files.origin.as_ref().is_some_and(|origin| origin.manifest != manifest.checksum());
+    if are_others || files.count() != manifest.clips.len() {
+        return Err(Error::input(
+            format!(
+                "{} has the features of {} clips of {split}, which are not the {} that {} lists",
+                folder.display(),
+                files.count(),
+                manifest.clips.len(),
+                manifest.path().display()
+            ),
+            "write them again with `ferroseq speech features`",
+        ));
+    }
+    Ok(files)
 }
 
 /// The features of some clips, none of which has been computed yet.
@@ -178,40 +180,59 @@ pub(super) struct Features<'a> {
     source: &'a Source,
     manifest: &'a Manifest,
     clips: Vec<usize>,
+    /// If the sound is used.
+    sound_rate: Option<u32>,
+    /// That of the crop, if the video is used.
+    side: Option<usize>,
     files: Option<FeatureFiles>,
     /// The values of a frame.
     pub(super) width: usize,
+    pub(super) origin: Option<Origin>,
 }
 
 /// A clip's features, or for a model its sound and its video.
-type Decoded = (Vec<f32>, Option<Video>);
+type Decoded = (Option<Vec<f32>>, Option<Video>);
 
 impl Features<'_> {
+    /// What tells them from others, if that is known.
+    pub(super) fn describe(&self) -> Option<&str> {
+        self.origin.as_ref().map(|origin| &*origin.features)
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.side.is_some() {
+            self.manifest.require_video()?;
+        }
+        let check = |clip: usize| {
+            check_cancelled()?;
+            self.sound_rate.map_or(Ok(()), |rate| self.manifest.check_audio(clip, rate))?;
+            self.side.map_or(Ok(()), |side| self.manifest.check_video(clip, side))
+        };
+        Ok(self.clips.par_iter().find_map_first(|&clip| check(clip).err()).map_or(Ok(()), Err)?)
+    }
+
     fn decode(&self, clip: usize) -> Result<Decoded> {
-        Ok(match (self.source, &self.files) {
-            (Source::Mfccs(rate), _) => {
-                (mfccs(&self.manifest.read_audio(clip, *rate)?, *rate), None)
-            }
-            (Source::Layer(loaded, _), _) => {
-                let input = loaded.model.config().input;
-                let video = input.picture_side().map(|side| self.manifest.read_video(clip, side));
-                (self.manifest.read_audio(clip, input.sound_rate())?, video.transpose()?)
-            }
-            (Source::Stored(_), files) => {
-                (files.as_ref().expect("they have been opened").read(clip)?, None)
-            }
-        })
+        if let Some(files) = &self.files {
+            return Ok((Some(files.read(clip)?), None));
+        }
+        let sound = self.sound_rate.map(|rate| self.manifest.read_audio(clip, rate)).transpose()?;
+        if let Source::Mfccs(rate) = self.source {
+            return Ok((sound.map(|sound| mfccs(&sound, *rate)), None));
+        }
+        Ok((sound, self.side.map(|side| self.manifest.read_video(clip, side)).transpose()?))
     }
 
     fn finish(&self, clip: usize, (values, video): Decoded) -> Result<Vec<f32>> {
-        let Source::Layer(loaded, layer) = self.source else { return Ok(values) };
-        let seen = match video.as_ref().zip(loaded.model.config().input.picture_side()) {
+        let Source::Layer(loaded, layer) = self.source else {
+            return Ok(values.unwrap_or_default());
+        };
+        let seen = match video.as_ref().zip(self.side) {
             Some((video, side)) => {
                 Some((video, video.header.centre(side, &self.manifest.video(clip))?))
             }
             None => None,
         };
-        let features = loaded.model.features(Some(values), seen, *layer);
+        let features = loaded.model.features(values, seen, *layer);
         Ok(features
             .map_err(|error| error.within(self.manifest.place(clip)))?
             .flatten_all()?

@@ -2,9 +2,10 @@
 
 use std::fmt::{self, Display};
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Take};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Take};
 use std::path::{Path, PathBuf};
 
+use super::wav::{PlainWav, plain_wav};
 use crate::{InputError, Result};
 
 /// Some 18 hours at 16 kHz.
@@ -41,7 +42,8 @@ pub struct Audio {
 type Bytes = Take<BufReader<File>>;
 
 enum Reader {
-    Wav(hound::WavReader<Bytes>),
+    /// With the bytes of a sample in all channels.
+    Wav(hound::WavReader<PlainWav<BufReader<File>>>, u64),
     Flac(claxon::FlacReader<Bytes>),
 }
 
@@ -101,29 +103,42 @@ impl AudioSource {
 
     fn open(&self) -> Result<Reader> {
         let mut bytes = self.bytes(u64::MAX)?;
-        let start = io::BufRead::fill_buf(&mut bytes)
-            .map_err(|cause| InputError::io("read", &self.path, &cause))?;
-        if start.starts_with(b"RIFF") {
-            hound::WavReader::new(bytes).map(Reader::Wav).map_err(|cause| self.unreadable(cause))
-        } else if start.starts_with(b"fLaC") {
-            claxon::FlacReader::new(bytes).map(Reader::Flac).map_err(|cause| self.unreadable(cause))
-        } else {
-            Err(self.unreadable(if start.is_empty() {
-                "it is empty"
-            } else {
-                "it is neither WAV nor FLAC"
-            }))
+        let failure = |cause| InputError::io("read", &self.path, &cause);
+        // Taggers put ID3 before any format. Its size has seven bits to a byte.
+        if let [b'I', b'D', b'3', _, _, _, a, b, c, d, ..] = *bytes.fill_buf().map_err(failure)? {
+            let size = [a, b, c, d].into_iter().fold(0, |size, byte| size << 7 | u64::from(byte));
+            io::copy(&mut bytes.by_ref().take(10 + size), &mut io::sink()).map_err(failure)?;
+        }
+        match bytes.fill_buf().map_err(failure)? {
+            [b'R', b'I', b'F', b'F', ..] => self.open_wav(bytes),
+            [b'f', b'L', b'a', b'C', ..] => claxon::FlacReader::new(bytes)
+                .map(Reader::Flac)
+                .map_err(|cause| self.unreadable(cause)),
+            [b'R', b'F', b'6', b'4', ..] => Err(self.unreadable("it is RF64, and not plain WAV")),
+            [] => Err(self.unreadable("it is empty")),
+            _ => Err(self.unreadable("it is neither WAV nor FLAC")),
+        }
+    }
+
+    fn open_wav(&self, bytes: Bytes) -> Result<Reader> {
+        const OTHER_SAMPLES: &str = "its samples are neither plain integers nor floats of 32 bits";
+        let (plain, each) = plain_wav(bytes).map_err(|cause| {
+            self.unreadable(format!("its header is cut short or damaged ({cause})"))
+        })?;
+        match hound::WavReader::new(plain) {
+            Ok(reader) if reader.spec().bits_per_sample <= 32 => Ok(Reader::Wav(reader, each)),
+            Ok(_) | Err(hound::Error::Unsupported) => Err(self.unreadable(OTHER_SAMPLES)),
+            Err(cause) => Err(self.unreadable(cause)),
         }
     }
 
     /// Reads the header, and makes sure that the file is as long as that says, without decoding it all.
     pub fn probe(&self) -> Result<AudioHeader> {
         match self.open()? {
-            Reader::Wav(reader) => {
+            Reader::Wav(reader, each) => {
                 let spec = reader.spec();
                 let samples = reader.duration() as usize;
-                let each = u64::from(spec.channels) * u64::from(spec.bits_per_sample).div_ceil(8);
-                let found = (reader.into_inner().limit() / each.max(1)) as usize;
+                let found = (reader.into_inner().get_ref().1.limit() / each) as usize;
                 if found < samples {
                     return Err(self.cut_short(found, samples));
                 }
@@ -159,7 +174,7 @@ impl AudioSource {
     /// Decodes it.
     pub fn read(&self) -> Result<Audio> {
         let (rate, channels, stated, (values, fault)) = match self.open()? {
-            Reader::Wav(mut reader) => {
+            Reader::Wav(mut reader, _) => {
                 let spec = reader.spec();
                 let stated = Some(reader.duration().into());
                 self.check_length(stated)?;
@@ -226,7 +241,7 @@ impl AudioSource {
         match stated {
             Some(samples) if samples > MOST_SAMPLES as u64 => Err(InputError::new(
                 format!("{self} claims {samples} samples, and the limit is {MOST_SAMPLES}"),
-                "cut it into shorter clips; a WAV file that was written to a pipe has no true length, so write it again",
+                "cut it into shorter clips",
             )),
             _ => Ok(()),
         }

@@ -1,11 +1,13 @@
 //! Features between the steps of making labels, as the originals keep them: `SPLIT_SHARD_COUNT.npy`
 //! has all frames as f32 rows, and the `.len` beside it has each clip's number of them.
+//! Ours also have a `.json`, which says of what they are.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 
 use crate::{AtomicFile, ErrorKind, InputError, Lines, Result};
 
@@ -16,6 +18,26 @@ const AGAIN: &str = "write them again with `ferroseq speech features`";
 
 fn shard_path(folder: &Path, split: &str, shard: usize, shards: usize) -> PathBuf {
     folder.join(format!("{split}_{shard}_{shards}.npy"))
+}
+
+/// What some features were computed from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// Which they are, in words.
+    pub features: String,
+    /// The manifest's checksum.
+    pub manifest: u32,
+}
+
+impl Origin {
+    fn of_shard(shard: &Path) -> Result<Option<Self>> {
+        let path = shard.with_extension("json");
+        if !path.exists() {
+            return Ok(None);
+        }
+        let parsed = serde_json::from_str(&Lines::open(&path)?.read_all()?);
+        parsed.map_err(|cause| InputError::new(format!("{}: {cause}", path.display()), AGAIN))
+    }
 }
 
 /// A shard that is being written.
@@ -53,8 +75,8 @@ impl FeatureWriter {
         )
     }
 
-    /// Gives both files their names. Returns the path of the frames, and their number.
-    pub fn commit(mut self) -> Result<(PathBuf, usize)> {
+    /// Gives the files their names. Returns the path of the frames, and their number.
+    pub fn commit(mut self, origin: Option<&Origin>) -> Result<(PathBuf, usize)> {
         let Self { rows, width, .. } = self;
         let length = HEADER_BYTES - MAGIC.len() - 2;
         let fields =
@@ -63,7 +85,9 @@ impl FeatureWriter {
         self.frames
             .overwrite(0, &[MAGIC, &(length as u16).to_le_bytes(), header.as_bytes()].concat())?;
         let path = self.frames.path().to_owned();
-        AtomicFile::commit_all(vec![self.frames, self.lengths])?;
+        let origin = format!("{}\n", serde_json::json!(origin));
+        let origin = AtomicFile::with_contents(&path.with_extension("json"), origin.as_bytes())?;
+        AtomicFile::commit_all(vec![self.frames, self.lengths, origin])?;
         Ok((path, rows))
     }
 }
@@ -83,6 +107,8 @@ pub struct FeatureFiles {
     clips: Vec<Place>,
     /// The values of a frame.
     pub width: usize,
+    /// fairseq's files do not say.
+    pub origin: Option<Origin>,
 }
 
 /// The number of shards that the names in `folder` give a `split`.
@@ -149,7 +175,7 @@ impl FeatureFiles {
     /// Opens and checks those of a `split` in `folder`.
     pub fn open(folder: &Path, split: &str) -> Result<Self> {
         let shards = count_shards(folder, split)?;
-        let mut files = Self { paths: Vec::new(), clips: Vec::new(), width: 0 };
+        let mut files = Self { paths: Vec::new(), clips: Vec::new(), width: 0, origin: None };
         for shard in 0..shards {
             let path = shard_path(folder, split, shard, shards);
             let (first, [rows, width]) = read_header(&path)?;
@@ -161,6 +187,15 @@ impl FeatureFiles {
                 );
                 return Err(InputError::new(message, AGAIN));
             }
+            let origin = Origin::of_shard(&path)?;
+            if shard > 0 && origin != files.origin {
+                let message = format!(
+                    "{} has other features than the first shard, or those of other clips",
+                    path.display()
+                );
+                return Err(InputError::new(message, AGAIN));
+            }
+            files.origin = origin;
             let lengths = path.with_extension("len");
             let mut counted = 0;
             for (number, line) in (1..).zip(Lines::open(&lengths)?.read_all()?.trim_end().lines()) {

@@ -45,14 +45,20 @@ pub fn read_label_dictionary(folder: &Path, name: &str) -> Result<Dictionary> {
     Ok(dictionary)
 }
 
-/// Names the labels that the folder has instead.
-fn missing(path: &Path) -> InputError {
-    let entries = std::fs::read_dir(path.with_file_name(".")).into_iter().flatten().flatten();
+/// The names of the sets of labels that have a dictionary in `folder`.
+pub(super) fn label_sets(folder: &Path) -> Vec<String> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let name_of = |entry: std::fs::DirEntry| {
         Some(entry.file_name().to_str()?.strip_prefix("dict.")?.strip_suffix(".txt")?.to_owned())
     };
     let mut names: Vec<String> = entries.filter_map(name_of).collect();
     names.sort();
+    names
+}
+
+/// Names the labels that the folder has instead.
+fn missing(path: &Path) -> InputError {
+    let names = label_sets(&path.with_file_name("."));
     let help = match &names[..] {
         [] => "name the labels' folder with --label-dir; `ferroseq speech labels` makes them"
             .to_owned(),

@@ -112,7 +112,10 @@ impl Listed {
     /// AV-HuBERT joins no root to a sound's path, so both are whole.
     fn of_video(root: &Path, video: &Path, sounds: &Path) -> Result<Self> {
         let name = video.strip_prefix(root).unwrap_or(video);
-        let choices = SOUND_ENDINGS.map(|ending| sounds.join(name).with_extension(ending));
+        let endings =
+            SOUND_ENDINGS.iter().flat_map(|&ending| [ending.to_owned(), ending.to_uppercase()]);
+        let choices: Vec<_> =
+            endings.map(|ending| sounds.join(name).with_extension(ending)).collect();
         let Some(sound) = choices.iter().find(|sound| sound.exists()) else {
             return Err(InputError::new(
                 format!("{} has no sound at {}", video.display(), choices[0].display()),
@@ -212,13 +215,22 @@ impl Listing {
         };
         let mut files = Vec::new();
         let mut written = Vec::new();
-        for (name, mut clips) in splits.into_iter().filter(|(_, clips)| !clips.is_empty()) {
+        for (name, mut clips) in splits {
+            let path = Manifest::path_of(folder, name);
+            if clips.is_empty() {
+                if path.exists() {
+                    log::warn!(
+                        "{} is left as it was, though its clips may now be trained on",
+                        path.display()
+                    );
+                }
+                continue;
+            }
             clips.sort_unstable();
             let mut text = format!("{}\n", self.root);
             for &clip in &clips {
                 let _ = writeln!(text, "{}", self.lines[clip]);
             }
-            let path = Manifest::path_of(folder, name);
             let mut file = AtomicFile::with_contents(&path, text.as_bytes())?;
             if path.exists() && file.would_change()? {
                 if Manifest::read(&path).is_err() {
@@ -249,11 +261,11 @@ fn warn_of_other_frame_rates(clips: &[Listed]) {
     let mut out_of_step = clips.iter().filter(is_out_of_step);
     if let Some(first) = out_of_step.next() {
         log::warn!(
-            "{} lasts {:.2} s, and its video has {} frames, which are taken for {VIDEO_RATE} a second; {} more clips are out of step",
+            "{} lasts {:.2} s, and its video has {} frames, which are taken for {VIDEO_RATE} a second; clips that are so out of step: {}",
             first.sound.display(),
             first.seconds(),
             first.frames.unwrap_or(0),
-            out_of_step.count()
+            1 + out_of_step.count()
         );
     }
 }

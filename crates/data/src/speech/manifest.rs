@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{AudioHeader, AudioSource, Video, VideoHeader};
-use crate::{InputError, Lines, Result};
+use crate::{InputError, Lines, Result, checksum};
 
 const LAYOUT: &str = "after the root folder's line, each has a path and a number of samples, or an id, a video's path, \
     a sound's path, a number of frames and one of samples, with tabs between; `ferroseq speech manifest` writes one";
@@ -65,6 +65,14 @@ impl Manifest {
         folder.join(format!("{split}.tsv"))
     }
 
+    /// Those of the usual splits that `folder` has one for.
+    pub fn splits_in(folder: &Path) -> Vec<&'static str> {
+        ["train", "valid", "test"]
+            .into_iter()
+            .filter(|split| Self::path_of(folder, split).exists())
+            .collect()
+    }
+
     /// If `folder` seems to have one for training, whether that has video. It reads two lines.
     pub fn peek(folder: &Path) -> Option<bool> {
         let mut lines = Lines::open(&Self::path_of(folder, "train")).ok()?;
@@ -109,6 +117,20 @@ impl Manifest {
     /// Where it was read from.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// It changes with the clips and their order, but not with the root.
+    pub fn checksum(&self) -> u32 {
+        let values = self.clips.iter().flat_map(|clip| {
+            let name = Path::new(&*clip.audio).file_name().unwrap_or_default().as_encoded_bytes();
+            name.iter().map(|&byte| byte.into()).chain([clip.samples as u32])
+        });
+        checksum(values)
+    }
+
+    /// The sample rate of its first clip.
+    pub fn first_rate(&self) -> Result<u32> {
+        self.at_line(0, || Ok(self.audio(0).probe()?.rate))
     }
 
     /// Whether it is AV-HuBERT's kind.

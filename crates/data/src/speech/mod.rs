@@ -2,6 +2,7 @@
 //! have them.
 
 mod audio;
+mod description;
 mod feature_files;
 mod filter_banks;
 mod grey;
@@ -14,9 +15,11 @@ mod mp4;
 mod noise;
 mod spectrum;
 mod video;
+mod wav;
 
 pub use audio::{Audio, AudioHeader, AudioSource, standardize};
-pub use feature_files::{FeatureFiles, FeatureWriter};
+pub use description::{describe_speech, duration};
+pub use feature_files::{FeatureFiles, FeatureWriter, Origin};
 pub use filter_banks::{FILTER_BANK_RATE, FILTERS, StackedFilterBanks};
 pub use labels::{Labels, read_label_dictionary};
 pub use listing::{Listing, Splitting};

@@ -4,9 +4,10 @@
 //! the frames are worked out here.
 
 use std::io::{self, Read, Seek, SeekFrom};
+use std::iter::{repeat, repeat_n};
 use std::ops::Range;
 
-use re_mp4::{BoxHeader, BoxType, MoovBox, ReadBox, StblBox, StsdBoxContent, skip_box};
+use re_mp4::{BoxHeader, BoxType, MoovBox, ReadBox, StblBox, StsdBoxContent, TrakBox, skip_box};
 
 pub(super) struct Track {
     pub(super) width: usize,
@@ -15,6 +16,8 @@ pub(super) struct Track {
     pub(super) configuration: Vec<u8>,
     /// The bytes of each frame, in the order of decoding.
     pub(super) frames: Vec<Range<u64>>,
+    /// Those that are shown, in the order of display.
+    pub(super) shown: Range<usize>,
 }
 
 /// The first H.264 track of a file of this `length`, or else why there is none.
@@ -31,14 +34,19 @@ pub(super) fn read_track(file: &mut (impl Read + Seek), length: u64) -> Result<T
         if whole < frames.len() {
             return Err(format!("it is cut short, and has {whole} of its {} frames", frames.len()));
         }
+        let matrix = &track.tkhd.matrix;
+        if matrix.a < 0 || matrix.d < 0 || matrix.b != 0 || matrix.c != 0 {
+            return Err("it is to be shown turned or mirrored".to_owned());
+        }
         return Ok(Track {
+            shown: shown_frames(track, frames.len(), movie.mvhd.timescale)?,
             width: description.width.into(),
             height: description.height.into(),
             configuration: description.avcc.raw.clone(),
             frames,
         });
     }
-    Err("it has no H.264 video".to_owned())
+    Err("it has no H.264 video with the tag avc1".to_owned())
 }
 
 /// `re_mp4` reads a box that claims no size for ever. A sound index has far fewer seeks than bytes.
@@ -107,4 +115,46 @@ fn frame_places(tables: &StblBox, length: u64) -> Option<Vec<Range<u64>>> {
         }
     }
     (frames.len() == count).then_some(frames)
+}
+
+/// A clip that was cut without encoding it anew keeps frames that its edit list hides, as ffmpeg does.
+fn shown_frames(
+    track: &TrakBox,
+    count: usize,
+    movie_timescale: u32,
+) -> Result<Range<usize>, String> {
+    let is_a_pause = |start: u64| [u64::MAX, u32::MAX.into()].contains(&start);
+    let lists = track.edts.iter().flat_map(|edits| &edits.elst);
+    let edits: Vec<_> =
+        lists.flat_map(|list| &list.entries).filter(|edit| !is_a_pause(edit.media_time)).collect();
+    let edit = match edits[..] {
+        [] => return Ok(0..count),
+        [edit] => edit,
+        _ => return Err("its edit list joins several parts".to_owned()),
+    };
+    let tables = &track.mdia.minf.stbl;
+    let steps = tables
+        .stts
+        .entries
+        .iter()
+        .flat_map(|run| repeat_n(run.sample_delta, run.sample_count as usize));
+    let runs = tables.ctts.iter().flat_map(|offsets| &offsets.entries);
+    let offsets = runs
+        .flat_map(|run| repeat_n(run.sample_offset, run.sample_count as usize))
+        .chain(repeat(0));
+    let mut decoded_at = 0;
+    let mut times = Vec::new();
+    for (step, offset) in steps.zip(offsets).take(count) {
+        times.push(decoded_at + i128::from(offset));
+        decoded_at += i128::from(step);
+    }
+    let start = i128::from(edit.media_time);
+    let length = i128::from(edit.segment_duration) * i128::from(track.mdia.mdhd.timescale)
+        / i128::from(movie_timescale.max(1));
+    let before = |limit: i128| times.iter().filter(|&&time| time < limit).count();
+    let shown = before(start)..if length == 0 { count } else { before(start + length) };
+    if times.len() < count || shown.is_empty() {
+        return Err("its edit list shows no frames, or their times are damaged".to_owned());
+    }
+    Ok(shown)
 }

@@ -102,6 +102,10 @@ impl Opened {
         }
         let signal =
             sequence.vui.as_ref().and_then(|usability| usability.video_signal_type.as_ref());
+        let colours = signal.and_then(|signal| signal.colour_description.as_ref());
+        if colours.is_some_and(|colours| colours.matrix_coefficients == 0) {
+            return Err(unreadable(path, "it is coded as RGB, and not as YUV"));
+        }
         Ok(Self {
             file,
             track,
@@ -116,8 +120,8 @@ impl Opened {
     }
 
     fn header(&self) -> VideoHeader {
-        let Track { width, height, ref frames, .. } = self.track;
-        VideoHeader { frames: frames.len(), width, height }
+        let Track { width, height, ref shown, .. } = self.track;
+        VideoHeader { frames: shown.len(), width, height }
     }
 
     /// Appends the frames that the decoder has finished.
@@ -158,12 +162,13 @@ impl Video {
         Ok(Opened::new(path)?.header())
     }
 
-    /// Decodes every frame.
+    /// Decodes every frame that is shown.
     pub fn read(path: &Path) -> Result<Self> {
         let mut opened = Opened::new(path)?;
         let header = opened.header();
         let pixels = header.width * header.height;
-        let mut grey = Vec::with_capacity(header.frames * pixels);
+        let coded = opened.track.frames.len();
+        let mut grey = Vec::with_capacity(coded * pixels);
         let mut decoder = H264CodecDecoder::new(CodecId::new("h264"));
         decoder
             .consume_extradata(&opened.track.configuration)
@@ -187,11 +192,12 @@ impl Video {
         }
         decoder.flush().map_err(|cause| unreadable(path, cause))?;
         opened.drain(&mut decoder, &mut grey).map_err(|cause| unreadable(path, cause))?;
-        if decoder.decode_error_count() > 0 || grey.len() != header.frames * pixels {
-            let cause =
-                format!("{} of its {} frames are whole", grey.len() / pixels, header.frames);
+        if decoder.decode_error_count() > 0 || grey.len() != coded * pixels {
+            let cause = format!("{} of its {} frames are whole", grey.len() / pixels, coded);
             return Err(unreadable(path, cause));
         }
+        grey.truncate(opened.track.shown.end * pixels);
+        grey.drain(..opened.track.shown.start * pixels);
         Ok(Self { header, grey })
     }
 

@@ -13,8 +13,8 @@ use crate::view::Region;
 use crate::window::{ImplicitGemm, Patches};
 use crate::{Grid, Parameter, Window, cpu};
 
-/// A GPU unfolds at most so many values at once, unless one patch has more.
-const MOST_UNFOLDED: usize = 1 << 26;
+/// A GPU unfolds at most so many values at once, unless one patch has more. The test has many chunks.
+const MOST_UNFOLDED: usize = if cfg!(test) { 1 << 9 } else { 1 << 26 };
 /// Tensor cores want rows of whole 16 bytes, so a group's patches are padded with zeros to this.
 const K_MULTIPLE: usize = 8;
 
@@ -307,4 +307,45 @@ fn add_weight_gradient_on_gpu(
         // SAFETY: as for `arrange_filters`; no two sums have the same place in the weight.
         unsafe { gpu.add_filter_sums(launch, patches, &gemm.filter, &sums, &total, k) }
     })
+}
+
+#[test]
+#[cfg_attr(not(feature = "cuda"), ignore = "needs the cuda feature")]
+fn chunks_of_patches_on_the_gpu_add_up_to_the_cpus_results() -> Result<()> {
+    use candle_core::Device;
+
+    let results = |device: &Device, has_bias: bool| -> Result<Tensor> {
+        // Small integers, whose sums are exact.
+        let values = |shape: &[usize]| {
+            let all = (0..shape.iter().product()).map(|index: usize| (index * 7 % 5) as f32 - 2.0);
+            Tensor::from_vec(all.collect(), shape, device)
+        };
+        let parameter = |shape: &[usize]| {
+            Result::Ok(Parameter::trainable(values(shape)?, None, values(shape)?))
+        };
+        let (weight, bias) = (parameter(&[6, 4, 3])?, parameter(&[6])?);
+        let (window, input) = (Window::along_sequence(3, 2, 1), Grid::of_sequences(3, 41));
+        let convolution = Convolution {
+            weight: &weight,
+            bias: has_bias.then_some(&bias),
+            groups: 2,
+            window,
+            input,
+            output: window.output(input),
+        };
+        let input = values(&[input.rows(), 8])?;
+        let output = convolution.forward(&input)?;
+        let passed = PendingSums::scope(|sums| convolution.backward(input, &output, None, sums))?;
+        let all = [&output, &passed, weight.gradient()?]
+            .map(|part| part.to_device(&Device::Cpu)?.flatten_all());
+        Tensor::cat(&all.into_iter().collect::<Result<Vec<_>>>()?, 0)
+    };
+    let gpu = crate::open_gpu(0, crate::Precision::Of(DType::F32)).expect("there is a GPU");
+    for has_bias in [false, true] {
+        assert_eq!(
+            results(&gpu, has_bias)?.to_vec1::<f32>()?,
+            results(&Device::Cpu, has_bias)?.to_vec1::<f32>()?
+        );
+    }
+    Ok(())
 }

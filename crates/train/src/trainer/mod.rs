@@ -268,16 +268,17 @@ impl<'a> Trainer<'a> {
         let every_epochs = |interval| ends_epoch && epoch.is_multiple_of(interval);
         let saves = every_epochs(checkpoints.save_interval)
             || every_updates(checkpoints.save_interval_updates) && is_late_enough;
-        let validates = self.reason_to_stop().is_some()
-            || saves && !ends_epoch
+        let is_due = saves && !ends_epoch
             || every_epochs(validation.validate_interval)
             || every_updates(validation.validate_interval_updates);
+
+        let validates = is_due || self.reason_to_stop().is_some();
 
         let mut score = None;
         if validates && is_late_enough && !self.validation_splits.is_empty() {
             // If it is cut short, the resumed run does it instead, and so goes on as if it had not been stopped.
             self.state.unfinished_validation = Some(was_applied);
-            let Some(records) = self.validate()? else {
+            let Some(records) = self.validate(is_due)? else {
                 self.save(SaveReason::interruption(epoch))?;
                 return Ok(Next::Stop);
             };
@@ -301,8 +302,9 @@ impl<'a> Trainer<'a> {
         Ok(if stops || is_interrupted { Next::EndEpoch } else { Next::Update })
     }
 
-    /// A record for each split, unless the run is interrupted.
-    fn validate(&mut self) -> Result<Option<Vec<Record>>> {
+    /// A record for each split, unless the run is interrupted. Unless it `is_due`, a run that does not
+    /// stop here has none, so it leaves the generator alone.
+    fn validate(&mut self, is_due: bool) -> Result<Option<Vec<Record>>> {
         let most_batches = self
             .options
             .validation
@@ -338,7 +340,9 @@ impl<'a> Trainer<'a> {
             self.accumulation.interruption = Some(reason);
             return Ok(None);
         }
-        generator.commit(&mut self.state);
+        if is_due {
+            generator.commit(&mut self.state);
+        }
         self.state.validations += 1;
         Ok(Some(records))
     }

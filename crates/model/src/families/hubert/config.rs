@@ -145,6 +145,7 @@ impl Architecture {
     fn read(reader: &mut Resolver) -> Result<Self> {
         reader.refuse(&["target_glu"])?;
         reader.optional_choice("layer_type", &[("transformer", ())])?;
+        reader.optional_choice("pos_enc_type", &[("abs", ())])?;
         let shape = StackShape::read(reader, "encoder", BASE)?;
         let conv_pos_groups = reader.size("conv_pos_groups", 16, 1..=1 << 20)?;
         if !shape.width.is_multiple_of(conv_pos_groups) {

@@ -1,6 +1,10 @@
 //! The two kinds as [`Family`]s, and reading one from its file.
 
 use super::audio_visual::VIDEO;
+use std::path::Path;
+
+use ferroseq_data::speech::read_label_dictionary;
+
 use super::config::{RECOGNIZERS, label_names, refuse_recognition};
 use super::head::LABEL_EMBEDDINGS;
 use super::waveform::WAVEFORM;
@@ -8,6 +12,7 @@ use super::{Hubert, HubertConfig, HubertKind, export, stored_keys};
 use crate::families::family::holds;
 use crate::{
     Description, Error, Export, ExportFormat, Family, Layout, ModelFile, Result, Settings,
+    label_role,
 };
 
 impl Family for HubertKind {
@@ -97,5 +102,31 @@ impl HubertKind {
     pub fn config_of(self, file: &ModelFile) -> Result<HubertConfig> {
         HubertConfig::from_settings(self, &self.settings_of(file)?)
             .map_err(|error| error.within(file.path().display()))
+    }
+}
+
+impl HubertKind {
+    /// Gives `file` its labels' dictionaries from `folder`. An old `.pt` has none.
+    pub fn take_dictionaries(self, file: &mut ModelFile, folder: &Path) -> Result<()> {
+        let names = label_names(&file.description().settings)?.unwrap_or_default();
+        let mut classes = 0;
+        for (set, name) in names.iter().enumerate() {
+            let dictionary = read_label_dictionary(folder, name)?;
+            file.check_dictionary(&label_role(set), &dictionary)?;
+            classes += dictionary.size();
+            file.description_mut().dictionaries.insert(label_role(set), dictionary);
+        }
+        let own = self.config_of(file)?.classes;
+        if classes == own {
+            return Ok(());
+        }
+        Err(Error::input(
+            format!(
+                "{} has {own} classes, but the dictionaries of {names:?} in {} make {classes}",
+                file.path().display(),
+                folder.display()
+            ),
+            "name the folder of the labels that it was trained on",
+        ))
     }
 }

@@ -12,6 +12,8 @@ use crate::{Compute, Error, Layout, ModelFile, Parameters, Pass, Resolver, Resul
 pub struct HubertInference {
     model: Hubert,
     parameters: Parameters,
+    /// Those that it was trained on, if it says.
+    modalities: Option<String>,
 }
 
 impl HubertInference {
@@ -34,7 +36,13 @@ impl HubertInference {
         })?;
         let mut layout = Layout::default();
         let model = Hubert::new(kind.config_of(file)?, &mut layout);
-        Ok(Self { model, parameters: file.load_for_inference(layout, compute)? })
+        let modalities = file.description().settings.value("modalities").map(ToString::to_string);
+        Ok(Self { model, modalities, parameters: file.load_for_inference(layout, compute)? })
+    }
+
+    /// Whether it was trained with this `modality`: audio or video.
+    pub fn has_learned(&self, modality: &str) -> bool {
+        self.modalities.as_ref().is_none_or(|names| names.contains(modality))
     }
 
     /// The model's shape.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use ferroseq_data::speech::{Labels, Manifest};
+use ferroseq_data::speech::{Labels, Manifest, duration};
 use ferroseq_data::{Batches, Dictionary, InputError, check_cancelled, checksum, shuffle};
 use ferroseq_model::HubertConfig;
 use rayon::prelude::*;
@@ -61,12 +61,7 @@ impl Corpus {
         corpus.keep_labels_in_step(options, model)?;
         corpus.keep_whole_files(options, model)?;
         let steps: usize = (0..corpus.count() as u32).map(|example| corpus.size(example)).sum();
-        let minutes = steps as f64 / f64::from(model.input.sample_rate) / 60.0;
-        let length = if minutes < 120.0 {
-            format!("{minutes:.1} minutes")
-        } else {
-            format!("{:.1} hours", minutes / 60.0)
-        };
+        let length = duration(steps as f64 / f64::from(model.input.sample_rate));
         log::info!(
             "{}: {} of {} clips, {length}",
             corpus.manifest.path().display(),

@@ -231,6 +231,14 @@ struct UnimplementedFlags {
     #[arg(long, hide = true)]
     latent_temp: Option<String>,
     #[arg(long, hide = true)]
+    log_keys: Option<String>,
+    #[arg(long, hide = true)]
+    attn_type: Option<String>,
+    #[arg(long, hide = true)]
+    depthwise_conv_kernel_size: Option<usize>,
+    #[arg(long, hide = true)]
+    pos_enc_type: Option<String>,
+    #[arg(long, hide = true)]
     no_mask_overlap: Option<bool>,
     #[arg(long, hide = true)]
     no_mask_channel_overlap: Option<bool>,

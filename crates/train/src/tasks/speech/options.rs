@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use crate::{Error, Result};
 
-const WITHOUT_EFFECT: &str = "input_modality wav_input enable_padding dropout_features mask_min_space mask_channel_min_space latent_temp";
+const WITHOUT_EFFECT: &str = "input_modality wav_input enable_padding dropout_features mask_min_space mask_channel_min_space \
+    latent_temp log_keys attn_type depthwise_conv_kernel_size";
 const WITHOUT_EFFECT_WITH_VIDEO: &str =
     "extractor_mode conv_feature_layers conv_bias skip_masked skip_nomask";
 const UNSUPPORTED: [&str; 5] = [

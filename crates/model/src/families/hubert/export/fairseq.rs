@@ -22,7 +22,7 @@ pub(in crate::families::hubert) fn write_pt(kind: HubertKind, export: &Export<'_
         (0..).map_while(|set| description.dictionaries.get(&label_role(set))).collect();
     if dictionaries.is_empty() {
         log::warn!(
-            "the model has no dictionaries, so fairseq will look for them in task.label_dir"
+            "the model has no dictionaries, which fairseq needs; name their folder with --data"
         );
     }
 
