@@ -45,8 +45,14 @@ def preprocess_writes_the_same_bytes() -> None:
 
 
 def training_logs_the_same_numbers_across_an_epoch_boundary() -> None:
-    # An epoch has 235 updates.
-    fairseq(f"{TRAIN} --max-update 220 --save-dir begun")
+    # An epoch has 235 updates. fairseq would take a minute to get near its end.
+    ferroseq(f"{TRAIN} --max-update 220 --save-dir quick")
+    ferroseq("export quick/checkpoint_last.safetensors --format fairseq --out quick.pt")
+    fairseq(f"{TRAIN} --max-update 10 --finetune-from-model quick.pt --save-dir begun")
+    state = torch.load("begun/checkpoint_last.pt", weights_only=False)
+    state["optimizer_history"][-1]["num_updates"] = 220
+    state["extra_state"]["train_iterator"]["iterations_in_epoch"] = 220
+    torch.save(state, "begun/checkpoint_last.pt")
     logs = []
     for program in BOTH.values():
         output = program(

@@ -26,6 +26,7 @@ from safetensors.torch import load_file
 os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
 logging.disable(logging.INFO)
 warnings.simplefilter("ignore")
+torch.set_grad_enabled(False)
 
 TRAIN = (
     'train data --task hubert_pretraining --arch hubert --criterion hubert --labels ["km"] --cpu'
@@ -89,7 +90,9 @@ def compare_training(flags: str) -> None:
     assert sum("valid_loss" in record for record in own) >= 3
     largest = 0.0
     for ours, theirs in zip(own, original, strict=True):
-        keys = [key for key in theirs if key.removeprefix("train_").removeprefix("valid_") not in TIMES]
+        keys = [
+            key for key in theirs if key.removeprefix("train_").removeprefix("valid_") not in TIMES
+        ]
         assert set(keys) <= set(ours), (ours, theirs)
         for key in keys:
             gap = abs(float(ours[key]) - float(theirs[key]))
@@ -124,12 +127,13 @@ def assert_close(found: torch.Tensor, wanted: torch.Tensor, what: object) -> Non
     assert (found - wanted).abs().max() < 1e-4, (what, (found - wanted).abs().max())
 
 
-@torch.no_grad()
 def compare_features(flags: str) -> None:
     from fairseq.checkpoint_utils import load_model_ensemble_and_task
     from transformers import AutoFeatureExtractor, HubertModel
 
-    ferroseq(f"{TRAIN} {flags} --max-update 5 --restore-file {begun(flags)} --save-dir {len(flags)}")
+    ferroseq(
+        f"{TRAIN} {flags} --max-update 5 --restore-file {begun(flags)} --save-dir {len(flags)}"
+    )
     own = f"{len(flags)}/checkpoint_last.safetensors"
     ferroseq(f"export {own} --format fairseq --out exported.pt")
     samples = soundfile.read("clips/7.wav", dtype="float32")[0]

@@ -93,7 +93,10 @@ def digits() -> None:
     print("| Features | Layer | Errors in 300 of valid | In 300 of test |\n|---|---|---|---|")
     errors = probe("")
     print(f"| MFCCs | | {errors['valid']} | {errors['test']} |")
-    for name, flags in {"Untrained": "--lr 0 --warmup-updates 0 --max-update 1", "Trained": ""}.items():
+    for name, flags in {
+        "Untrained": "--lr 0 --warmup-updates 0 --max-update 1",
+        "Trained": "",
+    }.items():
         minutes = ferroseq(f"{line} {flags} --save-dir {name}").seconds / 60
         model = f"--path {name}/checkpoint_last.safetensors"
         layers = {layer: probe(f"{model} --layer {layer}") for layer in LAYERS}

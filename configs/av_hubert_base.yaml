@@ -1,4 +1,4 @@
-# Pre-trains AV-HuBERT base at the paper's size (Shi et al., 2022), on 32 GPUs.
+# Pre-trains AV-HuBERT base with the published model's size and batch, which is for 32 GPUs.
 # With fewer, it accumulates to the same update. On a GPU, add --bf16.
 #
 #   ferroseq train data --config configs/av_hubert_base.yaml

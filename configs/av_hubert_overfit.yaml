@@ -17,7 +17,6 @@ task:
 
 model:
   _name: av_hubert
-  conv_pos: 32
   conv_pos_groups: 8
   encoder_layers: 2
   encoder_embed_dim: 128
@@ -25,6 +24,7 @@ model:
   encoder_attention_heads: 4
   layer_norm_first: true
   final_dim: 64
+  image_crop_size: 48
   masking_type: feature
   mask_prob_audio: 0.8
   mask_prob_image: 0.8
@@ -39,7 +39,7 @@ dataset:
 optimization:
   lr: [0.002]
   clip_norm: 10
-  max_update: 400
+  max_update: 1000
 
 optimizer:
   _name: adam
@@ -52,4 +52,4 @@ lr_scheduler:
 
 checkpoint:
   no_epoch_checkpoints: true
-  save_interval: 25
+  save_interval: 50

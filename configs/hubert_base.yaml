@@ -1,9 +1,9 @@
-# Pre-trains HuBERT base at the paper's size (Hsu et al., 2021), on 32 GPUs.
+# Pre-trains HuBERT base with the published model's size and batch, which is for 32 GPUs.
 # With fewer, it accumulates to the same update. On a GPU, add --bf16.
 #
 #   ferroseq train data --config configs/hubert_base.yaml
 #
-# This is the first round, on labels of MFCCs. For the second, add --label-rate 50 --max-update 400000.
+# This is the first round, on labels of MFCCs. For the second, add --label-rate 50.
 #
 # Tokens per update: at most 44,800,000 samples, or 47 minutes.
 # Score: the share of masked frames that are right, valid_correct_m_0.
@@ -39,7 +39,7 @@ distributed_training:
 optimization:
   lr: [5e-4]
   clip_norm: 10
-  max_update: 250000
+  max_update: 400000
 
 optimizer:
   _name: adam
@@ -49,7 +49,7 @@ optimizer:
 
 lr_scheduler:
   _name: polynomial_decay
-  warmup_updates: 20000
+  warmup_updates: 32000
 
 checkpoint:
   no_epoch_checkpoints: true

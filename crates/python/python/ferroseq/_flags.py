@@ -156,7 +156,7 @@ class Train(TypedDict, total=False):
     split_seed: int | None
     split_by: str | None
     keep_duplicates: bool | None
-    labels: StrPath | None
+    labels: Value | None
     label_column: Value | None
     fold_column: Value | None
     valid_fold: Value | None
@@ -271,6 +271,62 @@ class Train(TypedDict, total=False):
     log_format: str | None
     no_progress_bar: bool | None
     log_file: StrPath | None
+    label_dir: Value | None
+    label_rate: float | None
+    min_sample_size: int | None
+    max_sample_size: int | None
+    max_keep_size: int | None
+    max_trim_sample_size: int | None
+    pad_audio: bool | None
+    random_crop: bool | None
+    image_aug: bool | None
+    modalities: Value | None
+    noise_wav: Value | None
+    noise_prob: float | None
+    noise_snr: Value | None
+    noise_num: int | None
+    mask_length: int | None
+    mask_prob_audio: float | None
+    mask_prob_image: float | None
+    mask_length_audio: int | None
+    mask_length_image: int | None
+    mask_selection: Value | None
+    mask_other: float | None
+    mask_channel_prob: float | None
+    mask_channel_length: int | None
+    mask_channel_selection: Value | None
+    mask_channel_other: float | None
+    selection_type: Value | None
+    pred_masked_weight: float | None
+    pred_nomask_weight: float | None
+    loss_weights: Value | None
+    skip_masked: bool | None
+    skip_nomask: bool | None
+    fix_faults: bool | None
+    video_cache_mib: int | None
+    sample_rate: int | None
+    normalize: bool | None
+    conv_feature_layers: Value | None
+    extractor_mode: Value | None
+    conv_bias: bool | None
+    stack_order_audio: int | None
+    audio_feat_dim: int | None
+    image_crop_size: int | None
+    image_mean: float | None
+    image_std: float | None
+    modality_fuse: Value | None
+    masking_type: Value | None
+    modality_dropout: float | None
+    audio_dropout: float | None
+    feature_grad_mult: float | None
+    dropout_input: float | None
+    conv_pos: int | None
+    conv_pos_groups: int | None
+    layer_norm_first: bool | None
+    encoder_layerdrop: float | None
+    final_dim: int | None
+    untie_final_proj: bool | None
+    logit_temp: float | None
 
 
 class Validate(TypedDict, total=False):
@@ -341,7 +397,7 @@ class Validate(TypedDict, total=False):
     split_seed: int | None
     split_by: str | None
     keep_duplicates: bool | None
-    labels: StrPath | None
+    labels: Value | None
     label_column: Value | None
     fold_column: Value | None
     valid_fold: Value | None
@@ -371,6 +427,39 @@ class Validate(TypedDict, total=False):
     log_format: str | None
     no_progress_bar: bool | None
     log_file: StrPath | None
+    label_dir: Value | None
+    label_rate: float | None
+    min_sample_size: int | None
+    max_sample_size: int | None
+    max_keep_size: int | None
+    max_trim_sample_size: int | None
+    pad_audio: bool | None
+    random_crop: bool | None
+    image_aug: bool | None
+    modalities: Value | None
+    noise_wav: Value | None
+    noise_prob: float | None
+    noise_snr: Value | None
+    noise_num: int | None
+    mask_length: int | None
+    mask_prob_audio: float | None
+    mask_prob_image: float | None
+    mask_length_audio: int | None
+    mask_length_image: int | None
+    mask_selection: Value | None
+    mask_other: float | None
+    mask_channel_prob: float | None
+    mask_channel_length: int | None
+    mask_channel_selection: Value | None
+    mask_channel_other: float | None
+    selection_type: Value | None
+    pred_masked_weight: float | None
+    pred_nomask_weight: float | None
+    loss_weights: Value | None
+    skip_masked: bool | None
+    skip_nomask: bool | None
+    fix_faults: bool | None
+    video_cache_mib: int | None
 
 
 class Generate(TypedDict, total=False):
@@ -495,6 +584,9 @@ class Export(TypedDict, total=False):
 class Embed(TypedDict, total=False):
     layer: int | None
     pool: str | None
+    audio: StrPath | None
+    video: StrPath | None
+    frames: bool | None
     tokens: StrPath | None
     model_overrides: Value | None
     use_ema: bool | None
@@ -592,6 +684,66 @@ class MidiEncode(TypedDict, total=False):
     seed: int | None
     split_by: str | None
     keep_duplicates: bool | None
+
+
+class SpeechManifest(TypedDict, total=False):
+    audio_dir: StrPath | None
+    audio_only: bool | None
+    held_out: float | None
+    seed: int | None
+    split: Value | None
+
+
+class SpeechFeatures(TypedDict, total=False):
+    splits: Value | None
+    num_shards: int | None
+    shard_id: int | None
+    path: Value | None
+    model_overrides: Value | None
+    use_ema: bool | None
+    no_ema: bool | None
+    layer: int | None
+    cpu: bool | None
+    fp16: bool | None
+    bf16: bool | None
+    tf32: bool | None
+    device_id: int | None
+
+
+class SpeechKmeans(TypedDict, total=False):
+    split: Value | None
+    percent: float | None
+    memory_mib: int | None
+    starts: int | None
+    seed: int | None
+    features: StrPath | None
+    path: Value | None
+    model_overrides: Value | None
+    use_ema: bool | None
+    no_ema: bool | None
+    layer: int | None
+    cpu: bool | None
+    fp16: bool | None
+    bf16: bool | None
+    tf32: bool | None
+    device_id: int | None
+
+
+class SpeechLabels(TypedDict, total=False):
+    out: StrPath | None
+    name: Value | None
+    splits: Value | None
+    features: StrPath | None
+    path: Value | None
+    model_overrides: Value | None
+    use_ema: bool | None
+    no_ema: bool | None
+    layer: int | None
+    cpu: bool | None
+    fp16: bool | None
+    bf16: bool | None
+    tf32: bool | None
+    device_id: int | None
 
 
 class Load(TypedDict, total=False):
@@ -710,6 +862,9 @@ class ModelScore(TypedDict, total=False):
 class ModelEmbed(TypedDict, total=False):
     layer: int | None
     pool: str | None
+    audio: StrPath | None
+    video: StrPath | None
+    frames: bool | None
 
 
 class ModelClassify(TypedDict, total=False):
