@@ -138,7 +138,7 @@ def musicbert() -> None:
 
 def hubert() -> None:
     """The published base model and its regularisation, but for LayerDrop, which would skip work."""
-    for clips, seconds in [(2, 4), (4, 12)]:
+    for clips, seconds in [(2, 4), (2, 12)]:
         folder = Path(f"sounds-{seconds}").resolve()
         write_sounds(folder, 4 * clips, seconds * 16_000)
         line = (
@@ -162,9 +162,8 @@ def lips() -> None:
         " --encoder-attention-heads 1 --masking-type feature --pred-nomask-weight 1"
     )
     script = [sys.executable, str(BENCHES / "lips_twin.py"), str(clips), str(FILM_FRAMES), "4"]
-    for peer, flags in {"PyTorch": [], "PyTorch, channels last": ["--channels-last"]}.items():
-        job = f"Train AV-HuBERT's video front end, {clips * FILM_FRAMES} frames"
-        compare(job, peer, each_round([script + flags, own]), 1)
+    job = f"Train AV-HuBERT's video front end, {clips * FILM_FRAMES} frames"
+    compare(job, "PyTorch", each_round([script, own]), 1)
 
 
 def trained(name: str, flags: str) -> str:

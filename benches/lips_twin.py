@@ -6,6 +6,9 @@ import json
 import torch
 from torch import Tensor, nn
 
+# On a CPU this is a little faster than the default.
+LAYOUT = torch.channels_last
+
 
 class Block(nn.Module):  # type: ignore[misc]
     def __init__(self, inputs: int, outputs: int) -> None:
@@ -39,8 +42,8 @@ class FrontEnd(nn.Module):  # type: ignore[misc]
         self.trunk = nn.Sequential(*map(Block, widths, widths[1:]))
         self.projection = nn.Linear(512, 16)
 
-    def forward(self, clips: Tensor, layout: torch.memory_format) -> Tensor:
-        frames = self.stem(clips).transpose(1, 2).flatten(0, 1).contiguous(memory_format=layout)
+    def forward(self, clips: Tensor) -> Tensor:
+        frames = self.stem(clips).transpose(1, 2).flatten(0, 1).contiguous(memory_format=LAYOUT)
         return self.projection(self.trunk(frames).mean((2, 3)))
 
 
@@ -48,15 +51,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ["clips", "frames", "updates"]:
         parser.add_argument(name, type=int)
-    parser.add_argument("--channels-last", action="store_true")
     options = parser.parse_args()
-    layout = torch.channels_last if options.channels_last else torch.contiguous_format
     model = FrontEnd()
-    model.trunk.to(memory_format=layout)
+    model.trunk.to(memory_format=LAYOUT)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
     clips = torch.randn(options.clips, 1, options.frames, 88, 88)
     for _ in range(options.updates):
-        loss = model(clips, layout).square().mean()
+        loss = model(clips).square().mean()
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -1,6 +1,10 @@
 //! Decoding, `embed`, and the exports.
 
-use ferroseq::data::speech::Video;
+use std::path::Path;
+
+use candle_core::{DType, Device};
+use ferroseq::data::speech::{Video, VideoHeader};
+use ferroseq::model::{Compute, HubertInference, ModelFile};
 
 use super::{LIPS, expected, first_sound, wav};
 use crate::support::{LAST, Sandbox, assert_close};
@@ -92,6 +96,20 @@ fn an_export_takes_only_its_own_dictionaries() {
     sandbox.refuse(line, &["dictionary"]);
 }
 
+/// The ResNet takes it in parts. A film that repeats must have features that do.
+fn assert_a_long_video_has_no_seams(path: &Path) {
+    let compute = Compute::new(Device::Cpu, DType::F32);
+    let model = HubertInference::load(&ModelFile::open(path).unwrap(), &compute).unwrap();
+    let header = VideoHeader { frames: 600, width: 16, height: 16 };
+    let grey = (0..600 * 256).map(|at: usize| ((at % (7 * 256)).pow(2) % 251) as u8).collect();
+    let video = (&Video { header, grey }, header.centre(16, path).unwrap());
+    let frames = model.features(None, Some(video), Some(0)).unwrap().to_vec2::<f32>().unwrap();
+    assert_ne!(frames[2], frames[3]);
+    for frame in 9..598 {
+        assert_close(&frames[frame], &frames[frame - 7], 1e-5, &format!("frame {frame}"));
+    }
+}
+
 #[test]
 fn av_hubert_takes_either_modality_and_its_exports_keep_its_batch_norms() {
     let sandbox = Sandbox::with_speech();
@@ -109,6 +127,7 @@ fn av_hubert_takes_either_modality_and_its_exports_keep_its_batch_norms() {
             && all[1] != all[2]
     );
     assert_eq!(of("lips.pt", video), all[1]);
+    assert_a_long_video_has_no_seams(&sandbox.path(LAST));
     sandbox.refuse("export lips.pt --format hf --out folder", &["AV-HuBERT"]);
 
     sandbox.run(
