@@ -1,4 +1,4 @@
-//! Finding an mp4 file's H.264 track, by ISO/IEC 14496-12. The `mp4` crate and its fork hang or panic
+//! Finding an mp4 file's H.264 track, by ISO/IEC 14496-12. The crate `re_mp4` hangs or panics
 //! on a damaged box, and few boxes are needed.
 
 use std::io::{Read, Seek, SeekFrom};
