@@ -14,6 +14,18 @@ pub(crate) fn on_gpu(sandbox: &Sandbox, line: &str) -> Run {
     run
 }
 
+#[track_caller]
+pub(crate) fn assert_same_losses(gpu: &Run, cpu: &Run, tolerance: f64, flag: &str) {
+    for key in ["loss", "valid_loss"] {
+        assert_close(
+            &gpu.series(key),
+            &cpu.series(key),
+            tolerance,
+            &format!("{key} with {flag:?}"),
+        );
+    }
+}
+
 fn assert_translation_follows_the_cpu(model: &str) {
     assert_follows_the_cpu(&Sandbox::new(), &format!("joined {TINY} {model} --max-tokens 120"));
 }
@@ -24,14 +36,7 @@ fn assert_follows_the_cpu(sandbox: &Sandbox, flags: &str) {
     for (flag, tolerance) in [("", 0.002), ("--fp16 --fp16-init-scale 8", 0.02), ("--bf16", 0.05)] {
         let gpu = on_gpu(sandbox, &format!("{line} {flag}"));
         assert_eq!(gpu.series("loss").len(), 10);
-        for key in ["loss", "valid_loss"] {
-            assert_close(
-                &gpu.series(key),
-                &cpu.series(key),
-                tolerance,
-                &format!("{key} with {flag:?}"),
-            );
-        }
+        assert_same_losses(&gpu, &cpu, tolerance, flag);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::sync::{LazyLock, OnceLock};
 
-use clap::{Args, Command, FromArgMatches, Subcommand};
+use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 use ferroseq_commands::{
     Average, Classify, ClassifyMusic, Direction, Embed, Embedding, Export, Fill, FillMusic,
     Generate, Inspect, Load, Midi, Preprocess, Score, ScorePairs, Speech, Tokenizer,
@@ -108,14 +108,23 @@ impl Definition {
 
     /// Parses and checks `arguments`, as the command does. It may log, so it is for a worker's thread.
     pub(crate) fn parse<T: FromArgMatches>(&self, arguments: Vec<OsString>) -> Result<T> {
-        Ok(self.parse_with_added(arguments)?.0)
+        Ok(self.parse_matches(arguments)?.0)
     }
 
-    /// The same, with the flags that the registry adds.
+    /// The same, with the flags that the `registry` adds.
     pub(crate) fn parse_with_added<T: FromArgMatches>(
         &self,
         arguments: Vec<OsString>,
+        registry: &Registry,
     ) -> Result<(T, Settings)> {
+        let (parsed, matches) = self.parse_matches(arguments)?;
+        Ok((parsed, registry.read_flags(self.command(), &matches)?))
+    }
+
+    fn parse_matches<T: FromArgMatches>(
+        &self,
+        arguments: Vec<OsString>,
+    ) -> Result<(T, ArgMatches)> {
         let refusal = |error| {
             let help = format!("`ferroseq {} --help` describes each flag", self.command_line);
             Error::settings(usage_error(error).to_string(), help)
@@ -123,7 +132,6 @@ impl Definition {
         let words = self.subcommand().map(OsString::from).into_iter().chain(arguments);
         let matches = self.command().clone().try_get_matches_from(words).map_err(refusal)?;
         flags::check(self.command(), &matches)?;
-        let added = Registry::default().read_flags(self.command(), &matches)?;
-        Ok((T::from_arg_matches(&matches).map_err(refusal)?, added))
+        Ok((T::from_arg_matches(&matches).map_err(refusal)?, matches))
     }
 }

@@ -132,13 +132,15 @@ pub(crate) fn validate<'py>(flags: &Bound<'py, PyDict>) -> PyResult<Bound<'py, P
     let mut keep =
         |record: &Record| figures.update(dict_of(py, record)?.as_mapping()).map(|()| false);
     call_with_records(py, &mut keep, move |link| {
-        let (ValidateFlags { mut command, log }, added) = definition.parse_with_added(arguments)?;
+        let registry = &Registry::default();
+        let (ValidateFlags { mut command, log }, added) =
+            definition.parse_with_added(arguments, registry)?;
         command.set_flags(&added);
         let mut relay = Relay::new(link, audience, &log, command.task.files())?;
         if log.log_format.is_none() {
             relay.print_nothing();
         }
-        logged(link, command.run(&Registry::default(), &mut relay))
+        logged(link, command.run(registry, &mut relay))
     })?;
     Ok(figures)
 }

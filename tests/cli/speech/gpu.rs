@@ -1,7 +1,7 @@
 //! The GPU beside the CPU.
 
 use super::{LIPS, SOUNDS};
-use crate::gpu::on_gpu;
+use crate::gpu::{assert_same_losses, on_gpu};
 use crate::ranks::last;
 use crate::support::{LAST, Run, Sandbox, assert_close};
 
@@ -11,14 +11,7 @@ fn assert_follows_the_cpu(model: &str, clip: &str) {
     let cpu = sandbox.run(&line);
     for (flag, tolerance) in [("", 0.002), ("--fp16 --fp16-init-scale 1", 0.02), ("--bf16", 0.05)] {
         let gpu = on_gpu(&sandbox, &format!("{line} --save-dir unused --no-save {flag}"));
-        for key in ["loss", "valid_loss"] {
-            assert_close(
-                &gpu.series(key),
-                &cpu.series(key),
-                tolerance,
-                &format!("{key} with {flag:?}"),
-            );
-        }
+        assert_same_losses(&gpu, &cpu, tolerance, flag);
         assert_close(&[gpu.series("gnorm")[0] / cpu.series("gnorm")[0]], &[1.0], tolerance, flag);
     }
     let embed = format!("embed --path {LAST} {clip} --frames --out");

@@ -203,12 +203,7 @@ impl Features<'_> {
         if self.side.is_some() {
             self.manifest.require_video()?;
         }
-        let check = |clip: usize| {
-            check_cancelled()?;
-            self.sound_rate.map_or(Ok(()), |rate| self.manifest.check_audio(clip, rate))?;
-            self.side.map_or(Ok(()), |side| self.manifest.check_video(clip, side))
-        };
-        Ok(self.clips.par_iter().find_map_first(|&clip| check(clip).err()).map_or(Ok(()), Err)?)
+        Ok(self.manifest.check_clips(self.clips.par_iter().copied(), self.sound_rate, self.side)?)
     }
 
     fn decode(&self, clip: usize) -> Result<Decoded> {

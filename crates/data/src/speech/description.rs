@@ -2,11 +2,9 @@
 
 use std::path::Path;
 
-use rayon::prelude::*;
-
 use super::labels::label_sets;
 use super::{Labels, Manifest, read_label_dictionary};
-use crate::{Result, check_cancelled};
+use crate::Result;
 
 /// A line for each split, and for each set of its labels in `folder`. It fails at the first fault.
 pub fn describe_speech(folder: &Path) -> Result<Vec<String>> {
@@ -14,13 +12,8 @@ pub fn describe_speech(folder: &Path) -> Result<Vec<String>> {
     for split in Manifest::splits_in(folder) {
         let manifest = Manifest::read(&Manifest::path_of(folder, split))?;
         let rate = manifest.first_rate()?;
-        let check = |clip| {
-            check_cancelled()?;
-            manifest.check_audio(clip, rate)?;
-            if manifest.has_video() { manifest.check_video(clip, 1) } else { Ok(()) }
-        };
         let clips = manifest.clips.len();
-        (0..clips).into_par_iter().find_map_first(|clip| check(clip).err()).map_or(Ok(()), Err)?;
+        manifest.check_clips(0..clips, Some(rate), manifest.has_video().then_some(1))?;
         let seconds = |clip: usize| manifest.clips[clip].samples as f64 / f64::from(rate);
         let total: f64 = (0..clips).map(seconds).sum();
         let kind = if manifest.has_video() { " with video" } else { "" };

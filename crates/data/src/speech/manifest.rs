@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use rayon::prelude::*;
+
 use super::{AudioHeader, AudioSource, Video, VideoHeader};
-use crate::{InputError, Lines, Result, checksum};
+use crate::{InputError, Lines, Result, check_cancelled, checksum};
 
 const LAYOUT: &str = "after the root folder's line, each has a path and a number of samples, or an id, a video's path, \
     a sound's path, a number of frames and one of samples, with tabs between; `ferroseq speech manifest` writes one";
@@ -183,14 +185,27 @@ impl Manifest {
         read().map_err(|error| error.within(self.place(clip)))
     }
 
-    /// Fails unless a clip's sound is there, whole, at this `rate` and as long as its line says.
-    pub fn check_audio(&self, clip: usize, rate: u32) -> Result<()> {
-        self.at_line(clip, || self.check_sound(clip, self.audio(clip).probe()?, rate))
+    /// Fails unless a clip's files are there, whole, and as long as its line says: its sound, if that is
+    /// wanted at some `rate`, and its video, if a square of some `side` is.
+    pub fn check_clip(&self, clip: usize, rate: Option<u32>, side: Option<usize>) -> Result<()> {
+        self.at_line(clip, || {
+            if let Some(rate) = rate {
+                self.check_sound(clip, self.audio(clip).probe()?, rate)?;
+            }
+            let Some(side) = side else { return Ok(()) };
+            self.check_frames(clip, Video::probe(&self.video(clip))?, side)
+        })
     }
 
-    /// The same for its video, of which a square of this `side` is used.
-    pub fn check_video(&self, clip: usize, side: usize) -> Result<()> {
-        self.at_line(clip, || self.check_frames(clip, Video::probe(&self.video(clip))?, side))
+    /// The same for many `clips`, on all threads. The fault is the first among them.
+    pub fn check_clips(
+        &self,
+        clips: impl IntoParallelIterator<Item = usize>,
+        rate: Option<u32>,
+        side: Option<usize>,
+    ) -> Result<()> {
+        let fault = |clip| check_cancelled().and_then(|()| self.check_clip(clip, rate, side)).err();
+        clips.into_par_iter().find_map_first(fault).map_or(Ok(()), Err)
     }
 
     /// Decodes a clip's sound, with the same checks.

@@ -34,7 +34,7 @@ pub struct Step<'a> {
     pub number: u64,
     /// The rate that the schedule gives it.
     pub learning_rate: f64,
-    /// The same for a weight that some steps have left out, and `None` for one that this step does.
+    /// A weight's number, less the steps that have left it out, or `None` if this one does.
     pub(super) own_number: &'a dyn Fn(&Weight) -> Option<u64>,
     pub(super) parameters: &'a Parameters,
     pub(super) slots: &'a [(String, Tensor)],

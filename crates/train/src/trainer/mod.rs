@@ -271,7 +271,6 @@ impl<'a> Trainer<'a> {
         let is_due = saves && !ends_epoch
             || every_epochs(validation.validate_interval)
             || every_updates(validation.validate_interval_updates);
-
         let validates = is_due || self.reason_to_stop().is_some();
 
         let mut score = None;
@@ -305,6 +304,17 @@ impl<'a> Trainer<'a> {
     /// A record for each split, unless the run is interrupted. Unless it `is_due`, a run that does not
     /// stop here has none, so it leaves the generator alone.
     fn validate(&mut self, is_due: bool) -> Result<Option<Vec<Record>>> {
+        let mut generator = Generator::of(&self.state, self.options.seed);
+        let records = self.run_validation_splits(&mut generator);
+        let Some(records) = self.unless_data_failed(records)? else { return Ok(None) };
+        if is_due {
+            generator.commit(&mut self.state);
+        }
+        self.state.validations += 1;
+        Ok(Some(records))
+    }
+
+    fn run_validation_splits(&mut self, generator: &mut Generator) -> Result<Option<Vec<Record>>> {
         let most_batches = self
             .options
             .validation
@@ -320,30 +330,18 @@ impl<'a> Trainer<'a> {
             group: &self.group,
             batcher: self.accumulation.batcher,
         };
-        let mut generator = Generator::of(&self.state, self.options.seed);
+        let number = self.state.validations + 1;
         let mut records = Vec::new();
-        let mut interruption = Ok(None);
         for split in &self.validation_splits {
-            let asked = || self.reporter.observer.interruption();
-            let number = self.state.validations + 1;
-            interruption = match split.run(validator, &mut generator, number, most_batches, asked) {
-                Ok(Validated::Done(window)) => {
-                    records.push(split.record(self.task, &window));
-                    continue;
+            let interruption = || self.reporter.observer.interruption();
+            match split.run(validator, generator, number, most_batches, interruption)? {
+                Validated::Done(window) => records.push(split.record(self.task, &window)),
+                Validated::Interrupted(reason) => {
+                    self.accumulation.interruption = Some(reason);
+                    return Ok(None);
                 }
-                Ok(Validated::Interrupted(reason)) => Ok(Some(reason)),
-                Err(error) => Err(error),
-            };
-            break;
+            }
         }
-        if let Some(reason) = self.unless_data_failed(interruption)? {
-            self.accumulation.interruption = Some(reason);
-            return Ok(None);
-        }
-        if is_due {
-            generator.commit(&mut self.state);
-        }
-        self.state.validations += 1;
         Ok(Some(records))
     }
 

@@ -1,10 +1,10 @@
 //! The two kinds as [`Family`]s, and reading one from its file.
 
-use super::audio_visual::VIDEO;
 use std::path::Path;
 
 use ferroseq_data::speech::read_label_dictionary;
 
+use super::audio_visual::VIDEO;
 use super::config::{RECOGNIZERS, label_names, refuse_recognition};
 use super::head::LABEL_EMBEDDINGS;
 use super::waveform::WAVEFORM;
@@ -103,9 +103,7 @@ impl HubertKind {
         HubertConfig::from_settings(self, &self.settings_of(file)?)
             .map_err(|error| error.within(file.path().display()))
     }
-}
 
-impl HubertKind {
     /// Gives `file` its labels' dictionaries from `folder`. An old `.pt` has none.
     pub fn take_dictionaries(self, file: &mut ModelFile, folder: &Path) -> Result<()> {
         let names = label_names(&file.description().settings)?.unwrap_or_default();

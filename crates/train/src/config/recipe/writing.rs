@@ -157,11 +157,10 @@ impl RunSpec {
         model.extend(stored.filtered(|key| flags.contains(key)));
 
         // A resumed run takes its split from its checkpoint.
-        let mut music = Settings::with_nulls(&self.task.music);
-        // HuBERT's are names, not a file.
-        music.set("labels", true);
+        // Stored labels are HuBERT's names, which must not be taken for a file.
+        let music = Settings::with_nulls(&self.task.music);
         let mut own = groups(self, &options, model);
-        own[TASK].1.extend(stored.filtered(|key| music.contains(key)));
+        own[TASK].1.extend(stored.filtered(|key| music.contains(key) || key == "labels"));
 
         // A switch that is off must say so if the architecture would turn it on.
         let flags = flags.filtered(|key| !self.recipe.switched_off.contains(key));

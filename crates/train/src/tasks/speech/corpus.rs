@@ -206,13 +206,9 @@ impl Corpus {
         options: &DataOptions,
         model: &HubertConfig,
     ) -> ferroseq_data::Result<()> {
-        if options.has_sound {
-            self.manifest.check_audio(self.clip(example), model.input.sound_rate())?;
-        }
-        match model.input.picture_side() {
-            Some(side) if options.has_video => self.manifest.check_video(self.clip(example), side),
-            _ => Ok(()),
-        }
+        let rate = options.has_sound.then(|| model.input.sound_rate());
+        let side = model.input.picture_side().filter(|_| options.has_video);
+        self.manifest.check_clip(self.clip(example), rate, side)
     }
 
     fn keep_whole_files(&mut self, options: &DataOptions, model: &HubertConfig) -> Result<()> {
