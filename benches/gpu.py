@@ -64,7 +64,7 @@ class Benchmark:
         self.deadline = time.monotonic() + options.seconds
         self.has_failed = False
         report = subprocess.run([options.ferroseq, "doctor"], capture_output=True, text=True)
-        self.has_bf16 = "bf16 needs an Ampere" not in report.stdout
+        self.has_bf16 = "bf16 needs" not in report.stdout
 
     def run(self, command: list[str], meanwhile: Callable[[], None] = lambda: None) -> Measurement:
         left = self.deadline - time.monotonic()

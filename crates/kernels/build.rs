@@ -1,4 +1,5 @@
-//! For a CUDA build: compiles the kernels to PTX, and keeps the linker from NVIDIA's libraries.
+//! For a CUDA build: compiles the kernels to PTX, lists their sources for AMD's compiler, and keeps
+//! the linker from NVIDIA's libraries.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
@@ -11,7 +12,9 @@ fn main() {
 #[cfg(feature = "cuda")]
 mod cuda {
     use std::error::Error;
-    use std::path::PathBuf;
+    use std::fmt::Write;
+    use std::path::{Path, PathBuf};
+    use std::process::Command;
 
     /// The first cards with bf16, and with the tensor-core instructions that attention uses.
     const AMPERE: usize = 80;
@@ -31,10 +34,71 @@ mod cuda {
             .with_compute_override("*_32.cu", AMPERE)
             .with_compute_override("*_64.cu", AMPERE)
             .build_ptx()?;
+        list_sources()?;
         write_empty_libraries()
     }
 
-    /// cudarc asks the linker for these, and src/gpu/nvidia/libraries defines what ferroseq needs of
+    fn list_sources() -> Result<(), Box<dyn Error>> {
+        println!("cargo::rerun-if-changed=cuda");
+        let output = PathBuf::from(std::env::var("OUT_DIR")?);
+        let own = PathBuf::from(std::env::var("CARGO_MANIFEST_DIR")?).join("cuda");
+        std::fs::write(output.join("own_sources.rs"), list_of(&[own.join("modules"), own])?)?;
+        // A build for NVIDIA's cards must not fail for this.
+        let candles = find_candles_kernels(&output.join("finder")).unwrap_or_else(|error| {
+            println!("cargo::warning=AMD cards will not work: candle-kernels' source is not found: {error}");
+            Vec::new()
+        });
+        Ok(std::fs::write(output.join("candle_sources.rs"), list_of(&candles)?)?)
+    }
+
+    /// Rust for the name and the text of each CUDA file in these folders.
+    fn list_of(folders: &[PathBuf]) -> Result<String, Box<dyn Error>> {
+        let mut files = Vec::new();
+        for folder in folders {
+            for entry in folder.read_dir()? {
+                let entry = entry?;
+                files.push((entry.file_name().to_string_lossy().into_owned(), entry.path()));
+            }
+        }
+        files.sort();
+        let mut list = String::new();
+        for (name, path) in files {
+            let is_quantized = name == "quantized.cu" || name == "mmvq_gguf.cu";
+            if (name.ends_with(".cu") || name.ends_with(".cuh")) && !is_quantized {
+                writeln!(list, "({name:?}, include_str!({path:?})),")?;
+            }
+        }
+        Ok(format!("&[{list}]"))
+    }
+
+    /// The crate exports only PTX, so cargo is asked where it lies, for a package in `scratch` that
+    /// needs nothing else. The build has fetched it already.
+    fn find_candles_kernels(scratch: &Path) -> Result<Vec<PathBuf>, Box<dyn Error>> {
+        const MANIFEST: &str = r#"
+            package = { name = "finder", edition = "2024" }
+            lib = { path = "lib.rs" }
+            dependencies = { candle-kernels = "=0.11.1" }
+            workspace = {}
+        "#;
+        std::fs::create_dir_all(scratch)?;
+        std::fs::write(scratch.join("Cargo.toml"), MANIFEST)?;
+        let output = Command::new(std::env::var("CARGO")?)
+            .args(["metadata", "--format-version", "1", "--offline", "--filter-platform"])
+            .arg(std::env::var("HOST")?)
+            .arg("--manifest-path")
+            .arg(scratch.join("Cargo.toml"))
+            .output()?;
+        if !output.status.success() {
+            return Err(String::from_utf8_lossy(&output.stderr).replace('\n', " ").into());
+        }
+        let metadata: serde_json::Value = serde_json::from_slice(&output.stdout)?;
+        let mut packages = metadata["packages"].as_array().into_iter().flatten();
+        let package = packages.find(|package| package["name"] == "candle-kernels");
+        let manifest = package.and_then(|package| package["manifest_path"].as_str());
+        Ok(vec![Path::new(manifest.ok_or("cargo does not list it")?).with_file_name("src")])
+    }
+
+    /// cudarc asks the linker for these, and src/gpu/cuda/table defines what ferroseq needs of
     /// them. lld, which Rust uses on x86-64 Linux, then drops them, and they are left to it for the
     /// sake of targets that use candle alone. Other linkers would keep them for cudarc's dead code.
     fn write_empty_libraries() -> Result<(), Box<dyn Error>> {

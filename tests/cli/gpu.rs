@@ -14,6 +14,19 @@ pub(crate) fn on_gpu(sandbox: &Sandbox, line: &str) -> Run {
     run
 }
 
+pub(crate) fn has_bf16() -> bool {
+    ferroseq_kernels::cards().unwrap()[0].architecture.has_bf16()
+}
+
+/// The flags of each type that the card has, and how far its losses may be from the CPU's.
+pub(crate) fn precisions(fp16: &str) -> Vec<(&str, f64)> {
+    let mut precisions = vec![("", 0.002), (fp16, 0.02)];
+    if has_bf16() {
+        precisions.push(("--bf16", 0.05));
+    }
+    precisions
+}
+
 #[track_caller]
 pub(crate) fn assert_same_losses(gpu: &Run, cpu: &Run, tolerance: f64, flag: &str) {
     for key in ["loss", "valid_loss"] {
@@ -33,7 +46,7 @@ fn assert_translation_follows_the_cpu(model: &str) {
 fn assert_follows_the_cpu(sandbox: &Sandbox, flags: &str) {
     let line = format!("train {flags} --lr 0.003 --max-update 10 --log-interval 1 --no-save");
     let cpu = sandbox.run(&line);
-    for (flag, tolerance) in [("", 0.002), ("--fp16 --fp16-init-scale 8", 0.02), ("--bf16", 0.05)] {
+    for (flag, tolerance) in precisions("--fp16 --fp16-init-scale 8") {
         let gpu = on_gpu(sandbox, &format!("{line} {flag}"));
         assert_eq!(gpu.series("loss").len(), 10);
         assert_same_losses(&gpu, &cpu, tolerance, flag);

@@ -1,5 +1,6 @@
 //! The real binary, driven as a user would.
 
+mod amd;
 mod bad_input;
 mod changes;
 mod checkpoints;

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use rand_mt::Mt;
 
+use crate::gpu::has_bf16;
 use crate::midi::with_songs;
 use crate::musicbert::TINY_BERT;
 use crate::support::{LAST, Run, Sandbox, TINY, finish};
@@ -107,8 +108,7 @@ fn both_models_survive_kills_on_the_gpu() {
     // A real GPU takes a second to start, so the kit asks for fewer.
     let kills = std::env::var("KILLS").map_or(50, |count| count.parse().unwrap());
     let small = "--max-valid-steps 0 --batch-size 2";
-    let is_ampere = ferroseq_kernels::cards().unwrap()[0].capability >= [8, 0];
-    let half = if is_ampere { "--bf16" } else { "--fp16" };
+    let half = if has_bf16() { "--bf16" } else { "--fp16" };
     assert_survives(
         &Sandbox::new(),
         &format!("train joined --fp16 {TINY} {small} --encoder-layers 1"),

@@ -33,7 +33,11 @@ pub(crate) fn expected() -> Value {
 }
 
 /// A scratch folder to run commands in.
-pub(crate) struct Sandbox(tempfile::TempDir);
+pub(crate) struct Sandbox {
+    folder: tempfile::TempDir,
+    /// Variables that each command gets, or has removed.
+    pub(crate) environment: BTreeMap<&'static str, Option<PathBuf>>,
+}
 
 pub(crate) struct Run {
     pub(crate) code: Option<i32>,
@@ -45,7 +49,7 @@ pub(crate) type Record = BTreeMap<String, Value>;
 
 impl Sandbox {
     pub(crate) fn empty() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self { folder: tempfile::tempdir().unwrap(), environment: BTreeMap::new() }
     }
 
     /// Starts with a copy of the fixtures' folders, except those of the releases, Transformers and speech.
@@ -92,7 +96,7 @@ impl Sandbox {
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub(crate) fn read(&self, name: &str) -> Vec<u8> {
@@ -123,9 +127,15 @@ impl Sandbox {
     /// The command, on the device that the build chooses.
     pub(crate) fn command<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Command {
         let mut command = Command::new(program());
-        command.args(arguments).current_dir(self.0.path());
+        command.args(arguments).current_dir(self.folder.path());
         // A missing path may look like a name on the hub.
         command.env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", self.path("hub"));
+        for (name, value) in &self.environment {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
         command
     }
 
@@ -164,7 +174,7 @@ impl Sandbox {
             .args(["-c", &format!("ulimit {limit} && exec \"$@\""), "sh"])
             .arg(inner.get_program())
             .args(inner.get_args());
-        Run::of(shell.current_dir(self.0.path()).env("RAYON_NUM_THREADS", "2"), "")
+        Run::of(shell.current_dir(self.folder.path()).env("RAYON_NUM_THREADS", "2"), "")
     }
 
     /// Runs a line, split at spaces, that should succeed.

@@ -14,6 +14,10 @@ constexpr unsigned GROUP = 8;
 #define DEVICE static __device__ __forceinline__
 #define UNROLLED(i, count) _Pragma("unroll") for (unsigned i = 0; i < (count); ++i)
 #define FOR_GROUP(i) UNROLLED(i, GROUP)
+// The constraint of inline assembly for a thread's own register. amd.cuh has another.
+#ifndef THREAD_REGISTER
+#define THREAD_REGISTER "+r"
+#endif
 
 DEVICE unsigned lane() { return threadIdx.x % WARP; }
 DEVICE unsigned warp() { return threadIdx.x / WARP; }

@@ -4,8 +4,11 @@
 #pragma once
 #include "common.cuh"
 
-// These agree with src/ops/loss.rs.
-constexpr unsigned MOST_LOSS_THREADS = 1024, KEPT_BYTES = 128;
+// These agree with src/ops/loss.rs, which chooses the threads. amd.cuh keeps less.
+constexpr unsigned MOST_LOSS_THREADS = 1024;
+#ifndef KEPT_BYTES
+#define KEPT_BYTES 128
+#endif
 constexpr unsigned KEPT_GROUPS = KEPT_BYTES / sizeof(Stored<Real>);
 
 // The classes that a row chooses among. Its other columns get a gradient of 0.
@@ -55,7 +58,7 @@ cross_entropy(Real* logits, unsigned width, const unsigned* targets, const Class
   const auto for_each_group = [&](auto use) {
     unsigned column = own;
     // This hides that both passes have the same columns, which the compiler would keep and spill.
-    asm volatile("" : "+r"(column));
+    asm volatile("" : THREAD_REGISTER(column));
     UNROLLED(k, KEPT_GROUPS) {
       if (column < width) use(kept[k].widen(), column);
       column += step;

@@ -38,8 +38,9 @@ mod window;
 pub use cpu::int8::QuantizedRows;
 pub use descriptors::{Activation, Attention};
 pub use gpu::{
-    Card, Communicator, CudaBuild, FoundLibrary, GpuUnavailable, Precision, cards, cuda_build,
-    cuda_libraries, driver_version, free_gpu_memory, hold_back_gpu_memory, open_gpu,
+    Architecture, Card, Communicator, CompiledKernel, CompiledModule, CudaBuild, FoundLibrary,
+    GpuUnavailable, Precision, Vendor, cards, compile_for_amd, cuda_build, driver_version,
+    free_gpu_memory, gpu_libraries, gpu_vendor, hold_back_gpu_memory, open_gpu,
     release_idle_gpu_memory,
 };
 pub use mask::{Dropout, DropoutSeed};

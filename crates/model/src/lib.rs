@@ -49,7 +49,7 @@ pub use weights::{Autograd, Bridged, Layout, Parameters, Purpose, Role, Weight, 
 #[doc(hidden)]
 pub use {
     config::{MULTILINGUAL_TASK, Tagging},
-    device::{Timing, Work, format_bytes},
+    device::{Deviation, KernelCheck, Timing, Work, format_bytes},
     families::hubert::{
         Centres, Hubert, HubertConfig, HubertInference, HubertKind, KMeans, Objective,
         PredictionSums, Predictions, RECOGNIZERS, SpeechBatch, SpeechInput, label_names,

@@ -1,7 +1,7 @@
 //! The GPU beside the CPU.
 
 use super::{LIPS, SOUNDS};
-use crate::gpu::{assert_same_losses, on_gpu};
+use crate::gpu::{assert_same_losses, on_gpu, precisions};
 use crate::ranks::last;
 use crate::support::{LAST, Run, Sandbox, assert_close};
 
@@ -9,7 +9,7 @@ fn assert_follows_the_cpu(model: &str, clip: &str) {
     let sandbox = Sandbox::with_speech();
     let line = format!("train {model} --log-interval 1 --max-valid-steps 0");
     let cpu = sandbox.run(&line);
-    for (flag, tolerance) in [("", 0.002), ("--fp16 --fp16-init-scale 1", 0.02), ("--bf16", 0.05)] {
+    for (flag, tolerance) in precisions("--fp16 --fp16-init-scale 1") {
         let gpu = on_gpu(&sandbox, &format!("{line} --save-dir unused --no-save {flag}"));
         assert_same_losses(&gpu, &cpu, tolerance, flag);
         assert_close(&[gpu.series("gnorm")[0] / cpu.series("gnorm")[0]], &[1.0], tolerance, flag);

@@ -3,7 +3,10 @@
 use candle_core::{CudaStorage, Device, Error, Result, Tensor};
 
 use super::launch::Argument;
-use super::{Card, CudaBuild, FoundLibrary, Gemm, Gpu, GpuUnavailable, Launch, Precision};
+use super::{
+    Card, CompiledModule, CudaBuild, FoundLibrary, Gemm, Gpu, GpuUnavailable, Launch, Precision,
+    Vendor,
+};
 use crate::view::{View, ViewMut};
 
 /// What the CUDA build was made for, if this is one.
@@ -11,12 +14,22 @@ pub fn cuda_build() -> Option<CudaBuild> {
     None
 }
 
-/// NVIDIA's libraries, each of which this loads if it can.
-pub fn cuda_libraries() -> Vec<FoundLibrary> {
+/// The maker of the GPUs that this process uses, which is NVIDIA if there are none.
+pub fn gpu_vendor() -> Vendor {
+    Vendor::Nvidia
+}
+
+/// Compiles every kernel for an AMD `target` such as gfx906, which needs no card.
+pub fn compile_for_amd(_target: &str) -> std::result::Result<Vec<CompiledModule>, GpuUnavailable> {
+    Err(GpuUnavailable::NotBuilt)
+}
+
+/// The vendor's libraries, each of which this loads if it can.
+pub fn gpu_libraries() -> Vec<FoundLibrary> {
     Vec::new()
 }
 
-/// The newest CUDA that the driver supports.
+/// The newest CUDA that NVIDIA's driver supports, or the version of AMD's HIP.
 pub fn driver_version() -> std::result::Result<[u32; 2], GpuUnavailable> {
     Err(GpuUnavailable::NotBuilt)
 }

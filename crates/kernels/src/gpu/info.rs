@@ -12,6 +12,13 @@ pub enum GpuUnavailable {
     NotBuilt,
     /// The machine has neither NVIDIA's driver nor, as far as can be seen, a card.
     NoDriver,
+    /// It has AMD's graphics, as many a laptop does, but no ROCm.
+    NoRocm {
+        /// What is missing.
+        cause: String,
+        /// What would bring it.
+        remedy: String,
+    },
     /// The driver, a library or the card cannot do what is asked.
     Unusable {
         /// What is wrong.
@@ -21,10 +28,59 @@ pub enum GpuUnavailable {
     },
 }
 
+#[cfg(feature = "cuda")]
 impl GpuUnavailable {
-    #[cfg(feature = "cuda")]
     pub(super) fn unusable(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self::Unusable { cause: cause.into(), remedy: remedy.into() }
+    }
+
+    pub(super) fn not_opened(vendor: Vendor, error: impl std::fmt::Display) -> Self {
+        let monitor = match vendor {
+            Vendor::Nvidia => "nvidia-smi",
+            Vendor::Amd => "rocm-smi",
+        };
+        Self::unusable(
+            format!("the GPU could not be opened: {error}"),
+            format!("see whether `{monitor}` shows it free"),
+        )
+    }
+}
+
+/// A maker of GPUs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Vendor {
+    /// Through CUDA.
+    Nvidia,
+    /// Through ROCm.
+    Amd,
+}
+
+impl Vendor {
+    /// The environment variable that hides some of its cards.
+    pub fn visible_devices(self) -> &'static str {
+        match self {
+            Self::Nvidia => "CUDA_VISIBLE_DEVICES",
+            Self::Amd => "HIP_VISIBLE_DEVICES",
+        }
+    }
+
+    /// Its library for several GPUs.
+    pub fn collectives(self) -> &'static str {
+        match self {
+            Self::Nvidia => "NCCL",
+            Self::Amd => "RCCL",
+        }
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl Vendor {
+    /// The environment variable that chooses one, where a machine has cards of both.
+    pub(super) const VARIABLE: &str = "FERROSEQ_GPU";
+
+    pub(super) fn asked_for() -> Option<String> {
+        let value = std::env::var_os(Self::VARIABLE).filter(|value| !value.is_empty())?;
+        Some(value.to_string_lossy().into_owned())
     }
 }
 
@@ -47,7 +103,7 @@ pub struct CudaBuild {
     pub capability: [u32; 2],
 }
 
-/// One of NVIDIA's libraries.
+/// One of a vendor's libraries.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct FoundLibrary {
@@ -65,8 +121,77 @@ pub struct FoundLibrary {
 pub struct Card {
     /// Its model.
     pub name: String,
-    /// Its compute capability.
-    pub capability: [u32; 2],
+    /// What its kernels are compiled for.
+    pub architecture: Architecture,
     /// Its memory, in bytes.
     pub memory: usize,
+}
+
+/// A kind of GPU.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Architecture {
+    /// A compute capability.
+    Nvidia([u32; 2]),
+    /// A target such as gfx906.
+    Amd(String),
+}
+
+impl Architecture {
+    /// Whether GEMMs can round to TF32.
+    pub fn has_tf32(&self) -> bool {
+        matches!(self, Self::Nvidia(capability) if *capability >= [8, 0])
+    }
+
+    /// Whether it has instructions for GEMMs in bf16.
+    pub fn has_bf16(&self) -> bool {
+        match self {
+            Self::Nvidia(capability) => *capability >= [8, 0],
+            // Vega and its APUs, and the first two generations of RDNA.
+            Self::Amd(target) => {
+                let without = ["gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c", "gfx10"];
+                !without.iter().any(|start| target.starts_with(start))
+            }
+        }
+    }
+}
+
+impl std::fmt::Display for Architecture {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Nvidia([major, minor]) => write!(formatter, "compute capability {major}.{minor}"),
+            Self::Amd(target) => formatter.write_str(target),
+        }
+    }
+}
+
+/// The kernels of one source file, compiled for an AMD card.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct CompiledModule {
+    /// A storage type for ferroseq's, and a kind of operation for candle's.
+    pub name: &'static str,
+    /// Whether it is candle's.
+    pub is_candles: bool,
+    /// What each of its kernels takes of the card.
+    pub kernels: Vec<CompiledKernel>,
+}
+
+/// What a kernel takes of an AMD card, as the compiler says.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CompiledKernel {
+    /// Its name in the source.
+    pub name: String,
+    /// Each thread's registers.
+    pub vector_registers: u32,
+    /// Each wave's.
+    pub scalar_registers: u32,
+    /// The vector registers that go to memory.
+    pub vector_spills: u32,
+    /// The scalar ones that go to lanes of a vector register, which costs less.
+    pub scalar_spills: u32,
+    /// Each thread's private memory, for spills and arrays.
+    pub scratch_bytes: u32,
+    /// Each block's shared memory.
+    pub shared_bytes: u32,
 }

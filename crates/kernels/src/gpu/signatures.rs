@@ -162,7 +162,7 @@ fn the_gpu_signatures_are_those_of_the_ptx() {
     };
     let declared = declared();
     let mut unseen = declared.clone();
-    for module in &super::nvidia::ptx::MODULES {
+    for module in &super::cuda::ptx::MODULES {
         for entry in module.ptx.split(".entry ").skip(1) {
             let (name, rest) = entry.split_once('(').unwrap();
             let compiled: Vec<_> =

@@ -71,7 +71,7 @@ impl Compute {
             return false;
         }
         let card = cards().ok().and_then(|cards| cards.into_iter().nth(gpu_id));
-        card.is_some_and(|card| card.capability >= [8, 0])
+        card.is_some_and(|card| card.architecture.has_tf32())
     }
 }
 
@@ -132,6 +132,13 @@ fn without_a_gpu(unavailable: GpuUnavailable, flag: Option<&str>) -> Result<Comp
     };
     let (lack, remedy) = match &unavailable {
         GpuUnavailable::Unusable { cause, remedy } => return refusal(cause.clone(), remedy),
+        GpuUnavailable::NoRocm { cause, remedy } if flag.is_some() => {
+            return refusal(cause.clone(), remedy);
+        }
+        GpuUnavailable::NoRocm { cause, remedy } => {
+            log::warn!("{cause}, so the CPU computes; for the AMD GPU, {remedy}");
+            return Ok(Compute::CPU);
+        }
         GpuUnavailable::NoDriver => {
             ("this machine has no NVIDIA driver", "run it on a machine with a GPU and its driver")
         }

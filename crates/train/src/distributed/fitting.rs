@@ -27,7 +27,9 @@ impl DistributedOptions {
         let lack = match cards() {
             Ok(cards) => return Ok(largest_divisor(asked, cards.len())),
             Err(_) if !(is_for_cluster || compute.fp16 || compute.bf16) => return Ok(asked),
-            Err(GpuUnavailable::Unusable { cause, .. }) => cause,
+            Err(GpuUnavailable::Unusable { cause, .. } | GpuUnavailable::NoRocm { cause, .. }) => {
+                cause
+            }
             Err(GpuUnavailable::NoDriver) => "this machine has no NVIDIA driver".to_owned(),
             Err(_) => "this build of ferroseq has no CUDA".to_owned(),
         };

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use candle_core::Tensor;
-use ferroseq_kernels::{Communicator, GpuUnavailable};
+use ferroseq_kernels::{Communicator, GpuUnavailable, gpu_vendor};
 use ferroseq_model::{Compute, Parameters};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -57,13 +57,17 @@ impl ProcessGroup {
         if local > gpus {
             return Err(Error::settings(
                 format!("{local} ranks need as many GPUs, but only {gpus} are visible"),
-                "lower --distributed-world-size and raise --update-freq by as much, or check CUDA_VISIBLE_DEVICES",
+                format!(
+                    "lower --distributed-world-size and raise --update-freq by as much, or check {}",
+                    gpu_vendor().visible_devices()
+                ),
             ));
         }
         if placement.ranks > 1
             && let Err(GpuUnavailable::Unusable { cause, remedy }) = Communicator::load()
         {
-            let cause = format!("{} GPUs need NCCL, but {cause}", placement.ranks);
+            let library = gpu_vendor().collectives();
+            let cause = format!("{} GPUs need {library}, but {cause}", placement.ranks);
             return Err(Error::new(ErrorKind::Device, cause, remedy));
         }
         if gpus > 1 && placement.ranks == 1 && options.distributed_world_size.is_none() {
@@ -124,7 +128,7 @@ impl ProcessGroup {
             );
             self.communicator = Some(joined.map_err(|cause| {
                 let fault = format!("rank {} cannot join the other GPUs: {cause}", self.rank);
-                let help = "each rank needs a GPU of its own; check the launcher's GPUs, CUDA_VISIBLE_DEVICES and --device-id";
+                let help = format!("each rank needs a GPU of its own; check the launcher's GPUs, {} and --device-id", gpu_vendor().visible_devices());
                 Error::new(ErrorKind::Device, fault, help)
             })?);
         }

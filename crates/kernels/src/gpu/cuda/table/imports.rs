@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicPtr;
 use super::stub::stub;
 
 /// A function's name, and the slot that its stub jumps through.
-pub(super) type Import = (&'static str, &'static AtomicPtr<c_void>);
+pub(in crate::gpu::cuda) type Import = (&'static str, &'static AtomicPtr<c_void>);
 
 extern "C" fn status<const STATUS: c_int>() -> c_int {
     STATUS
@@ -21,7 +21,7 @@ macro_rules! imports {
     ($(#[$attribute:meta])* $table:ident, $unloaded:expr; $($name:ident)*) => {
         $(stub!($name, $unloaded);)*
         $(#[$attribute])*
-        pub(super) static $table: &[Import] = &[$((stringify!($name), &$name::SLOT)),*];
+        pub(in crate::gpu::cuda) static $table: &[Import] = &[$((stringify!($name), &$name::SLOT)),*];
     };
 }
 

@@ -3,19 +3,10 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use crate::gpu::cuda::table::files::{Location, variable};
+
 /// Folders to look in before all others, separated as in `PATH`.
 pub(super) const OVERRIDE: &str = "FERROSEQ_CUDA_PATH";
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Location {
-    Folder(PathBuf),
-    /// `LD_LIBRARY_PATH`, and the system's own folders.
-    LoaderPath,
-}
-
-fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
 
 fn folders_in(name: &str) -> Vec<PathBuf> {
     variable(name).map_or(Vec::new(), |list| env::split_paths(&list).collect())

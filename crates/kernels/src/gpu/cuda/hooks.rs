@@ -3,8 +3,11 @@
 
 use std::ffi::{CStr, CString, c_int, c_uint, c_void};
 
-use super::Library;
-use super::stub::stub;
+use super::amd;
+use super::nvidia::Library;
+use super::table::stub::stub;
+use super::vendor::gpu_vendor;
+use crate::gpu::Vendor;
 
 const CUDA_ERROR_NO_DEVICE: c_int = 100;
 const CUDA_ERROR_NOT_INITIALIZED: c_int = 3;
@@ -23,6 +26,9 @@ stub!(cublasCreate_v2, create_blas);
 stub!(curandCreateGenerator, create_generator);
 
 unsafe extern "C" fn init(flags: c_uint) -> c_int {
+    if gpu_vendor() == Vendor::Amd {
+        return amd::init() as c_int;
+    }
     // SAFETY: the real function has this one's signature and contract.
     unsafe {
         real::<unsafe extern "C" fn(c_uint) -> c_int>(Library::Driver, "cuInit")
@@ -31,6 +37,10 @@ unsafe extern "C" fn init(flags: c_uint) -> c_int {
 }
 
 unsafe extern "C" fn create_blas(handle: *mut c_void) -> c_int {
+    if gpu_vendor() == Vendor::Amd {
+        // SAFETY: the caller passes room for a handle.
+        return unsafe { amd::create_blas(handle.cast()) } as c_int;
+    }
     // SAFETY: the real function has this one's signature and contract.
     unsafe {
         real::<unsafe extern "C" fn(*mut c_void) -> c_int>(Library::Blas, "cublasCreate_v2")
@@ -42,7 +52,9 @@ unsafe extern "C" fn create_generator(generator: *mut *mut c_void, kind: c_int) 
     type Create = unsafe extern "C" fn(*mut *mut c_void, c_int) -> c_int;
     // SAFETY: the real function has this one's signature, and the caller passes room for a handle.
     unsafe {
-        if let Some(create) = real::<Create>(Library::Rand, "curandCreateGenerator") {
+        if gpu_vendor() == Vendor::Nvidia
+            && let Some(create) = real::<Create>(Library::Rand, "curandCreateGenerator")
+        {
             return create(generator, kind);
         }
         generator.write(std::ptr::null_mut());
@@ -64,6 +76,9 @@ unsafe extern "C" fn load_module(module: *mut c_void, image: *const c_void) -> c
     // SAFETY: the real function has this one's signature and contract. An image is PTX that ends in
     // a zero, or a binary that has one in its header.
     unsafe {
+        if gpu_vendor() == Vendor::Amd {
+            return amd::load_module(module.cast(), CStr::from_ptr(image.cast())) as c_int;
+        }
         let Some(load) = real::<Load>(Library::Driver, "cuModuleLoadData") else {
             return CUDA_ERROR_NOT_INITIALIZED;
         };

@@ -1,27 +1,18 @@
-//! Opening a GPU. An old driver or card would show only as an obscure code, so both are checked.
+//! NVIDIA's cards. An old driver or card would show only as an obscure code, so both are checked.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-
+use candle_core::DType;
 use candle_core::cuda::cudarc::driver::result::device;
 use candle_core::cuda::cudarc::driver::{CudaContext, DriverError, sys};
-use candle_core::{DType, Device};
-use parking_lot::Mutex;
 
-use super::context::Context;
 use super::libraries::Library;
-use super::memory::keep_freed_memory;
-use super::ptx::{build, major_and_minor};
-use crate::gpu::{Card, GpuUnavailable, Precision};
+use crate::gpu::cuda::ptx::{build, major_and_minor};
+use crate::gpu::{Architecture, Card, GpuUnavailable, Precision, Vendor};
 
 /// candle's kernels do not compile for an older one.
 const OLDEST_CARD: [u32; 2] = [7, 0];
 
-fn failed(error: impl std::fmt::Display) -> GpuUnavailable {
-    GpuUnavailable::unusable(
-        format!("the GPU could not be opened: {error}"),
-        "see whether `nvidia-smi` shows it free",
-    )
+fn failed(error: DriverError) -> GpuUnavailable {
+    GpuUnavailable::not_opened(Vendor::Nvidia, error)
 }
 
 fn dotted([major, minor]: [u32; 2]) -> String {
@@ -29,7 +20,7 @@ fn dotted([major, minor]: [u32; 2]) -> String {
 }
 
 /// The newest CUDA that the driver supports.
-pub fn driver_version() -> Result<[u32; 2], GpuUnavailable> {
+pub(in crate::gpu::cuda) fn driver_version() -> Result<[u32; 2], GpuUnavailable> {
     Library::Driver.load()?;
     let mut supported = 0;
     // SAFETY: the call writes one integer, and needs no initialised driver.
@@ -37,8 +28,8 @@ pub fn driver_version() -> Result<[u32; 2], GpuUnavailable> {
     Ok(major_and_minor(supported as u32))
 }
 
-/// The visible GPUs, of which there is at least one. None is opened, so none loses memory.
-pub fn cards() -> Result<Vec<Card>, GpuUnavailable> {
+/// The visible GPUs, of which there is at least one.
+pub(in crate::gpu::cuda) fn cards() -> Result<Vec<Card>, GpuUnavailable> {
     let driver = driver_version()?;
     let toolkit = build().toolkit;
     if driver < toolkit {
@@ -70,34 +61,31 @@ fn card(index: i32) -> Result<Card, DriverError> {
     };
     // SAFETY: the handle is still valid.
     let memory = unsafe { device::total_mem(handle)? };
-    Ok(Card { name: device::get_name(handle)?, capability, memory })
+    Ok(Card {
+        name: device::get_name(handle)?,
+        architecture: Architecture::Nvidia(capability),
+        memory,
+    })
 }
 
-/// Opens the visible GPU with this `index`, having checked that it can compute in `precision`.
-/// Opened again, it is the same device.
-pub fn open_gpu(index: usize, precision: Precision) -> Result<Device, GpuUnavailable> {
-    let cards = cards()?;
-    let Some(Card { name, capability, .. }) = cards.get(index) else {
-        return Err(GpuUnavailable::unusable(
-            format!(
-                "GPU {index} is asked for, but only {} are visible, numbered from 0",
-                cards.len()
-            ),
-            "check CUDA_VISIBLE_DEVICES, --device-id and the number of ranks",
-        ));
-    };
-    let card = format!("{name} has compute capability {}", dotted(*capability));
-    if precision == Precision::Of(DType::BF16) && *capability < [8, 0] {
+/// Checks that a card can compute in `precision`, and loads what it needs.
+pub(in crate::gpu::cuda) fn prepare(
+    name: &str,
+    capability: [u32; 2],
+    precision: Precision,
+) -> Result<(), GpuUnavailable> {
+    let card = format!("{name} has compute capability {}", dotted(capability));
+    if precision == Precision::Of(DType::BF16) && capability < [8, 0] {
         return Err(GpuUnavailable::unusable(
             format!("bf16 needs an Ampere GPU (8.0) or later, and {card}"),
             "use --fp16",
         ));
     }
-    if *capability < build().capability {
-        let remedy = if *capability < OLDEST_CARD {
+    if capability < build().capability {
+        let remedy = if capability < OLDEST_CARD {
             format!("no build runs on a card older than {}; use another", dotted(OLDEST_CARD))
         } else {
-            let toolkit = if *capability < [7, 5] { " and CUDA 12" } else { "" };
+            let toolkit = if capability < [7, 5] { " and CUDA 12" } else { "" };
             format!("rebuild with CUDA_COMPUTE_CAP={}{}{toolkit}", capability[0], capability[1])
         };
         let oldest = dotted(build().capability);
@@ -106,26 +94,7 @@ pub fn open_gpu(index: usize, precision: Precision) -> Result<Device, GpuUnavail
             remedy,
         ));
     }
-    Library::Blas.load()?;
-
-    // TF32 is a mode of cuBLAS's handle, of which candle has one for each device.
-    static OPEN: Mutex<BTreeMap<(usize, bool), Device>> = Mutex::new(BTreeMap::new());
-    let uses_tf32 = precision == Precision::Tf32;
-    match OPEN.lock().entry((index, uses_tf32)) {
-        Entry::Occupied(open) => Ok(open.get().clone()),
-        Entry::Vacant(place) => Ok(place.insert(open(index, uses_tf32).map_err(failed)?).clone()),
-    }
-}
-
-fn open(index: usize, uses_tf32: bool) -> candle_core::Result<Device> {
-    let device = Device::new_cuda_with_stream(index)?;
-    let gpu = device.as_cuda_device()?;
-    // SAFETY: buffers are made, used and freed on the device's one stream. The only other stream
-    // is a `Communicator`'s, which orders itself against that one with events of its own.
-    unsafe { gpu.disable_event_tracking() };
-    keep_freed_memory(gpu)?;
-    Context::find_or_make(gpu, uses_tf32)?;
-    Ok(device)
+    Library::Blas.load().map(drop)
 }
 
 fn no_device() -> GpuUnavailable {

@@ -12,8 +12,9 @@ use candle_core::cuda::cudarc::cublaslt::sys::{
 };
 use candle_core::cuda::cudarc::driver::CudaStream;
 
-use super::libraries::Library;
-use crate::gpu::Gemm;
+use super::nvidia::Library;
+use super::vendor::gpu_vendor;
+use crate::gpu::{Gemm, Vendor};
 use crate::view::Region;
 
 /// Set to anything but 0, this leaves biases to a kernel of our own.
@@ -86,7 +87,9 @@ fn warn_once(status: Status) {
 
 impl BlasLt {
     pub(super) fn open(uses_tf32: bool) -> Option<Self> {
-        if std::env::var_os(SWITCH).is_some_and(|value| !value.is_empty() && value != "0") {
+        let is_off =
+            std::env::var_os(SWITCH).is_some_and(|value| !value.is_empty() && value != "0");
+        if is_off || gpu_vendor() == Vendor::Amd {
             return None;
         }
         Library::BlasLt.load().ok()?;

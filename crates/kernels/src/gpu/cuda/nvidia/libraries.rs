@@ -1,20 +1,19 @@
-//! Finding each library, loading it once, and pointing its stubs at it.
+//! Finding each of NVIDIA's libraries, loading it once, and pointing its stubs at it.
 
-use std::error::Error;
 use std::ffi::c_void;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering;
 
-use super::imports::{self, Import};
-use super::locations::{self, Location, OVERRIDE};
-use super::presence::sign_of_a_card;
-use crate::gpu::nvidia::ptx::build;
+use super::locations::{self, OVERRIDE};
+use crate::gpu::cuda::presence::sign_of_an_nvidia_card;
+use crate::gpu::cuda::ptx::build;
+use crate::gpu::cuda::table::files::{Location, file_of, open, search};
+use crate::gpu::cuda::table::imports::{self, Import};
 use crate::gpu::{FoundLibrary, GpuUnavailable};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::gpu::nvidia) enum Library {
+pub(in crate::gpu::cuda) enum Library {
     Driver,
     Blas,
     BlasLt,
@@ -22,47 +21,9 @@ pub(in crate::gpu::nvidia) enum Library {
     Nccl,
 }
 
-pub(in crate::gpu::nvidia) struct Loaded {
-    pub(super) handle: libloading::Library,
+pub(in crate::gpu::cuda) struct Loaded {
+    pub(in crate::gpu::cuda) handle: libloading::Library,
     path: PathBuf,
-}
-
-/// The loader would map such a file, and fault on reading it. A 64-bit ELF ends in its section headers.
-fn is_cut_short(path: &Path) -> Option<bool> {
-    let mut file = std::fs::File::open(path).ok()?;
-    let mut header = [0; 48];
-    file.read_exact(&mut header).ok()?;
-    let section_headers = u64::from_le_bytes(*header.last_chunk()?);
-    Some(header.starts_with(b"\x7fELF\x02") && section_headers >= file.metadata().ok()?.len())
-}
-
-/// The loader's own words, if it fails.
-fn open(file: &Path) -> Result<libloading::Library, String> {
-    if file.parent() != Some(Path::new("")) && is_cut_short(file) == Some(true) {
-        return Err(format!("{} is cut short", file.display()));
-    }
-    // SAFETY: NVIDIA's libraries are made to be loaded at any time, and none is ever unloaded.
-    unsafe { libloading::Library::new(file) }
-        .map_err(|error| error.source().map_or(error.to_string(), ToString::to_string))
-}
-
-/// The file that a function was loaded from.
-#[cfg(target_os = "linux")]
-fn file_of(function: *mut c_void) -> Option<PathBuf> {
-    use std::os::unix::ffi::OsStrExt;
-    // SAFETY: zeros are valid for the struct. When the call succeeds, it has left there a string
-    // that lasts as long as the library.
-    let name = unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(function, &raw mut info) != 0)
-            .then(|| std::ffi::CStr::from_ptr(info.dli_fname))
-    };
-    Some(std::ffi::OsStr::from_bytes(name?.to_bytes()).into())
-}
-
-#[cfg(not(target_os = "linux"))]
-fn file_of(_: *mut c_void) -> Option<PathBuf> {
-    None
 }
 
 impl Library {
@@ -106,7 +67,7 @@ impl Library {
     }
 
     /// Only the first call looks for it.
-    pub(in crate::gpu::nvidia) fn load(self) -> Result<&'static Loaded, GpuUnavailable> {
+    pub(in crate::gpu::cuda) fn load(self) -> Result<&'static Loaded, GpuUnavailable> {
         static LOADED: [OnceLock<Result<Loaded, GpuUnavailable>>; Library::ALL.len()] =
             [const { OnceLock::new() }; _];
         let loaded = LOADED[self as usize].get_or_init(|| self.find());
@@ -120,32 +81,20 @@ impl Library {
             Self::BlasLt => Self::Blas.load().map(|_| vec![Location::LoaderPath])?,
             _ => locations::of_toolkit(file_of(open as *mut c_void)),
         };
-        let file = self.file();
-        for location in locations {
-            match location {
-                Location::Folder(folder) if folder.join(&file).exists() => {
-                    let library = self.open_in(&folder).map_err(|cause| self.broken(&cause))?;
-                    return self.bind(library, &folder.join(&file));
-                }
-                Location::Folder(_) => {}
-                Location::LoaderPath => match open(file.as_ref()) {
-                    Ok(library) => return self.bind(library, file.as_ref()),
-                    // A file that is there but does not load is named by its whole path.
-                    Err(cause) if cfg!(windows) || cause.starts_with(&file) => {}
-                    Err(cause) => return Err(self.broken(&cause)),
-                },
-            }
+        match search(&[self.file()], &locations, |file| self.open_with_companion(file)) {
+            Ok(Some((library, file))) => self.bind(library, &file),
+            Ok(None) => Err(self.missing()),
+            Err(cause) => Err(self.broken(&cause)),
         }
-        Err(self.missing())
     }
 
-    fn open_in(self, folder: &Path) -> Result<libloading::Library, String> {
+    fn open_with_companion(self, file: &Path) -> Result<libloading::Library, String> {
         // cuBLAS needs its cuBLASLt, which the loader would not look for in this folder.
-        let companion = folder.join(Self::BlasLt.file());
+        let companion = file.with_file_name(Self::BlasLt.file());
         if self == Self::Blas && companion.exists() {
             std::mem::forget(open(&companion)?);
         }
-        open(&folder.join(self.file()))
+        open(file)
     }
 
     fn bind(self, handle: libloading::Library, file: &Path) -> Result<Loaded, GpuUnavailable> {
@@ -183,7 +132,7 @@ impl Library {
         let [major, _] = build().toolkit;
         let (pip, conda) = match self {
             Self::Driver => {
-                let Some(sign) = sign_of_a_card(Path::new("/")) else {
+                let Some(sign) = sign_of_an_nvidia_card(Path::new("/")) else {
                     return GpuUnavailable::NoDriver;
                 };
                 return GpuUnavailable::unusable(
@@ -219,7 +168,7 @@ fn pip_package(library: &str, major: u32) -> String {
 }
 
 /// NVIDIA's libraries, each of which this loads if it can.
-pub fn cuda_libraries() -> Vec<FoundLibrary> {
+pub(in crate::gpu::cuda) fn libraries() -> Vec<FoundLibrary> {
     let found = |library: Library| FoundLibrary {
         name: library.name(),
         needed_for: match library {

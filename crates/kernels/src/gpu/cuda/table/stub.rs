@@ -38,7 +38,7 @@ macro_rules! stub {
             use std::ffi::c_void;
             use std::sync::atomic::AtomicPtr;
 
-            use $crate::gpu::nvidia::libraries::stub::{hide, jump};
+            use $crate::gpu::cuda::table::stub::{hide, jump};
 
             use super::*;
 
@@ -56,4 +56,4 @@ macro_rules! stub {
     };
 }
 
-pub(super) use {hide, jump, stub};
+pub(in crate::gpu::cuda) use {hide, jump, stub};

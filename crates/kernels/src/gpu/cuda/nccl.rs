@@ -1,4 +1,4 @@
-//! All-reduce over several GPUs, one process each, through NCCL.
+//! All-reduce over several GPUs, one process each, through NCCL or AMD's RCCL, which has its interface.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -9,9 +9,10 @@ use candle_core::cuda::cudarc::driver::{CudaStream, result::event, sys::CUresult
 use candle_core::cuda::cudarc::nccl::{result as nccl, sys};
 use candle_core::{DType, Device, Error, Result, Tensor, bail};
 
-use super::libraries::Library;
+use super::vendor::{chosen, gpu_vendor};
+use super::{amd, nvidia};
 use crate::access::{expect, with_views};
-use crate::gpu::GpuUnavailable;
+use crate::gpu::{GpuUnavailable, Vendor};
 
 const POLL_INTERVAL: Duration = Duration::from_micros(20);
 
@@ -28,13 +29,17 @@ pub struct Communicator {
 }
 
 fn failed(error: nccl::NcclError) -> Error {
-    Error::msg(format!("NCCL failed with {:?}; NCCL_DEBUG=WARN shows why", error.0))
+    let library = gpu_vendor().collectives();
+    Error::msg(format!("{library} failed with {:?}; NCCL_DEBUG=WARN shows why", error.0))
 }
 
 impl Communicator {
-    /// Loads NCCL, which nothing else does.
+    /// Loads the library, which nothing else does.
     pub fn load() -> std::result::Result<(), GpuUnavailable> {
-        Library::Nccl.load().map(drop)
+        match chosen()? {
+            Vendor::Nvidia => nvidia::Library::Nccl.load().map(drop),
+            Vendor::Amd => amd::load_rccl(),
+        }
     }
 
     /// NCCL's unique id, which rank 0 makes and sends to the other ranks.

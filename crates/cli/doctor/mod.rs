@@ -1,0 +1,7 @@
+//! `doctor`.
+
+mod examination;
+mod refusal;
+mod registers;
+
+pub(crate) use examination::Doctor;
