@@ -29,6 +29,9 @@ template <class T, class U> __device__ T add(T* address, U value) { return atomi
 #define __UINTPTR_TYPE__ unsigned long long
 )";
 
+static const std::pair<const char*, const char*> SPELLINGS[] = {
+    {"\"+v\"", "\"+r\""}, {"unsigned __attribute__((ext_vector_type(4)))", "uint4"}, {"__builtin_memcpy", "memcpy"}};
+
 struct _hiprtcProgram {
   std::string source, log, code;
   std::vector<std::string> headers, names;
@@ -39,8 +42,10 @@ using Strings = std::conditional_t<HIP_VERSION_MAJOR < 7, const char**, const ch
 
 hiprtcResult hiprtcCreateProgram(hiprtcProgram* program, const char* source, const char*, int count, Strings headers, Strings names) {
   *program = new _hiprtcProgram{BUILT_IN + std::string(source), "", "", {headers, headers + count}, {names, names + count}};
-  for (std::string& header : (*program)->headers)
-    if (const size_t at = header.find("\"+v\""); at != std::string::npos) header[at + 2] = 'r';
+  for (std::string& header : (*program)->headers) {
+    for (const auto& [clangs, nvrtcs] : SPELLINGS)
+      if (const size_t at = header.find(clangs); at != std::string::npos) header.replace(at, strlen(clangs), nvrtcs);
+  }
   return HIPRTC_SUCCESS;
 }
 

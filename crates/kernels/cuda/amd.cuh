@@ -19,6 +19,12 @@
 #undef INFINITY
 #define INFINITY __builtin_huge_valf()
 
+// HIP's uint4 is a class, an array of which clang cannot always copy, and its memcpy is a loop over
+// bytes. With those, LLVM 19 also crashed in one compilation of fifty.
+using FourWords = unsigned __attribute__((ext_vector_type(4)));
+#define uint4 FourWords
+#define memcpy __builtin_memcpy
+
 // bf16 is only stored. It rounds to the nearest even, and a NaN stays one.
 struct __nv_bfloat16 {
   unsigned short bits;
@@ -33,7 +39,8 @@ struct __nv_bfloat16 {
 // Only attention on tensor cores has pairs.
 struct __nv_bfloat162;
 
-// The rest is for candle. As on a Turing card, it then has no kernels for bf16 or fp8.
+// The rest is for candle. As on a Turing card, it then has only casts for bf16.
+#define CUDA_VERSION 13000
 #define __CUDA_ARCH__ 750
 #define __CUDACC_VER_MAJOR__ 13
 #define __CUDACC_VER_MINOR__ 0
@@ -49,10 +56,10 @@ template <class Integer> struct numeric_limits {
 };
 }
 
-// candle's source names these in functions that it never launches.
+// candle's source names these in kernels that ferroseq never launches.
 struct __nv_fp8_e4m3 {
   unsigned char __x;
-  __device__ __nv_fp8_e4m3(float);
+  __device__ __nv_fp8_e4m3(float) { __builtin_trap(); }
 };
 #define __nv_cvt_fp8_to_halfraw(...) __half()
 __device__ unsigned short atomicCAS(unsigned short*, unsigned short, unsigned short);

@@ -22,7 +22,7 @@ struct Mask {
   float scale;
 
   __device__ uint4 draw(size_t row, unsigned column, unsigned head) const {
-    return philox({column / GROUP, positions[2 * row], positions[2 * row + 1], site | head << 16}, seed, update);
+    return philox(uint4{column / GROUP, positions[2 * row], positions[2 * row + 1], site | head << 16}, seed, update);
   }
 
   __device__ bool keeps(uint4 draws, unsigned element) const {

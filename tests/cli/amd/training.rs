@@ -18,8 +18,8 @@ fn each_family_follows_the_cpu() {
     let translation = format!("joined {TINY} --batch-size 2");
     let genres = format!("songs {TINY_BERT} --task sentence_prediction --batch-size 2");
     for (sandbox, model, flag, tolerance) in [
-        (Sandbox::new(), &*translation, "--bf16", 0.05),
-        (with_songs(), &genres, "--fp16 --fp16-init-scale 8", 0.02),
+        (Sandbox::new(), &*translation, "--fp16 --fp16-init-scale 8", 0.02),
+        (with_songs(), &genres, "--bf16", 0.05),
         (Sandbox::with_speech(), SOUNDS, "", 0.002),
     ] {
         let sandbox = on_mock(sandbox);

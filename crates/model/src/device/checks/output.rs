@@ -71,7 +71,7 @@ pub(super) fn sampling(inputs: &Inputs<'_>) -> Results {
 
 /// A head that autograd trains, which computes in f32.
 pub(super) fn autograd_head(inputs: &Inputs<'_>) -> Results {
-    let hidden = inputs.floats((ROWS, 70))?;
+    let hidden = inputs.activations(ROWS, 70)?.to_dtype(DType::F32)?;
     let weight = Var::from_tensor(&inputs.floats((130, 70))?)?;
     let targets = Tensor::new(&[3u32, 129, 0, 64, 3], inputs.device)?;
     let logits = (hidden.matmul(&weight.t()?)? * 0.25)?.tanh()?;
@@ -79,7 +79,8 @@ pub(super) fn autograd_head(inputs: &Inputs<'_>) -> Results {
     let logits =
         is_positive.where_cond(&logits, &(&logits * is_positive.to_dtype(DType::F32)?)?)?;
     let loss = candle_nn::loss::cross_entropy(&logits, &targets)?;
-    let mut results = vec![Tensor::cat(&[&logits, &hidden], 1)?, loss.clone()];
+    let mut results =
+        vec![Tensor::cat(&[&logits, &hidden], 1)?.to_dtype(inputs.dtype)?, loss.clone()];
     results.extend(loss.backward()?.get(&weight).cloned());
     Ok(results)
 }

@@ -113,3 +113,15 @@ fn a_gpu_kernels_figures_are_read_from_the_remarks() {
     };
     assert_eq!(kernels_in(&log.concat()), [expected]);
 }
+
+#[test]
+#[ignore = "needs a real hipRTC, and a build with CUDA_COMPUTE_CAP=75"]
+fn slow_amd_has_the_very_kernels_that_turing_has() {
+    for (module, compiled) in Module::all().zip(compile_for_amd("gfx90a").unwrap()) {
+        let entries = module.ptx.split(".entry ").skip(1);
+        let mut expected: Vec<&str> =
+            entries.map(|entry| entry.split_once('(').unwrap().0).collect();
+        expected.sort_unstable();
+        assert_eq!(Vec::from_iter(compiled.kernels.iter().map(|kernel| &kernel.name)), expected);
+    }
+}

@@ -49,7 +49,7 @@ pub(super) struct Module {
     pub(super) name: &'static str,
     pub(super) is_candles: bool,
     /// What nvcc has made of it, by which the table is asked for it.
-    ptx: &'static str,
+    pub(super) ptx: &'static str,
 }
 
 /// What hipRTC is given.
