@@ -35,7 +35,6 @@ fn list_libraries(has_gpu: bool) -> Result<()> {
             Err(GpuUnavailable::Unusable { cause, remedy }) if has_gpu => {
                 format!("{cause}; {remedy}")
             }
-            Err(GpuUnavailable::NoRocm { cause, remedy }) => format!("{cause}; {remedy}"),
             Err(_) => "not found".to_owned(),
         };
         print(&format!("{}, for {}: {found}\n", library.name, library.needed_for))?;
@@ -101,11 +100,13 @@ impl Doctor {
         let capability = dotted(build.capability);
         print(&format!("build: CUDA {toolkit}, compute capability {capability}, with NCCL\n"))?;
         list_libraries(!has_no_gpu)?;
+        if let Err(GpuUnavailable::NoRocm { cause, remedy }) = &driver {
+            return print(&format!(
+                "driver: {cause}, so the CPU computes; for the AMD GPU, {remedy}\n"
+            ));
+        }
         if has_no_gpu {
-            return print(match gpu_vendor() {
-                Vendor::Nvidia => "driver: none, and no NVIDIA card is seen, so the CPU computes\n",
-                Vendor::Amd => "driver: an AMD GPU is seen, but no ROCm, so the CPU computes\n",
-            });
+            return print("driver: none, and no NVIDIA card is seen, so the CPU computes\n");
         }
         let version = dotted(driver.map_err(refusal)?);
         print(&match gpu_vendor() {

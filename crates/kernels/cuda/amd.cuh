@@ -16,6 +16,7 @@
 #define uint32_t __UINT32_TYPE__
 #define int64_t __INT64_TYPE__
 #define uintptr_t __UINTPTR_TYPE__
+using size_t = decltype(sizeof 0);
 #undef INFINITY
 #define INFINITY __builtin_huge_valf()
 
@@ -63,4 +64,5 @@ struct __nv_fp8_e4m3 {
 };
 #define __nv_cvt_fp8_to_halfraw(...) __half()
 __device__ unsigned short atomicCAS(unsigned short*, unsigned short, unsigned short);
-__device__ inline void atomicAdd(__half*, __half) { __builtin_trap(); }
+// A template gives way to the one that later versions of HIP have.
+template <class = void> __device__ void atomicAdd(__half*, __half) { __builtin_trap(); }

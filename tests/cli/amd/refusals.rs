@@ -21,7 +21,8 @@ fn partial(sandbox: &Sandbox, libraries: &[&str]) -> PathBuf {
 #[ignore = "needs the mock of ROCm"]
 fn each_fault_of_a_card_has_its_remedy() {
     let sandbox = on_mock(Sandbox::new());
-    let cases: [(&str, &[&str]); 9] = [
+    let cases: [(&str, &[&str]); 10] = [
+        ("MOCK_VERSION=60140091", &["of ROCm 6.1", "6.2 or later"]),
         ("MOCK_TARGETS=gfx906 --bf16", &["bf16 needs", "gfx906", "use --fp16"]),
         (
             "MOCK_TARGETS=gfx900",
@@ -29,7 +30,7 @@ fn each_fault_of_a_card_has_its_remedy() {
         ),
         (
             "ROCBLAS_TENSILE_LIBPATH=joined",
-            &["no kernels at all in joined", "unset ROCBLAS_TENSILE_LIBPATH"],
+            &["no kernels at all in \"joined\"", "unset ROCBLAS_TENSILE_LIBPATH"],
         ),
         ("MOCK_DENIED=/dev/kfd", &["no permission", "/dev/kfd", "usermod -aG render"]),
         ("MOCK_DENIED=/dev/dri/renderD128", &["no permission", "/dev/dri/renderD128"]),
@@ -45,15 +46,17 @@ fn each_fault_of_a_card_has_its_remedy() {
 
 #[test]
 #[ignore = "needs the mock of ROCm"]
-fn an_mi50_that_rocblas_has_dropped_is_sent_to_rocm_6_3() {
+fn an_mi50_is_sent_to_rocm_6_3_and_an_rx_6700_to_its_siblings_kernels() {
     let sandbox = on_mock(Sandbox::new());
     std::fs::create_dir(sandbox.path("kernels")).unwrap();
-    sandbox.write("kernels/TensileLibrary_lazy_gfx942.dat", "");
+    sandbox.write("kernels/TensileLibrary_lazy_gfx1030.dat", "");
     simulate(&sandbox, &train("MOCK_TARGETS=gfx906 ROCBLAS_TENSILE_LIBPATH=kernels")).refused(&[
         "is a gfx906",
-        "has those for gfx942",
+        "has those for gfx1030",
         "ROCm 6.3",
     ]);
+    simulate(&sandbox, &train("MOCK_TARGETS=gfx1031 ROCBLAS_TENSILE_LIBPATH=kernels"))
+        .refused(&["HSA_OVERRIDE_GFX_VERSION=10.3.0"]);
 }
 
 #[test]
@@ -79,18 +82,27 @@ fn each_missing_library_is_named_with_its_package() {
         .refused(&["rocBLAS cannot be loaded", "rocm/lib/librocblas.so.4"]);
 }
 
-/// Many a laptop has AMD's graphics.
+/// Many a laptop has AMD's graphics, and some have HIP for a graphics program.
 #[test]
 #[ignore = "needs the mock of ROCm, and a machine with no real one"]
-fn without_rocm_the_cpu_trains_unless_the_gpu_is_asked_for() {
-    let sandbox = with_rocm(Sandbox::new(), None);
-    let run = simulate(&sandbox, &train("")).succeeded();
-    assert!(run.stderr.contains("so the CPU computes; for the AMD GPU, install"), "{}", run.stderr);
-    assert_eq!(run.series("loss"), sandbox.run(&train("")).series("loss"));
-    for request in ["--fp16", "FERROSEQ_GPU=amd"] {
-        simulate(&sandbox, &train(request)).refused(&["libamdhip64.so.6", "ROCM_PATH", "--cpu"]);
+fn without_rocblas_the_cpu_trains_unless_the_gpu_is_asked_for() {
+    let mut sandbox = with_rocm(Sandbox::new(), None);
+    sandbox.environment.insert("CONDA_PREFIX", Some(sandbox.path("rocm")));
+    let cpu = sandbox.run(&train(""));
+    for (file, remedy) in [("libamdhip64.so.6", "hip-runtime-amd"), ("librocblas.so.4", "rocblas")]
+    {
+        let warning = format!("so the CPU computes; for the AMD GPU, install the package {remedy}");
+        let run = simulate(&sandbox, &train("")).succeeded();
+        assert!(run.stderr.contains(&warning), "{}", run.stderr);
+        assert_eq!(run.series("loss"), cpu.series("loss"));
+        assert!(simulate(&sandbox, "doctor").succeeded().stdout.contains(&warning));
+        for request in ["--fp16", "FERROSEQ_GPU=amd", "HIP_VISIBLE_DEVICES=0"] {
+            simulate(&sandbox, &train(request)).refused(&[file, "ROCM_PATH", "--cpu"]);
+        }
+        partial(&sandbox, &[file]);
     }
-    assert!(simulate(&sandbox, "doctor").succeeded().stdout.contains("but no ROCm"));
+    partial(&sandbox, &["libhiprtc.so.6"]);
+    assert!(simulate(&sandbox, &train("")).succeeded().stderr.contains("on the GPU"));
 }
 
 #[test]
@@ -124,7 +136,7 @@ fn nvidias_card_comes_first_unless_amds_is_asked_for() {
 fn the_real_hip_is_found_in_conda_and_asked() {
     let mut sandbox = with_rocm(Sandbox::new(), None);
     sandbox.environment.insert("CONDA_PREFIX", Some(folder_in("REAL_ROCM")));
-    simulate(&sandbox, &train("MOCK_DENIED=/dev/kfd")).refused(&["no permission"]);
+    simulate(&sandbox, &train("FERROSEQ_GPU=amd MOCK_DENIED=/dev/kfd")).refused(&["no permission"]);
     sandbox.environment.remove("LD_PRELOAD");
     simulate(&sandbox, &train("FERROSEQ_GPU=amd")).refused(&["/dev/kfd", "--device /dev/kfd"]);
     let report = simulate(&sandbox, "FERROSEQ_GPU=amd doctor").stdout;

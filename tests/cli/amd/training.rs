@@ -27,6 +27,7 @@ fn each_family_follows_the_cpu() {
             format!("train {model} --max-update 2 --log-interval 1 --max-valid-steps 0 --no-save");
         let gpu = on_gpu(&sandbox, &format!("{line} {flag}"));
         assert_eq!(gpu.stderr.matches(NOTICE).count(), 1, "{}", gpu.stderr);
+        assert_eq!(gpu.stderr.contains("an MI200's f16"), flag.contains("--fp16"));
         let cpu = sandbox.run(&line);
         assert!(!cpu.stderr.contains("AMD"), "{}", cpu.stderr);
         assert_same_losses(&gpu, &cpu, tolerance, flag);

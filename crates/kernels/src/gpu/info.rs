@@ -12,7 +12,7 @@ pub enum GpuUnavailable {
     NotBuilt,
     /// The machine has neither NVIDIA's driver nor, as far as can be seen, a card.
     NoDriver,
-    /// It has AMD's graphics, as many a laptop does, but no ROCm.
+    /// It has AMD's graphics, as many a laptop does, but no ROCm to compute with, and none is asked for.
     NoRocm {
         /// What is missing.
         cause: String,

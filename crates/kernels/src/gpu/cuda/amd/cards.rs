@@ -5,9 +5,11 @@ use std::io;
 use std::path::Path;
 
 use super::api::{self, DeviceProperties, Hip};
-use super::libraries::hip;
+use super::libraries::{hip, rocblas};
+use super::locations::OVERRIDE;
 use super::status::name_of;
 use crate::gpu::cuda::presence::try_device;
+use crate::gpu::cuda::table::files::variable;
 use crate::gpu::{Architecture, Card, GpuUnavailable, Vendor};
 
 /// ROCm obeys these by itself: the first, and then the second or else the third.
@@ -30,8 +32,33 @@ pub(super) fn hip_build() -> Result<u32, GpuUnavailable> {
     Ok(version as u32)
 }
 
+pub(super) fn checked_version() -> Result<[u32; 2], GpuUnavailable> {
+    let build = hip_build()?;
+    let [major, minor] = [build / 10_000_000, build / 100_000 % 100];
+    // Before that, rocBLAS reports success for a GEMM whose launch has failed.
+    if [major, minor] < [6, 2] {
+        return Err(GpuUnavailable::unusable(
+            format!("{} is of ROCm {major}.{minor}, which is too old", hip()?.path.display()),
+            format!("install ROCm 6.2 or later, and name it in {OVERRIDE}"),
+        ));
+    }
+    Ok([major, minor])
+}
+
+fn is_asked_for() -> bool {
+    let names = [OVERRIDE, Vendor::VARIABLE, VISIBLE_DEVICES[0], VISIBLE_DEVICES[1]];
+    names.iter().any(|name| variable(name).is_some())
+}
+
+/// Graphics programs bring HIP alone, so only rocBLAS shows that a machine is set up to compute.
 pub(in crate::gpu::cuda) fn hip_version() -> Result<[u32; 2], GpuUnavailable> {
-    hip_build().map(|build| [build / 10_000_000, build / 100_000 % 100])
+    if is_asked_for() {
+        return checked_version();
+    }
+    rocblas().and_then(|_| checked_version()).map_err(|unavailable| match unavailable {
+        GpuUnavailable::Unusable { cause, remedy } => GpuUnavailable::NoRocm { cause, remedy },
+        other => other,
+    })
 }
 
 /// gfx906 for `gfx906:sramecc+:xnack-`. Code for the bare target runs in each of its modes.
@@ -64,6 +91,7 @@ fn card(hip: &Hip, device: c_int) -> Result<Card, GpuUnavailable> {
 
 /// The visible GPUs, of which there is at least one.
 pub(in crate::gpu::cuda) fn cards() -> Result<Vec<Card>, GpuUnavailable> {
+    hip_version()?;
     let hip = &hip()?.functions;
     let mut count = 0;
     // SAFETY: the call writes one integer.

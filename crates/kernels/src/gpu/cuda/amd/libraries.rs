@@ -1,16 +1,16 @@
 //! Finding ROCm's libraries, and loading each once. HIP is found first, and the rest beside it.
 
 use std::ffi::c_void;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering;
 
 use super::api::{Comgr, Functions, Hip, HipRtc, RocBlas};
+use super::locations::{self, OVERRIDE};
 use crate::gpu::cuda::table::files::{Location, file_of, open, search, variable};
 use crate::gpu::cuda::table::imports;
-use crate::gpu::{FoundLibrary, GpuUnavailable, Vendor};
+use crate::gpu::{FoundLibrary, GpuUnavailable};
 
-const OVERRIDE: &str = "ROCM_PATH";
 /// The major versions of ROCm whose HIP is looked for, each with that of its rocBLAS.
 const VERSIONS: [(u32, u32); 2] = [(7, 5), (6, 4)];
 
@@ -55,33 +55,6 @@ const ROCBLAS: Wanted = Wanted {
 const RCCL: Wanted =
     Wanted { name: "RCCL", package: "rccl", file: "librccl.so", function: "ncclAllReduce" };
 
-/// `rocm-6.3.3` and its like in `folder`, the newest first.
-fn versioned_installations(folder: &Path) -> Vec<PathBuf> {
-    let mut found = Vec::new();
-    for entry in folder.read_dir().into_iter().flatten().flatten() {
-        if let Some(version) = entry.file_name().to_string_lossy().strip_prefix("rocm-") {
-            let numbers: Vec<Option<u32>> =
-                version.split('.').map(|number| number.parse().ok()).collect();
-            found.push((numbers, entry.path()));
-        }
-    }
-    found.sort();
-    found.into_iter().rev().map(|(_, path)| path).collect()
-}
-
-fn locations() -> Vec<Location> {
-    let libraries_in = |prefix: PathBuf| Location::Folder(prefix.join("lib"));
-    let mut locations = Vec::new();
-    if let Some(named) = variable(OVERRIDE) {
-        locations.extend([named.join("lib"), named.join("lib64"), named].map(Location::Folder));
-    }
-    locations.extend(variable("CONDA_PREFIX").map(libraries_in));
-    locations.push(Location::LoaderPath);
-    locations.push(libraries_in("/opt/rocm".into()));
-    locations.extend(versioned_installations(Path::new("/opt")).into_iter().map(libraries_in));
-    locations
-}
-
 impl Wanted {
     fn versioned(&self, versions: &[u32]) -> Vec<String> {
         versions.iter().map(|version| format!("{}.{version}", self.file)).collect()
@@ -91,24 +64,23 @@ impl Wanted {
         GpuUnavailable::unusable(
             format!("{} cannot be loaded: {cause}", self.name),
             format!(
-                "install {} of ROCm 6 or later, or name such a ROCm in {OVERRIDE}",
+                "install {} of ROCm 6.2 or later, or name such a ROCm in {OVERRIDE}",
                 self.package
             ),
         )
     }
 
-    /// The cause and the remedy.
-    fn missing(&self, names: &[String]) -> (String, String) {
+    fn missing(&self, names: &[String]) -> GpuUnavailable {
         let named = variable(OVERRIDE)
             .map_or(String::new(), |folder| format!("in {OVERRIDE} ({}), ", folder.display()));
-        (
+        GpuUnavailable::unusable(
             format!(
                 "AMD's {} ({}) is not {named}in conda's environment, on the loader's path or in /opt/rocm",
                 self.name,
                 names.join(" or ")
             ),
             format!(
-                "install the package {} of ROCm 6 or later, or name ROCm's folder in {OVERRIDE}",
+                "install the package {} of ROCm 6.2 or later, or name ROCm's folder in {OVERRIDE}",
                 self.package
             ),
         )
@@ -148,14 +120,13 @@ impl Wanted {
         if let Some(loaded) = self.load(&any_name, &[folder])? {
             return Ok(loaded);
         }
-        if let Some(loaded) = self.load(&names, &locations())? {
+        if let Some(loaded) = self.load(&names, &locations::all())? {
             return Ok(loaded);
         }
         if names.is_empty() {
             names = any_name;
         }
-        let (cause, remedy) = self.missing(&names);
-        Err(GpuUnavailable::Unusable { cause, remedy })
+        Err(self.missing(&names))
     }
 }
 
@@ -167,14 +138,11 @@ pub(super) fn hip() -> Result<&'static Loaded<Hip>, GpuUnavailable> {
     static LOADED: LazyLock<Attempt<Hip>> = LazyLock::new(|| {
         let versioned = HIP.versioned(&VERSIONS.map(|(hip, _)| hip));
         let names = [&versioned[..], &[HIP.file.to_owned()]].concat();
-        HIP.load(&names, &locations())?.ok_or_else(|| {
-            let (cause, remedy) = HIP.missing(&versioned);
-            if variable(OVERRIDE).is_some() || Vendor::asked_for().is_some() {
-                GpuUnavailable::Unusable { cause, remedy }
-            } else {
-                GpuUnavailable::NoRocm { cause, remedy }
-            }
-        })
+        // Elsewhere, a file with no version could be an old HIP that hides a new one.
+        if let Some(loaded) = HIP.load(&names, &locations::named())? {
+            return Ok(loaded);
+        }
+        HIP.load(&versioned, &locations::all())?.ok_or_else(|| HIP.missing(&versioned))
     });
     kept(&LOADED)
 }
@@ -237,15 +205,4 @@ pub(in crate::gpu::cuda) fn libraries() -> Vec<FoundLibrary> {
         libraries.push(found(&RCCL, "several GPUs", rccl()));
     }
     libraries
-}
-
-#[test]
-fn the_newest_rocm_for_a_gpu_comes_first() -> std::io::Result<()> {
-    let opt = tempfile::tempdir()?;
-    for name in ["rocm-6.3.3", "rocm-6.10.0", "cuda-13.0", "rocm-7.0.2", "rocm-old"] {
-        std::fs::create_dir(opt.path().join(name))?;
-    }
-    let expected = ["rocm-7.0.2", "rocm-6.10.0", "rocm-6.3.3", "rocm-old"];
-    assert_eq!(versioned_installations(opt.path()), expected.map(|name| opt.path().join(name)));
-    Ok(())
 }

@@ -10,6 +10,7 @@ mod driver;
 #[cfg(test)]
 mod headers;
 mod libraries;
+mod locations;
 mod memory;
 mod modules;
 mod pool;

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use super::api::AMD_COMGR_STATUS_SUCCESS;
-use super::cards::without_features;
+use super::cards::{checked_version, without_features};
 use super::compiler::{compile, options_for};
 use super::libraries::comgr;
 use super::sources::Module;
@@ -61,6 +61,7 @@ fn kernels_in(log: &str) -> Vec<CompiledKernel> {
 
 /// Compiles every kernel for an AMD `target` such as gfx906, which needs no card.
 pub fn compile_for_amd(target: &str) -> Result<Vec<CompiledModule>, GpuUnavailable> {
+    checked_version()?;
     let target = without_features(target);
     // hipRTC crashes on a target that it does not know.
     let known = known_targets()?;

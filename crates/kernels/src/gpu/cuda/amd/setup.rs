@@ -60,6 +60,12 @@ pub(in crate::gpu::cuda) fn prepare(
     for module in Module::all().filter(|module| module.is_for(DType::F32) || module.is_for(dtype)) {
         code_of(module, target)?;
     }
+    if dtype == DType::F16 && target == "gfx90a" {
+        static WARNED: Once = Once::new();
+        WARNED.call_once(|| {
+            log::warn!("an MI200's f16 GEMMs flush tiny values, such as gradients, to zero; train with --bf16");
+        });
+    }
     Ok(())
 }
 

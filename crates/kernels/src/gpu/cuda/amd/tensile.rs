@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::gpu::GpuUnavailable;
-use crate::gpu::cuda::table::files::variable;
 
 const OVERRIDE: &str = "ROCBLAS_TENSILE_LIBPATH";
 
@@ -40,7 +39,8 @@ fn targets_in(folder: &Path) -> BTreeSet<String> {
 
 /// Where the kernels cannot be found, rocBLAS may yet know better.
 pub(super) fn check(library: &Path, card: &str, target: &str) -> Result<(), GpuUnavailable> {
-    let named = variable(OVERRIDE);
+    // rocBLAS takes even an empty one.
+    let named = std::env::var_os(OVERRIDE).map(PathBuf::from);
     let Some(folder) = named.clone().or_else(|| kernel_folder(library)) else { return Ok(()) };
     let targets = targets_in(&folder);
     if targets.contains(target) || folder.join("TensileLibrary.dat").exists() {
@@ -53,19 +53,23 @@ pub(super) fn check(library: &Path, card: &str, target: &str) -> Result<(), GpuU
             }
             None => "install rocBLAS again".to_owned(),
         };
-        let cause = format!("rocBLAS has no kernels at all in {}", folder.display());
+        let cause = format!("rocBLAS has no kernels at all in {folder:?}");
         return Err(GpuUnavailable::unusable(cause, remedy));
     }
-    let rocm = if target == "gfx906" { "ROCm 6.3, or another" } else { "a ROCm" };
+    let remedy = if target.starts_with("gfx103") && targets.contains("gfx1030") {
+        // AMD builds for only one of these, and they have the same instructions.
+        "set HSA_OVERRIDE_GFX_VERSION=10.3.0, with which it passes for a gfx1030".to_owned()
+    } else {
+        let rocm = if target == "gfx906" { "ROCm 6.3, or another" } else { "a ROCm" };
+        format!("install {rocm} whose rocBLAS has {target}, and name it in ROCM_PATH")
+    };
     Err(GpuUnavailable::unusable(
         format!(
             "{card} is a {target}, and the installed rocBLAS has no kernels for it: {} has those for {}",
             folder.display(),
             Vec::from_iter(targets).join(", ")
         ),
-        format!(
-            "install {rocm} whose rocBLAS has {target}, and name it in ROCM_PATH; choose another card with HIP_VISIBLE_DEVICES"
-        ),
+        format!("{remedy}, or hide this card with HIP_VISIBLE_DEVICES"),
     ))
 }
 
