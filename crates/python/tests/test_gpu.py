@@ -55,6 +55,22 @@ def test_two_gpus_train_as_under_the_command(monkeypatch):
     assert_same_runs("checkpoints", "expected")
 
 
+@pytest.mark.skipif("MOCK_ROCM" not in os.environ, reason="needs the mock of ROCm; see .ci/amd")
+def test_two_amd_cards_train_as_under_the_command(monkeypatch):
+    mock = os.environ["MOCK_ROCM"]
+    monkeypatch.delenv("LD_LIBRARY_PATH")
+    monkeypatch.setenv("ROCM_PATH", mock)
+    monkeypatch.setenv("LD_PRELOAD", f"{mock}/lib/devices.so")
+    monkeypatch.setenv("XDG_CACHE_HOME", os.getcwd())
+    monkeypatch.setenv("CUDASIM_DEVICES", "2")
+    keywords = {**SHORT, "distributed_world_size": 2}
+    done = run_script(f"ferroseq.train(JOINED, **{keywords!r})")
+    assert "on the GPU in bf16, on each of 2 ranks" in done.stderr
+    assert done.stderr.count("AMD support is experimental") == 1
+    command("train", JOINED, **keywords, save_dir="expected")
+    assert_same_runs("checkpoints", "expected")
+
+
 def test_without_a_driver_it_imports_and_the_cpu_computes():
     done = run_script(f"ferroseq.train(JOINED, **{ON_THE_GPU!r}, max_update=2)", env=bare())
     assert "no NVIDIA driver, so the CPU computes" in done.stderr
