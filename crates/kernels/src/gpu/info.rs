@@ -73,17 +73,6 @@ impl Vendor {
     }
 }
 
-#[cfg(feature = "cuda")]
-impl Vendor {
-    /// The environment variable that chooses one, where a machine has cards of both.
-    pub(super) const VARIABLE: &str = "FERROSEQ_GPU";
-
-    pub(super) fn asked_for() -> Option<String> {
-        let value = std::env::var_os(Self::VARIABLE).filter(|value| !value.is_empty())?;
-        Some(value.to_string_lossy().into_owned())
-    }
-}
-
 /// What a GPU is to compute in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Precision {

@@ -10,6 +10,7 @@ use super::locations::OVERRIDE;
 use super::status::name_of;
 use crate::gpu::cuda::presence::try_device;
 use crate::gpu::cuda::table::files::variable;
+use crate::gpu::cuda::vendor;
 use crate::gpu::{Architecture, Card, GpuUnavailable, Vendor};
 
 /// ROCm obeys these by itself: the first, and then the second or else the third.
@@ -46,7 +47,7 @@ pub(super) fn checked_version() -> Result<[u32; 2], GpuUnavailable> {
 }
 
 fn is_asked_for() -> bool {
-    let names = [OVERRIDE, Vendor::VARIABLE, VISIBLE_DEVICES[0], VISIBLE_DEVICES[1]];
+    let names = [OVERRIDE, vendor::CHOICE, VISIBLE_DEVICES[0], VISIBLE_DEVICES[1]];
     names.iter().any(|name| variable(name).is_some())
 }
 

@@ -75,7 +75,7 @@ pub(in crate::gpu::cuda) fn prepare(
     precision: Precision,
 ) -> Result<(), GpuUnavailable> {
     let card = format!("{name} has compute capability {}", dotted(capability));
-    if precision == Precision::Of(DType::BF16) && capability < [8, 0] {
+    if precision == Precision::Of(DType::BF16) && !Architecture::Nvidia(capability).has_bf16() {
         return Err(GpuUnavailable::unusable(
             format!("bf16 needs an Ampere GPU (8.0) or later, and {card}"),
             "use --fp16",
